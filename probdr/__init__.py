@@ -1,0 +1,3 @@
+"""Probabilistic dimensionality reduction in JAX."""
+
+__version__ = "0.1.0"

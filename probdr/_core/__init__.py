@@ -1,0 +1,1 @@
+"""What every model stands on: pytrees, compilation, loops, statuses and limits."""

@@ -1,0 +1,47 @@
+"""Work through a leading axis in blocks, so that temporaries stay small and in cache."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+_BLOCK_ENTRIES = 2**19
+
+
+def _split(tree: Any, width: int) -> tuple[Any, Array]:
+    """Give the leaves axes (block, row), repeating the last row to fill up; also mark the real rows."""
+    n = len(jax.tree.leaves(tree)[0])
+    n_blocks = min(n, math.ceil(n * width / _BLOCK_ENTRIES))
+    size = math.ceil(n / n_blocks)
+
+    def split(leaf: Array) -> Array:
+        filler = jnp.repeat(leaf[-1:], n_blocks * size - n, axis=0)
+        return jnp.concatenate([leaf, filler]).reshape(n_blocks, size, *leaf.shape[1:])
+
+    return jax.tree.map(split, tree), (jnp.arange(n_blocks * size) < n).reshape(n_blocks, size)
+
+
+def map_blocks(function: Callable[[Any], T], tree: Any, width: int) -> T:
+    """Apply a row-wise `function` to `tree`, where each row needs about `width` numbers of scratch."""
+    n = len(jax.tree.leaves(tree)[0])
+    if n * width <= _BLOCK_ENTRIES:
+        return function(tree)
+    results = lax.map(function, _split(tree, width)[0])
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
+
+
+def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
+    """Add up `function(block, real)` over blocks of rows. It must ignore the rows that are not `real`."""
+    blocks = _split(tree, width)
+    first = jax.tree.map(lambda leaf: leaf[0], blocks)
+    if len(blocks[1]) == 1:
+        return function(*first)
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *first))
+    return lax.scan(
+        lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks
+    )[0]

@@ -1,0 +1,60 @@
+"""How probdr compiles: once per shape, at full precision, and blind to names."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class HostOnly:
+    """A leafless pytree node, such as column names, that a kernel receives as `None`."""
+
+
+def float_dtype() -> np.dtype:
+    """The working precision: float32, or float64 where the user has enabled it."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(float))
+
+
+def epsilon() -> float:
+    """The spacing of the working precision at 1."""
+    return float(np.finfo(float_dtype()).eps)
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Trace `function` with full-precision matrix products, which accelerators do not default to."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Compile a module-level function or a method; `static` names its static arguments."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        compiled = jax.jit(precise(function), static_argnames=static)
+
+        @functools.wraps(function)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            positional, named = jax.tree.map(_drop_host_only, (args, kwargs), is_leaf=_is_host_only)
+            return compiled(*positional, **named)
+
+        return call
+
+    return decorate
+
+
+def _is_host_only(node: Any) -> bool:
+    return isinstance(node, HostOnly)
+
+
+def _drop_host_only(node: Any) -> Any:
+    return None if _is_host_only(node) else node

@@ -1,0 +1,92 @@
+"""How a fit ended, and the warnings that say so."""
+
+import enum
+import inspect
+import warnings
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.pytree import Struct, brief, is_traced
+
+T = TypeVar("T")
+
+
+class DataWarning(UserWarning):
+    """The input is usable but doubtful."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped early, or a sampler mixed poorly."""
+
+
+class Status(enum.IntEnum):
+    """The values of `fit.info.status`, from best to worst.
+
+    Attributes:
+        CONVERGED: The fit is at its optimum.
+        DEGENERATE: It is at its optimum, but the data has too few directions, so a variance was floored.
+        MAX_ITER: It stopped at its iteration limit.
+        NUMERICAL_FAILURE: A result does not fit the working precision. The parameters are NaN.
+        INVALID_INPUT: The input could not be checked on the host, and is bad. The parameters are NaN.
+    """
+
+    CONVERGED = 0
+    DEGENERATE = 1
+    MAX_ITER = 2
+    NUMERICAL_FAILURE = 3
+    INVALID_INPUT = 4
+
+
+class Info(Struct):
+    """How a fit ended.
+
+    Attributes:
+        status: A `Status`, held as an integer array so that it passes through `jit` and `vmap`.
+        n_iter: The iterations taken; 0 for a closed form.
+        objective: The final value of what the model minimises.
+    """
+
+    status: Array
+    n_iter: Array
+    objective: Array
+
+    @property
+    def converged(self) -> Array:
+        """Whether the fit reached its optimum."""
+        return self.status <= int(Status.DEGENERATE)
+
+    @property
+    def failed(self) -> Array:
+        """Whether the fit has no usable parameters."""
+        return self.status >= int(Status.NUMERICAL_FAILURE)
+
+    def __repr__(self) -> str:
+        known = isinstance(self.status, Array | np.ndarray) and not self.status.ndim and not is_traced(self)
+        status = Status(int(self.status)).name if known else brief(self.status)
+        return f"Info(status={status}, n_iter={brief(self.n_iter)}, objective={brief(self.objective)})"
+
+
+def flag(status: Status, condition: Any, otherwise: Any = Status.CONVERGED) -> Array:
+    """The worse of `otherwise` and, where `condition` holds, `status`."""
+    return jnp.maximum(jnp.where(condition, int(status), 0), jnp.asarray(otherwise)).astype(jnp.int32)
+
+
+def nan_unless(valid: Array, tree: T) -> T:
+    """Turn entries to NaN where `valid`, which spans the leaves' leading axes, is false."""
+
+    def blank(leaf: Array) -> Array:
+        return jnp.where(jnp.expand_dims(valid, range(valid.ndim, leaf.ndim)), leaf, jnp.nan)
+
+    return jax.tree.map(blank, tree)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn, pointing at the user's line rather than at probdr's."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("probdr."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)

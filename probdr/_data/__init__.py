@@ -1,0 +1,1 @@
+"""The host boundary: whatever needs a look at the values happens here, once."""

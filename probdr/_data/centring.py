@@ -1,0 +1,59 @@
+"""Means that lose nothing to a large offset."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._data.rows import Rows
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+
+
+class Centre(NamedTuple):
+    """A total weight and a mean, held as `origin + offset` with the origin one of the data's own values.
+
+    Differences from the origin are exact for a constant column, and the pair holds more digits than its sum.
+    """
+
+    weight: Array
+    origin: Array
+    offset: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.origin + self.offset
+
+
+def row_weights(rows: Rows) -> Array:
+    """(n,) weights: zero for an empty row, and NaN for an invalid weight."""
+    weights = (
+        jnp.ones(rows.shape[0])
+        if rows.weights is None
+        else jnp.where(rows.weights < 0, jnp.nan, rows.weights)
+    )
+    return weights if rows.observed is None else weights * rows.observed.any(axis=1)
+
+
+def centre(rows: Rows) -> tuple[Centre, Array]:
+    """The weighted centre of each column's observed cells, and the values less it, with zero in the gaps."""
+    weights, values = row_weights(rows), jnp.asarray(rows.values)
+    if rows.observed is None:
+        origin = values[weights.argmax()]
+        offset = jnp.sum(weights[:, None] * (values - origin[None]), axis=0) / one_if_zero(weights.sum())
+        return Centre(weights.sum(), origin, offset), values - origin[None] - offset[None]
+    cells = weights[:, None] * rows.observed
+    origin = jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0]
+    offset = jnp.sum(cells * (values - origin[None]), axis=0) / one_if_zero(cells.sum(axis=0))
+    return Centre(weights.sum(), origin, offset), jnp.where(
+        rows.observed, values - origin[None] - offset[None], 0
+    )
+
+
+def pool(a: Centre, b: Centre) -> tuple[Centre, Array]:
+    """The centre of two parts, and the row whose square their scatters lack (Chan, Golub and LeVeque, 1979)."""
+    weight = a.weight + b.weight
+    share_a, share_b = a.weight / one_if_zero(weight), b.weight / one_if_zero(weight)
+    origin = jnp.where(a.weight >= b.weight, a.origin, b.origin)
+    offset_a, offset_b = a.origin - origin + a.offset, b.origin - origin + b.offset
+    pooled = Centre(weight, origin, share_a * offset_a + share_b * offset_b)
+    return pooled, safe_sqrt(a.weight * share_b) * (offset_b - offset_a)

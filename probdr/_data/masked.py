@@ -1,0 +1,54 @@
+"""A table with gaps, in a form that passes through `jit` and `vmap`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from probdr._core.pytree import Struct
+from probdr._data.names import Names
+from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+
+
+class Masked(Struct):
+    """Values, and which of them are observed.
+
+    An ordinary call builds this for you. Under `jit` or `vmap`, NaN in a bare array is invalid input, so
+    wrap the array to say that its NaNs are gaps. Leading axes before (n, d) are for `vmap` to map over.
+
+    Args:
+        x: An array or table with NaN, `None` or `pandas.NA` in its gaps, or a NumPy masked array.
+
+    Attributes:
+        values: (n, d), with zero in the gaps.
+        observed: (n, d) booleans.
+        columns: The column names, or `None`.
+
+    >>> import probdr
+    >>> probdr.Masked([[1.0, None], [3.0, 4.0]]).observed.tolist()
+    [[True, False], [True, True]]
+    """
+
+    values: Floats
+    observed: Floats
+    columns: Names | None
+
+    def __init__(self, x: Any) -> None:
+        if isinstance(x, Masked):
+            vars(self).update(vars(x))
+            return
+        values, columns = read_floats(x, "x")
+        if values.ndim < 2:
+            raise ValueError(f"x must have shape (n_rows, n_columns), not {values.shape}.")
+        xp: Any = np if is_inspectable(values) else jnp
+        if xp is np:
+            refuse_cells(
+                np.isinf(values), columns, "x is infinite", "Make it finite, or NaN if it is missing"
+            )
+        observed = ~xp.isnan(values)
+        vars(self).update(values=xp.where(observed, values, 0), observed=observed, columns=columns)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+        return self.values.shape

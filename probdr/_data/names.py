@@ -1,0 +1,91 @@
+"""Column names, which stay with a fit so that a table is never read in the wrong order."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from probdr._core.kernel import HostOnly
+
+
+def _plain(name: Any) -> Any:
+    """A name as a built-in value that can be saved. A date or other rich object goes by its text."""
+    if isinstance(name, tuple | list):
+        return tuple(_plain(part) for part in name)
+    if isinstance(name, np.number | np.bool_ | np.str_):
+        name = name.item()
+    return name if name is None or type(name) in (str, int, float, bool) else str(name)
+
+
+def listing(items: Sequence[Any], limit: int = 5) -> str:
+    """The first few items, for a message."""
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + rest
+
+
+@jax.tree_util.register_static
+class Names(HostOnly, Sequence[Any]):
+    """A sequence of distinct names. They compare by value and type, so 1, 1.0 and True all differ."""
+
+    def __init__(self, names: Iterable[Any]) -> None:
+        self._names = tuple(map(_plain, names))
+        self._keys = tuple(map(repr, self._names))
+        self._hash = hash(self._keys)
+        counts = Counter(self._keys)
+        if repeated := [name for name, key in zip(self._names, self._keys, strict=True) if counts[key] > 1]:
+            raise ValueError(f"The column name {repeated[0]!r} is repeated. Give each column its own name.")
+
+    def order_in(self, other: "Names") -> list[int]:
+        """Where each of these names stands in `other`, which must hold the same ones."""
+        place, known = {key: j for j, key in enumerate(other._keys)}, set(self._keys)
+        missing = [name for name, key in zip(self, self._keys, strict=True) if key not in place]
+        extra = [name for name, key in zip(other, other._keys, strict=True) if key not in known]
+        if missing or extra:
+            faults = [
+                f"{word} {listing(names)}"
+                for word, names in [("missing", missing), ("unexpected", extra)]
+                if names
+            ]
+            raise ValueError(f"The columns do not match: {'; '.join(faults)}. Select or rename them.")
+        return [place[key] for key in self._keys]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._names[index]
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Names) and self._keys == other._keys)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type["Names"], tuple[Any, ...]]:
+        # The hash of a string differs between processes, so the cached one must not travel.
+        return Names, (self._names,)
+
+    def __repr__(self) -> str:
+        return f"[{listing(self._names, 3)}]"
+
+
+def name_columns(columns: Names | None, indices: Iterable[Any]) -> str:
+    """Columns for a message: by name, or by number where they have none."""
+    labels = [int(j) if columns is None else columns[j] for j in indices]
+    return f"column{'s' * (len(labels) > 1)} {listing(labels)}"
+
+
+def column_order(
+    expected: Names | None, width: int, given: Names | None, given_width: int
+) -> list[int] | None:
+    """The reordering that gives the expected columns, or `None` if there is nothing to do.
+
+    Columns are matched by name when both sides have names, and by position otherwise.
+    """
+    if expected is not None and given is not None and expected != given:
+        return expected.order_in(given)
+    if given_width != width:
+        raise ValueError(f"Expected {width} columns but got {given_width}.")
+    return None

@@ -1,0 +1,131 @@
+"""From whatever holds the user's numbers to an array of floats, with NaN in the gaps."""
+
+import decimal
+import numbers
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import float_dtype
+from probdr._core.pytree import is_traced
+from probdr._core.status import DataWarning, warn
+from probdr._data.names import Names, name_columns
+
+Floats = Array | np.ndarray
+
+
+def is_inspectable(x: Any) -> bool:
+    """Whether the host may look at the values. Tracers and sharded arrays are checked on the device."""
+    return not is_traced(x) and not (isinstance(x, Array) and len(x.sharding.device_set) > 1)
+
+
+def read_floats(x: Any, argument: str) -> tuple[Floats, Names | None]:
+    """The values of `x` in the working precision, and its column names. `x` itself is never changed."""
+    if isinstance(x, Array) or (isinstance(x, list | tuple) and is_traced(x)):
+        x = x if isinstance(x, Array) else jnp.asarray(x)
+        if jnp.iscomplexobj(x):
+            raise TypeError(f"{argument} holds complex numbers; probdr needs real ones.")
+        if x.dtype == float_dtype() or not is_inspectable(x):
+            return x.astype(float_dtype()), None
+    if hasattr(x, "toarray"):
+        raise TypeError(f"{argument} is sparse, and this model needs dense rows. Pass {argument}.toarray().")
+    if hasattr(x, "collect"):
+        raise TypeError(f"{argument} is a lazy table. Pass {argument}.collect().")
+    values, columns = _read_columns(x, argument)
+    return _cast(values, columns, argument), columns
+
+
+def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
+    if isinstance(x, np.ndarray):
+        labels = x.dtype.names
+    else:
+        labels = x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
+    if labels is None:
+        return _numbers(x, argument), None
+    columns = Names(labels)
+    if not columns:
+        return np.empty((len(x), 0)), columns
+    if hasattr(type(x), "dtypes") and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in x.dtypes):
+        return np.asarray(x), columns
+    # One at a time: converting a mixed table whole can turn its dates into numbers.
+    parts = [
+        _numbers(x[label], f"{argument}'s {name_columns(columns, [j])}") for j, label in enumerate(labels)
+    ]
+    if nested := [j for j, part in enumerate(parts) if part.ndim != 1]:
+        raise TypeError(
+            f"{argument} holds arrays in {name_columns(columns, nested)}. Give each number a column."
+        )
+    return np.stack(parts, axis=1), columns
+
+
+def _numbers(x: Any, where: str) -> np.ndarray:
+    """A real array, with NaN for each kind of missing value. Text is refused, even where it would parse."""
+    if isinstance(x, list | tuple) and x and np.ma.isMaskedArray(x[0]):
+        x = np.ma.stack(x)
+    if np.ma.isMaskedArray(x):
+        return np.where(np.ma.getmaskarray(x), np.nan, _numbers(x.filled(0), where))
+    try:
+        values = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{where} is ragged: its rows must all have the same length.") from error
+    if values.dtype.kind in "biuf" or jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    if values.dtype.kind in "cmM":
+        kind = "complex numbers" if values.dtype.kind == "c" else "dates or durations"
+        raise TypeError(f"{where} holds {kind}. Drop them, or convert them to real numbers.")
+    cells = np.asarray(x, dtype=object)
+    floats = np.empty(cells.shape)
+    for index, cell in np.ndenumerate(cells):
+        if cell is None or type(cell).__name__ == "NAType":
+            floats[index] = np.nan
+        elif isinstance(cell, numbers.Real | decimal.Decimal | np.bool_):
+            floats[index] = cell
+        elif not index:
+            raise TypeError(f"{where} must be an array, a list of rows or a table, not {type(x).__name__}.")
+        else:
+            kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
+            place = f"row {index[0]}" + (f", column {index[-1]}" if len(index) > 1 else "")
+            raise TypeError(
+                f"{where} holds {kind} ({cell!r:.40} in {place}). Drop it, or encode it as numbers."
+            )
+    return floats
+
+
+def _cast(values: np.ndarray, columns: Names | None, argument: str) -> np.ndarray:
+    """Cast to the working precision, and say so if that loses a column."""
+    dtype = float_dtype()
+    with np.errstate(over="ignore"):
+        cast = values.astype(dtype, copy=False)
+    if values.dtype == dtype or values.itemsize < dtype.itemsize or values.ndim < 2 or not values.size:
+        return cast
+    remedy = (
+        "or enable float64 with jax.config.update('jax_enable_x64', True)" if dtype == np.float32 else "first"
+    )
+    low, high = (extreme.reduce(values, axis=-2).astype(np.longdouble) for extreme in (np.fmin, np.fmax))
+    size, limits = np.maximum(np.abs(low), np.abs(high)), np.finfo(dtype)
+    if (too_large := np.isfinite(size) & (size > limits.max)).any():
+        culprits = name_columns(columns, np.unique(np.nonzero(too_large)[-1]))
+        raise ValueError(f"{argument} is too large for {dtype} in {culprits}. Rescale it {remedy}.")
+    with np.errstate(invalid="ignore"):
+        coarse = (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
+    suspects = np.unique(np.nonzero(coarse)[-1])
+    if erased := [
+        j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)
+    ]:
+        warn(
+            f"Casting {argument} to {dtype} erases the spread of {name_columns(columns, erased)}. "
+            f"Centre and rescale it {remedy}.",
+            DataWarning,
+        )
+    return cast
+
+
+def refuse_cells(bad: np.ndarray, columns: Names | None, fault: str, remedy: str) -> None:
+    """Raise if any cell is `bad`, naming the first."""
+    if bad.any():
+        *_, row, column = np.unravel_index(bad.argmax(), bad.shape)
+        count = np.count_nonzero(bad)
+        others = f" ({count} cells in all)" if count > 1 else ""
+        raise ValueError(f"{fault} in row {row}, {name_columns(columns, [column])}{others}. {remedy}.")

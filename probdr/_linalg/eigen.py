@@ -1,0 +1,143 @@
+"""The top k eigenpairs of AᵀA, by a route that suits the shape, with a derivative that survives ties."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.sparse.linalg import cg
+
+from probdr._core.control import iterate, redo_if
+from probdr._core.kernel import epsilon, precise
+from probdr._core.status import Status
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.roots import compress, gram
+
+_LARGE = 2000
+_MAX_ITER = 500
+
+
+class Eigenpairs(NamedTuple):
+    """Eigenvalues (k,) in decreasing order, orthonormal eigenvectors (d, k), and how the search ended."""
+
+    values: Array
+    vectors: Array
+    n_iter: Array
+    status: Array
+
+
+def is_large(shape: tuple[int, ...], k: int) -> bool:
+    """Whether iterating beats a dense eigenproblem on the shorter side."""
+    return min(shape) >= max(_LARGE, 10 * _block_size(k))
+
+
+def survives_squaring(smallest: Array, largest: Array) -> Array:
+    """Whether an eigenvalue of a product AᵀA keeps half its digits; rounding errs by ε times the largest."""
+    return smallest >= 4 * epsilon() ** 0.5 * largest
+
+
+def is_null(values: Array) -> Array:
+    """Which eigenvalues are too small, beside the first, to be told from rounding in A."""
+    return values <= (64 * epsilon()) ** 2 * values[0]
+
+
+def with_positive_peaks(vectors: Array) -> Array:
+    """Sign each column so that its largest entry is positive. Entries equal up to rounding go to the first."""
+    sizes = jnp.abs(vectors)
+    peaks = jnp.argmax(sizes >= (1 - epsilon() ** 0.5 / 8) * sizes.max(axis=0, keepdims=True), axis=0)
+    return jnp.where(jnp.take_along_axis(vectors, peaks[None], axis=0) < 0, -vectors, vectors)
+
+
+def top_of_symmetric(matrix: Array, k: int) -> Eigenpairs:
+    """The top eigenpairs of a positive semidefinite matrix. Differentiate `top_eigenpairs` instead."""
+    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    return _exact(jnp.maximum(values[::-1][:k], 0), vectors[:, ::-1][:, :k])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def top_eigenpairs(a: Array, k: int) -> Eigenpairs:
+    """The top k eigenpairs of AᵀA, about as accurate as an SVD of A. No matrix wider than A's shorter side
+    is factorised, and no square one when both sides are large."""
+    solve = _iteratively if is_large(a.shape, k) else _directly
+    if a.shape[0] >= a.shape[1]:
+        return solve(a, k)
+    left = solve(a.T, k)
+    vectors, singular, _ = jnp.linalg.svd(a.T @ left.vectors, full_matrices=False)
+    return left._replace(values=singular**2, vectors=vectors)
+
+
+def _exact(values: Array, vectors: Array) -> Eigenpairs:
+    return Eigenpairs(values, vectors, jnp.int32(0), jnp.int32(Status.CONVERGED))
+
+
+def _by_svd(a: Array, k: int) -> Eigenpairs:
+    _, singular, vt = jnp.linalg.svd(compress(a), full_matrices=False)
+    return _exact(singular[:k] ** 2, vt[:k].T)
+
+
+def _directly(a: Array, k: int) -> Eigenpairs:
+    quick = top_of_symmetric(gram(a), k)
+    return redo_if(~survives_squaring(quick.values[-1], quick.values[0]), lambda: _by_svd(a, k), quick)
+
+
+def _block_size(k: int) -> int:
+    # Spare vectors widen the gap that sets the rate of convergence.
+    return k + max(8, k // 2)
+
+
+def _iteratively(a: Array, k: int) -> Eigenpairs:
+    """Locally optimal block conjugate gradients (Knyazev, 2001), on an explicitly orthonormal basis."""
+    size = _block_size(k)
+
+    def step(state: tuple[Array, Array, Array, Array]) -> tuple[tuple[Array, Array, Array, Array], Array]:
+        _, vectors, residuals, last_move = state
+        basis = jnp.linalg.qr(jnp.hstack([vectors, residuals, last_move]))[0]
+        image = a @ basis
+        values, mix, *_ = _directly(image, size)
+        vectors = basis @ mix
+        residuals = ((image @ mix).T @ a).T - vectors * values[None]
+        residuals -= vectors @ (vectors.T @ residuals)
+        allowed = epsilon() ** (2 / 3) * values + 16 * epsilon() * jnp.sqrt(values * values[0])
+        errors = jnp.where(is_null(values), 0, column_norms(residuals) / one_if_zero(allowed))
+        return (values, vectors, residuals, basis[:, size:] @ mix[size:]), errors[:k].max()
+
+    # Any start that is not orthogonal to the answer gives the same answer, so it is a constant.
+    vectors, residuals, last_move = jax.random.normal(jax.random.key(0), (3, a.shape[1], size), a.dtype)
+    start = (jnp.zeros(size, a.dtype), vectors, residuals, last_move)
+    (values, vectors, *_), n_iter, status = iterate(step, start, max_iter=_MAX_ITER, tol=1.0)
+    return Eigenpairs(values[:k], vectors[:, :k], n_iter, status)
+
+
+@top_eigenpairs.defjvp
+@precise
+def _top_eigenpairs_jvp(
+    k: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Eigenpairs, Eigenpairs]:
+    """First-order perturbation theory, where a linear solve stands in for the discarded eigenvectors."""
+    (a,), (da,) = primals, tangents
+    pairs = top_eigenpairs(a, k)
+    values, vectors = pairs.values, pairs.vectors
+    pushed = da.T @ (a @ vectors) + a.T @ (da @ vectors)
+    coupling = vectors.T @ pushed
+
+    null = is_null(values)
+    gaps = values[None] - values[:, None]
+    tied = (jnp.abs(gaps) <= 16 * epsilon() * values[None]) | (null[None] & null[:, None])
+    within = vectors @ jnp.where(tied, 0, coupling / jnp.where(tied, 1, gaps))
+
+    def outside(w: Array) -> Array:
+        return w - vectors @ (vectors.T @ w)
+
+    def resolve(inverse_value: Array, push: Array) -> Array:
+        @precise
+        def operator(w: Array) -> Array:
+            return w - inverse_value * outside((a @ outside(w)) @ a)
+
+        return outside(cg(operator, inverse_value * outside(push), tol=4 * epsilon())[0])
+
+    inverse_values = jnp.where(null, 0, 1 / jnp.where(null, 1, values))
+    across = jax.vmap(resolve, in_axes=(0, 1), out_axes=1)(inverse_values, pushed)
+    constant = np.zeros((), jax.dtypes.float0)
+    return pairs, Eigenpairs(jnp.diagonal(coupling), within + across, constant, constant)  # type: ignore[arg-type]

@@ -1,0 +1,113 @@
+"""Low-rank Gaussians: t = D z + e, with z and e standard normal, for many targets t with gaps.
+
+This is the latent posterior and the density of a linear Gaussian model, once its noise is divided out. It
+is equally a Bayesian linear regression on the design D.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from probdr._core.blocks import map_blocks
+from probdr._core.control import redo_if
+from probdr._core.kernel import epsilon
+from probdr._linalg import small
+
+
+class Conditional(NamedTuple):
+    """The Gaussians z | t for m targets.
+
+    Attributes:
+        mean: (m, k).
+        root: (k, k, m) inverse roots of the precisions, or (k, k, 1) where all targets share one.
+        residual: (m, p), t − D·mean, and zero in the gaps.
+        n_observed: (m,).
+    """
+
+    mean: Array
+    root: Array
+    residual: Array
+    n_observed: Array
+
+    @property
+    def covariance(self) -> Array:
+        """(m, k, k)."""
+        m, k = self.mean.shape
+        return jnp.broadcast_to(jnp.moveaxis(small.inverse(self.root), -1, 0), (m, k, k))
+
+    @property
+    def distance(self) -> Array:
+        """The squared Mahalanobis length of each target, as a sum of squares so that nothing cancels."""
+        return jnp.sum(self.residual**2, axis=1) + jnp.sum(self.mean**2, axis=1)
+
+    @property
+    def log_normalizer(self) -> Array:
+        """log det(2π(I + DDᵀ)), over the observed entries of each target."""
+        return small.log_determinant(self.root) + self.n_observed * math.log(2 * math.pi)
+
+    @property
+    def log_density(self) -> Array:
+        """The marginal log-density of the observed entries of each target."""
+        return -0.5 * (self.distance + self.log_normalizer)
+
+    def draw(self, noise: Array) -> Array:
+        """Turn (m, k) standard normal `noise` into one draw of each z."""
+        return self.mean + small.colour(self.root, noise.T).T
+
+
+def condition(design: Array, targets: Array, observed: Array | None = None) -> Conditional:
+    """Condition on (m, p) `targets` under a (p, k) `design`, ignoring entries that are not `observed`."""
+    m, p = targets.shape
+    if observed is None:
+        mean, root = _complete(design, targets)
+        return Conditional(mean, root, targets - mean @ design.T, jnp.full(m, p, targets.dtype))
+    targets = jnp.where(observed, targets, 0)
+    mask = observed.astype(targets.dtype)
+    mean, root = _with_gaps(design, targets, mask)
+    return Conditional(mean, root, targets - mask * (mean @ design.T), mask.sum(axis=1))
+
+
+def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
+    p, k = design.shape
+    q, r = jnp.linalg.qr(jnp.vstack([design, jnp.eye(k)]))
+    root = solve_triangular(r, jnp.eye(k)).T
+    return (targets @ q[:p]) @ root, root[:, :, None]
+
+
+def _with_gaps(design: Array, targets: Array, mask: Array) -> tuple[Array, Array]:
+    """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots."""
+    p, k = design.shape
+    outer = (design[:, :, None] * design[:, None]).reshape(p, k * k)
+    precision = (outer.T @ mask.T).reshape(k, k, -1) + jnp.eye(k)[:, :, None]
+    root = small.inverse_root(precision, least_pivot=1.0)
+    mean = small.colour(root, small.whiten(root, design.T @ targets.T)).T
+    cancellation = small.diagonal(precision) * small.diagonal(root) ** 2
+
+    def orthogonally() -> tuple[Array, Array]:
+        solve = jax.vmap(_gram_schmidt, in_axes=(None, 0, 0))
+        means, roots = map_blocks(lambda block: solve(design, *block), (targets, mask), (p + k) * (k + 1))
+        return means, jnp.moveaxis(roots, 0, -1)
+
+    return redo_if(jnp.any(cancellation > epsilon() ** -0.5), jax.checkpoint(orthogonally), (mean, root))
+
+
+def _gram_schmidt(design: Array, target: Array, mask: Array) -> tuple[Array, Array]:
+    """Orthogonalise the columns of [D t; I 0]. The lower block turns into [Tᵀ −mean] (Björck, 1967).
+
+    This stays accurate for a row with fewer observed entries than k, however small the noise.
+    """
+    p, k = design.shape
+    columns = jnp.hstack([jnp.vstack([design.T * mask[None], target[None]]), jnp.eye(k + 1, k)])
+    index = jnp.arange(k + 1)[:, None]
+
+    def sweep(j: Array, columns: Array) -> Array:
+        unit = columns[j][None] / jnp.linalg.norm(columns[j])
+        overlap = jnp.where(index > j, jnp.sum(columns * unit, axis=1, keepdims=True), 0)
+        return jnp.where(index == j, unit, columns - overlap * unit)
+
+    lower = lax.fori_loop(0, k, sweep, columns)[:, p:]
+    return -lower[k], lower[:k]

@@ -1,0 +1,21 @@
+"""Square roots, quotients and norms that keep finite values and gradients at zero."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def safe_sqrt(x: Array) -> Array:
+    """√x, and 0 with a zero gradient where x ≤ 0."""
+    vanishes = x <= 0
+    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, x)))
+
+
+def one_if_zero(x: Array) -> Array:
+    """`x` made safe to divide by."""
+    return jnp.where(x == 0, 1, x)
+
+
+def column_norms(a: Array) -> Array:
+    """Euclidean norms along the first axis, even where the squares would overflow or underflow."""
+    peak = lax.stop_gradient(one_if_zero(jnp.abs(a).max(axis=0)))
+    return peak * safe_sqrt(jnp.sum((a / peak[None]) ** 2, axis=0))
