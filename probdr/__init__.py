@@ -1,3 +1,52 @@
-"""Probabilistic dimensionality reduction in JAX."""
+"""Probabilistic dimensionality reduction in JAX: embeddings with error bars."""
+
+from probdr import plot
+from probdr._core.limits import set_memory_limit
+from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
+from probdr._data.masked import Masked
+from probdr._data.moments import Moments
+from probdr._inference.calibration import Calibration, calibrate
+from probdr._inference.default import infer
+from probdr._inference.diagnostics import Diagnostics
+from probdr._inference.mcmc import gibbs, nuts
+from probdr._inference.posterior import Posterior
+from probdr._inference.resampling import bootstrap
+from probdr._inference.variational import svi
+from probdr._io import load, save
+from probdr._models.base import Fit, Model
+from probdr._models.embedding import Embedding
+from probdr._models.linear.pca import PCA, PCAFit
+from probdr._models.linear.ppca import PPCA, PPCAFit
+from probdr._models.prediction import Prediction
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "PCA",
+    "PPCA",
+    "Calibration",
+    "ConvergenceWarning",
+    "DataWarning",
+    "Diagnostics",
+    "Embedding",
+    "Fit",
+    "Info",
+    "Masked",
+    "Model",
+    "Moments",
+    "PCAFit",
+    "PPCAFit",
+    "Posterior",
+    "Prediction",
+    "Status",
+    "bootstrap",
+    "calibrate",
+    "gibbs",
+    "infer",
+    "load",
+    "nuts",
+    "plot",
+    "save",
+    "set_memory_limit",
+    "svi",
+]

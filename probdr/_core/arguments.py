@@ -32,6 +32,13 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_shape(shape: Any, *axes: str) -> tuple[int, ...]:
+    """The sizes of a data set to simulate."""
+    if not isinstance(shape, tuple | list) or len(shape) != len(axes):
+        raise ValueError(f"To simulate without data, give shape=({', '.join(axes)}), not {shape!r}.")
+    return tuple(map(as_count, axes, shape))
+
+
 def as_switch(name: str, value: Any) -> bool:
     """A concrete boolean."""
     if not isinstance(value, bool | np.bool_):

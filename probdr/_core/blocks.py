@@ -42,6 +42,4 @@ def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
     if len(blocks[1]) == 1:
         return function(*first)
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *first))
-    return lax.scan(
-        lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks
-    )[0]
+    return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]

@@ -25,6 +25,11 @@ def epsilon() -> float:
     return float(np.finfo(float_dtype()).eps)
 
 
+def is_staging() -> bool:
+    """Whether an enclosing `jit` or loop is being traced, so that even constants give tracers."""
+    return isinstance(jax.lax.neg(1), jax.core.Tracer)
+
+
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Trace `function` with full-precision matrix products, which accelerators do not default to."""
 

@@ -1,6 +1,7 @@
 """The frozen pytree that every probdr object is."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
 import jax
@@ -43,6 +44,10 @@ class Struct:
 
     def __post_init__(self) -> None:
         """Validate and coerce the fields. JAX's own rebuilding of the tree skips this."""
+
+    def _coerce(self, check: Callable[[str, Any], Any], *names: str) -> None:
+        """Pass fields through `check(name, value)`, from `__post_init__`."""
+        vars(self).update({name: check(name, getattr(self, name)) for name in names})
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed."""

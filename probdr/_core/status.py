@@ -84,6 +84,14 @@ def nan_unless(valid: Array, tree: T) -> T:
     return jax.tree.map(blank, tree)
 
 
+def nan_if_failed(info: Info, parameters: T) -> tuple[Info, T]:
+    """Count a parameter that is not finite as a failure, and leave no plausible number in a failed fit."""
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(parameters)]).all()
+    info = info.replace(status=flag(Status.NUMERICAL_FAILURE, ~finite, info.status))
+    objective, parameters = nan_unless(~info.failed, (info.objective, parameters))
+    return info.replace(objective=objective), parameters
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the user's line rather than at probdr's."""
     level, frame = 1, inspect.currentframe()

@@ -26,11 +26,7 @@ class Centre(NamedTuple):
 
 def row_weights(rows: Rows) -> Array:
     """(n,) weights: zero for an empty row, and NaN for an invalid weight."""
-    weights = (
-        jnp.ones(rows.shape[0])
-        if rows.weights is None
-        else jnp.where(rows.weights < 0, jnp.nan, rows.weights)
-    )
+    weights = jnp.ones(rows.shape[0]) if rows.weights is None else jnp.where(rows.weights < 0, jnp.nan, rows.weights)
     return weights if rows.observed is None else weights * rows.observed.any(axis=1)
 
 
@@ -44,9 +40,7 @@ def centre(rows: Rows) -> tuple[Centre, Array]:
     cells = weights[:, None] * rows.observed
     origin = jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0]
     offset = jnp.sum(cells * (values - origin[None]), axis=0) / one_if_zero(cells.sum(axis=0))
-    return Centre(weights.sum(), origin, offset), jnp.where(
-        rows.observed, values - origin[None] - offset[None], 0
-    )
+    return Centre(weights.sum(), origin, offset), jnp.where(rows.observed, values - origin[None] - offset[None], 0)
 
 
 def pool(a: Centre, b: Centre) -> tuple[Centre, Array]:

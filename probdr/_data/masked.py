@@ -42,9 +42,7 @@ class Masked(Struct):
             raise ValueError(f"x must have shape (n_rows, n_columns), not {values.shape}.")
         xp: Any = np if is_inspectable(values) else jnp
         if xp is np:
-            refuse_cells(
-                np.isinf(values), columns, "x is infinite", "Make it finite, or NaN if it is missing"
-            )
+            refuse_cells(np.isinf(values), columns, "x is infinite", "Make it finite, or NaN if it is missing")
         observed = ~xp.isnan(values)
         vars(self).update(values=xp.where(observed, values, 0), observed=observed, columns=columns)
 

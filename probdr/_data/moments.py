@@ -4,17 +4,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from probdr._core.kernel import kernel
+from probdr._core.kernel import float_dtype, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, brief, is_traced
+from probdr._core.status import nan_unless
 from probdr._data.centring import Centre, centre, pool, row_weights
 from probdr._data.names import Names, column_order
 from probdr._data.rows import Rows, check_trainable, read_rows
 from probdr._data.tables import is_inspectable
 from probdr._linalg.norms import safe_sqrt
-from probdr._linalg.roots import compress
+from probdr._linalg.roots import compress, gram, root_of_gram
 
 
 class Moments(Struct):
@@ -51,7 +53,7 @@ class Moments(Struct):
         """The summary of both sets of rows. Columns are matched by name where both have names."""
         if not isinstance(other, Moments):
             raise TypeError(f"merge takes Moments, not {type(other).__name__}. Use Moments.from_data first.")
-        order = column_order(self.columns, self._width(), other.columns, other._width())
+        order = column_order(self.columns, self.width, other.columns, other.width)
         if order is not None:
             index = jnp.asarray(order)
             other = Moments(other.count, other.origin[index], other.offset[index], other.root[:, index])
@@ -72,7 +74,9 @@ class Moments(Struct):
     def _centre(self) -> Centre:
         return Centre(self.count, self.origin, self.offset)
 
-    def _width(self) -> int:
+    @property
+    def width(self) -> int:
+        """d."""
         if self.root.ndim != 2:
             raise ValueError("These Moments are stacked. Map over them with jax.vmap.")
         return self.root.shape[1]
@@ -92,13 +96,23 @@ def summarize(rows: Rows) -> Moments:
     return total.replace(columns=rows.columns)
 
 
+def summarize_quickly(rows: Rows) -> Moments:
+    """As `summarize`, through Gram matrices: several times faster, but small directions drown in rounding."""
+    d = rows.shape[1]
+    zeros = np.zeros((d, d), float_dtype())
+    middle, scatter = Centre(zeros[0, 0], zeros[0], zeros[0]), zeros
+    for block in rows.blocks():
+        middle, scatter = _add_scatter(*jax.block_until_ready((middle, scatter)), block)
+    return Moments(*middle, _root(middle, scatter), rows.columns)
+
+
 def read_rows_or_moments(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
     """Check the training data of a model that takes `Moments` and is asked for `k` components."""
     data: Rows | Moments
     if isinstance(x, Moments):
         if weights is not None:
             raise ValueError("Moments have no rows to weight. Pass weights to Moments.from_data instead.")
-        data, d = x, x._width()
+        data, d = x, x.width
         n = max(k, 2) if is_traced(x.count) else float(x.count)
         if n <= 1:
             raise ValueError("These Moments hold at most one row; a fit needs at least two.")
@@ -108,9 +122,7 @@ def read_rows_or_moments(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | 
         n, d = data.shape
     for size, noun in [(d, "columns"), (n, "rows")]:
         if k > size:
-            raise ValueError(
-                f"n_components is {k}, but x has only {size:g} {noun}. Ask for fewer components."
-            )
+            raise ValueError(f"n_components is {k}, but x has only {size:g} {noun}. Ask for fewer components.")
     return data
 
 
@@ -125,3 +137,18 @@ def _of_block(rows: Rows) -> Moments:
 def _merge(a: Moments, b: Moments) -> Moments:
     middle, between = pool(a._centre, b._centre)
     return Moments(*middle, compress(jnp.vstack([a.root, b.root, between[None]])))
+
+
+@kernel()
+def _add_scatter(middle: Centre, scatter: Array, rows: Rows) -> tuple[Centre, Array]:
+    own, centred = centre(rows)
+    middle, between = pool(middle, own)
+    return middle, scatter + gram(safe_sqrt(row_weights(rows))[:, None] * centred) + jnp.outer(between, between)
+
+
+@kernel()
+def _root(middle: Centre, scatter: Array) -> Array:
+    """NaN if a column's squares underflowed, which would pass it off as constant."""
+    variances, limits = jnp.diagonal(scatter) / middle.weight, jnp.finfo(scatter.dtype)
+    constant = (variances == 0) & (middle.offset == 0)
+    return nan_unless(jnp.all(constant | (variances * limits.eps > limits.tiny)), root_of_gram(scatter))

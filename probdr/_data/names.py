@@ -44,9 +44,7 @@ class Names(HostOnly, Sequence[Any]):
         extra = [name for name, key in zip(other, other._keys, strict=True) if key not in known]
         if missing or extra:
             faults = [
-                f"{word} {listing(names)}"
-                for word, names in [("missing", missing), ("unexpected", extra)]
-                if names
+                f"{word} {listing(names)}" for word, names in [("missing", missing), ("unexpected", extra)] if names
             ]
             raise ValueError(f"The columns do not match: {'; '.join(faults)}. Select or rename them.")
         return [place[key] for key in self._keys]
@@ -77,9 +75,7 @@ def name_columns(columns: Names | None, indices: Iterable[Any]) -> str:
     return f"column{'s' * (len(labels) > 1)} {listing(labels)}"
 
 
-def column_order(
-    expected: Names | None, width: int, given: Names | None, given_width: int
-) -> list[int] | None:
+def column_order(expected: Names | None, width: int, given: Names | None, given_width: int) -> list[int] | None:
     """The reordering that gives the expected columns, or `None` if there is nothing to do.
 
     Columns are matched by name when both sides have names, and by position otherwise.

@@ -30,6 +30,10 @@ class Rows(Struct):
         return self.values.shape
 
     @property
+    def width(self) -> int:
+        return self.shape[1]
+
+    @property
     def finite(self) -> Array:
         """(n,): which rows are valid. Only rows that the host could not check can fail this."""
         return jnp.isfinite(self.values).all(axis=1)
@@ -69,9 +73,25 @@ def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argu
     order = column_order(columns, width, rows.columns, rows.shape[1])
     if order is None:
         return rows
-    return Rows(
-        rows.values[:, order], None if rows.observed is None else rows.observed[:, order], None, columns
-    )
+    return Rows(rows.values[:, order], None if rows.observed is None else rows.observed[:, order], None, columns)
+
+
+def read_coordinates(z: Any, k: int) -> Floats:
+    """Check (n, k) coordinates."""
+    values, columns = read_floats(z, "z")
+    _check_shape(values.shape, "z")
+    if values.shape[1] != k:
+        raise ValueError(f"z must have one column for each of the {k} components, not {values.shape[1]}.")
+    if is_inspectable(values):
+        refuse_cells(~np.isfinite(np.asarray(values)), columns, "z is not finite", "Drop the row")
+    return values
+
+
+def require_rows(data: Any, job: str) -> Rows:
+    """Refuse a summary where the rows themselves are needed."""
+    if not isinstance(data, Rows):
+        raise TypeError(f"{job} needs the rows themselves, not {type(data).__name__}.")
+    return data
 
 
 def check_trainable(rows: Rows) -> None:
@@ -98,11 +118,7 @@ def _check_shape(shape: tuple[int, ...], argument: str) -> None:
     if shape[:1] == (0,):
         raise ValueError(f"{argument} has no rows.")
     if len(shape) != 2:
-        hint = (
-            "Map over a stack of tables with jax.vmap"
-            if len(shape) > 2
-            else f"One row is {argument}[None, :]"
-        )
+        hint = "Map over a stack of tables with jax.vmap" if len(shape) > 2 else f"One row is {argument}[None, :]"
         raise ValueError(f"{argument} must be 2-D, (n_rows, n_columns), but has shape {shape}. {hint}.")
     if shape[1] == 0:
         raise ValueError(f"{argument} has no columns.")
@@ -114,9 +130,7 @@ def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
             return rows
         return rows.replace(values=jnp.where(rows.observed, rows.values, jnp.nan), observed=None)
     values = np.asarray(rows.values)
-    observed = (
-        np.isfinite(values) if rows.observed is None else np.isfinite(values) & np.asarray(rows.observed)
-    )
+    observed = np.isfinite(values) if rows.observed is None else np.isfinite(values) & np.asarray(rows.observed)
     if observed.all():
         return rows.replace(observed=None)
     refuse_cells(np.isinf(values), rows.columns, f"{argument} is infinite", "Make it finite, or drop the row")

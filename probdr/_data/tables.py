@@ -50,13 +50,9 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     if hasattr(type(x), "dtypes") and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in x.dtypes):
         return np.asarray(x), columns
     # One at a time: converting a mixed table whole can turn its dates into numbers.
-    parts = [
-        _numbers(x[label], f"{argument}'s {name_columns(columns, [j])}") for j, label in enumerate(labels)
-    ]
+    parts = [_numbers(x[label], f"{argument}'s {name_columns(columns, [j])}") for j, label in enumerate(labels)]
     if nested := [j for j, part in enumerate(parts) if part.ndim != 1]:
-        raise TypeError(
-            f"{argument} holds arrays in {name_columns(columns, nested)}. Give each number a column."
-        )
+        raise TypeError(f"{argument} holds arrays in {name_columns(columns, nested)}. Give each number a column.")
     return np.stack(parts, axis=1), columns
 
 
@@ -87,9 +83,7 @@ def _numbers(x: Any, where: str) -> np.ndarray:
         else:
             kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
             place = f"row {index[0]}" + (f", column {index[-1]}" if len(index) > 1 else "")
-            raise TypeError(
-                f"{where} holds {kind} ({cell!r:.40} in {place}). Drop it, or encode it as numbers."
-            )
+            raise TypeError(f"{where} holds {kind} ({cell!r:.40} in {place}). Drop it, or encode it as numbers.")
     return floats
 
 
@@ -100,9 +94,7 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str) -> np.ndarra
         cast = values.astype(dtype, copy=False)
     if values.dtype == dtype or values.itemsize < dtype.itemsize or values.ndim < 2 or not values.size:
         return cast
-    remedy = (
-        "or enable float64 with jax.config.update('jax_enable_x64', True)" if dtype == np.float32 else "first"
-    )
+    remedy = "or enable float64 with jax.config.update('jax_enable_x64', True)" if dtype == np.float32 else "first"
     low, high = (extreme.reduce(values, axis=-2).astype(np.longdouble) for extreme in (np.fmin, np.fmax))
     size, limits = np.maximum(np.abs(low), np.abs(high)), np.finfo(dtype)
     if (too_large := np.isfinite(size) & (size > limits.max)).any():
@@ -111,9 +103,7 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str) -> np.ndarra
     with np.errstate(invalid="ignore"):
         coarse = (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
     suspects = np.unique(np.nonzero(coarse)[-1])
-    if erased := [
-        j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)
-    ]:
+    if erased := [j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)]:
         warn(
             f"Casting {argument} to {dtype} erases the spread of {name_columns(columns, erased)}. "
             f"Centre and rescale it {remedy}.",

@@ -30,7 +30,9 @@ class Eigenpairs(NamedTuple):
 
 def is_large(shape: tuple[int, ...], k: int) -> bool:
     """Whether iterating beats a dense eigenproblem on the shorter side."""
-    return min(shape) >= max(_LARGE, 10 * _block_size(k))
+    short, long = sorted(shape)
+    is_slender = long >= 20 * short and short <= 2 * _LARGE
+    return short >= max(_LARGE, 10 * _block_size(k)) and not is_slender
 
 
 def survives_squaring(smallest: Array, largest: Array) -> Array:
@@ -48,6 +50,12 @@ def with_positive_peaks(vectors: Array) -> Array:
     sizes = jnp.abs(vectors)
     peaks = jnp.argmax(sizes >= (1 - epsilon() ** 0.5 / 8) * sizes.max(axis=0, keepdims=True), axis=0)
     return jnp.where(jnp.take_along_axis(vectors, peaks[None], axis=0) < 0, -vectors, vectors)
+
+
+def principal_axes(loadings: Array) -> tuple[Array, Array]:
+    """The signed (d, k) axes U and decreasing lengths s for which U·diag(s) is a rotation of `loadings`."""
+    axes, lengths, _ = jnp.linalg.svd(loadings, full_matrices=False)
+    return with_positive_peaks(axes), lengths
 
 
 def top_of_symmetric(matrix: Array, k: int) -> Eigenpairs:
@@ -112,9 +120,7 @@ def _iteratively(a: Array, k: int) -> Eigenpairs:
 
 @top_eigenpairs.defjvp
 @precise
-def _top_eigenpairs_jvp(
-    k: int, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Eigenpairs, Eigenpairs]:
+def _top_eigenpairs_jvp(k: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Eigenpairs, Eigenpairs]:
     """First-order perturbation theory, where a linear solve stands in for the discarded eigenvectors."""
     (a,), (da,) = primals, tangents
     pairs = top_eigenpairs(a, k)

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probdr._core.control import redo_if
 from probdr._core.kernel import precise
+from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 _PANEL_WIDTH = 128
 _MAX_PANELS = 4
@@ -22,6 +24,20 @@ def gram(a: Array) -> Array:
     panels = [jnp.pad(a[:, lo:].T @ a[:, lo:hi], ((lo, 0), (0, 0))) for lo, hi in itertools.pairwise(edges)]
     lower = jnp.concatenate(panels, axis=1)
     return jnp.tril(lower) + jnp.tril(lower, -1).T
+
+
+def root_of_gram(matrix: Array) -> Array:
+    """A square R with RᵀR = `matrix`, which may be singular. Its columns' scales cost no accuracy."""
+    sizes = jnp.sqrt(jnp.diagonal(matrix))
+    empty = sizes == 0
+    correlation = matrix / one_if_zero(sizes[:, None] * sizes[None]) + jnp.diag(empty)
+
+    def spectrally() -> Array:
+        values, vectors = jnp.linalg.eigh(correlation)
+        return safe_sqrt(values)[:, None] * vectors.T
+
+    root = jnp.linalg.cholesky(correlation).T
+    return redo_if(jnp.isnan(root).any(), spectrally, root) * sizes[None]
 
 
 @jax.custom_jvp

@@ -1,0 +1,1 @@
+"""Posteriors, the engines that draw them, and the check of their coverage."""

@@ -1,0 +1,131 @@
+"""Whether regions cover the truth as often as they claim."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key, as_probability
+from probdr._core.kernel import kernel
+from probdr._core.pytree import Struct
+from probdr._core.status import ConvergenceWarning, warn
+from probdr._inference.default import infer
+from probdr._inference.prepare import require_model
+from probdr._inference.progress import progress_bar
+from probdr._models.base import Fit, Model
+from probdr._models.protocols import Generative
+from probdr._models.symmetry import Parameters, Symmetry
+
+
+class Calibration(Struct):
+    """The result of `calibrate`. Fields that start with `new_` are for rows that the engine did not see.
+
+    Attributes:
+        prob: The coverage that the regions claim.
+        n_datasets: The data sets simulated.
+        coverage, new_coverage: The share of true coordinates inside their regions.
+        standard_error, new_standard_error: Across data sets, as the rows of one share their errors.
+        volume, new_volume: The mean volume of a region. Huge regions cover well and say nothing.
+    """
+
+    prob: float
+    n_datasets: int
+    coverage: float
+    standard_error: float
+    volume: float
+    new_coverage: float
+    new_standard_error: float
+    new_volume: float
+
+
+def calibrate(
+    model: Model,
+    *,
+    shape: tuple[int, ...],
+    key: Key,
+    engine: Callable[..., Any] = infer,
+    truth: Fit | None = None,
+    n_datasets: int = 200,
+    missing: float = 0.0,
+    prob: float = 0.9,
+    progress: bool = True,
+) -> Calibration:
+    """Simulate data sets, run an engine on each, and see how often its regions hold the true coordinates.
+
+    The truth is aligned to each result by the model's symmetry alone, found from the parameters. Fitting the
+    alignment to the coordinates themselves would hide the very error being measured.
+
+    Args:
+        model: A model that has `generative`.
+        shape: (n, d) of each training set. As many new rows are simulated too.
+        key: A JAX key or an integer seed.
+        engine: Called as `engine(model, x, key=key)`. It returns a Posterior, or a Fit for conditional regions.
+        truth: The Fit to simulate from. By default, each data set draws its own from the prior.
+        n_datasets: How many to simulate.
+        missing: The share of cells to hide at random.
+        prob: The coverage of the regions.
+        progress: Show a progress bar for a long run.
+
+    >>> import probdr
+    >>> point_estimate = lambda model, x, key: model.fit(x)
+    >>> model = probdr.PPCA(2, noise_prior_scale=0.5)
+    >>> probdr.calibrate(model, shape=(20, 10), key=0, engine=point_estimate, n_datasets=20).coverage < 0.5
+    True
+    """
+    require_model(model)
+    if not isinstance(model, Generative):
+        raise TypeError(f"{type(model).__name__} has no generative model to simulate from. PPCA has one.")
+    if not 0 <= missing < 1:
+        raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
+    n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
+    scores, doubts = [], []
+    with progress_bar(n_datasets, "calibrate", progress) as bar:
+        for trial_key in jax.random.split(as_key(key), n_datasets):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                scores.append(_trial(model, shape, trial_key, engine, truth, missing, prob))
+            doubts += caught[:1]
+            bar.update()
+    if doubts:
+        warn(
+            f"{len(doubts)} of {n_datasets} data sets gave a warning, first: {doubts[0].message}",
+            ConvergenceWarning,
+        )
+    means, errors = np.mean(scores, axis=0), np.std(scores, axis=0, ddof=1) / n_datasets**0.5
+    figures = np.column_stack([means[:, 0], errors[:, 0], means[:, 1]])
+    return Calibration(prob, n_datasets, *figures.ravel().tolist())
+
+
+def _trial(
+    model: Any,
+    shape: Any,
+    key: Array,
+    engine: Callable[..., Any],
+    truth: Fit | None,
+    missing: float,
+    prob: float,
+) -> list[tuple[float, float]]:
+    """The coverage and mean volume, for one training set and for one set of new rows."""
+    train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
+    truth, z, x = model._simulate(train_key, shape, truth)
+    _, new_z, new_x = model._simulate(new_key, shape, truth)
+    hidden = np.array(jax.random.bernoulli(gaps_key, missing, (2, *x.shape)))
+    hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
+    x, new_x = np.where(hidden, np.nan, [x, new_x])
+
+    result = engine(model, x, key=engine_key)
+    reference = result if isinstance(result, Fit) else result.reference
+    scores = []
+    for rows, coordinates in [(x, z), (new_x, new_z)]:
+        points = result.embed(rows)
+        aligned = _carry(model._symmetry, truth._parameters, reference._parameters, coordinates)
+        scores.append((np.asarray(points.contains(aligned, prob)).mean(), np.asarray(points.volume(prob)).mean()))
+    return scores
+
+
+@kernel("symmetry")
+def _carry(symmetry: Symmetry, truth: Parameters, reference: Parameters, z: Array) -> Array:
+    return z @ symmetry.between(truth, reference)

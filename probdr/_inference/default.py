@@ -1,0 +1,28 @@
+"""The best engine for a model."""
+
+from collections.abc import Callable
+from typing import Any
+
+from probdr._core.arguments import Key
+from probdr._inference.mcmc import gibbs, nuts
+from probdr._inference.posterior import Posterior
+from probdr._inference.prepare import require_model
+from probdr._inference.resampling import bootstrap
+from probdr._inference.variational import svi
+from probdr._models.base import Model
+
+_ENGINES: dict[str, Callable[..., Posterior]] = {
+    "gibbs": gibbs,
+    "nuts": nuts,
+    "svi": svi,
+    "bootstrap": bootstrap,
+}
+
+
+def infer(model: Model, x: Any, y: Any = None, *, key: Key, **options: Any) -> Posterior:
+    """Draw a posterior by the model's best engine: `gibbs` for PPCA, and `bootstrap` for PCA.
+
+    `options`, such as `n_draws` and `progress`, go to that engine. `Posterior` has an example.
+    """
+    require_model(model)
+    return _ENGINES[model._engines[0]](model, x, y, key=key, **options)

@@ -1,0 +1,64 @@
+"""Whether an engine's draws can be trusted."""
+
+import numpy as np
+
+from probdr._core.pytree import Struct
+from probdr._core.status import ConvergenceWarning, warn
+from probdr._models.symmetry import Parameters
+
+_MAX_R_HAT = 1.05
+_MIN_ESS = 100
+_MIN_DRAWS = 4
+_BLOCK = 256
+
+
+class Diagnostics(Struct):
+    """What an engine reports about its run. A field that does not apply to the engine is `None`.
+
+    Attributes:
+        r_hat: MCMC: the largest split R-hat of any aligned parameter.
+        ess: MCMC: the smallest effective sample size.
+        n_divergent: NUTS: the divergent transitions after warm-up.
+        drift: SVI: how far the approximation still was from its optimum, in its own standard deviations.
+        n_redrawn: Bootstrap: the resamples that could not be fitted, and were replaced.
+        n_unconverged: Bootstrap: the fits that stopped at their iteration limit.
+    """
+
+    r_hat: float | None = None
+    ess: float | None = None
+    n_divergent: int | None = None
+    drift: float | None = None
+    n_redrawn: int | None = None
+    n_unconverged: int | None = None
+
+
+def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The R-hat and effective size of each entry of (chain, draw, ...) draws. A constant entry has NaN."""
+    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+
+    flat = draws.reshape(*draws.shape[:2], -1)
+    r_hat, ess = np.full((2, flat.shape[2]), np.nan)
+    varying = np.flatnonzero(np.ptp(flat, axis=(0, 1)) > 0) if flat.shape[1] >= _MIN_DRAWS else []
+    for start in range(0, len(varying), _BLOCK):
+        entries = varying[start : start + _BLOCK]
+        block = flat[:, :, entries].astype(np.float64)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r_hat[entries], ess[entries] = split_gelman_rubin(block), effective_sample_size(block)
+    # Antithetic or very short chains can give an estimate that is negative or absurdly large.
+    ceiling = flat[..., 0].size * max(1, np.log10(flat[..., 0].size))
+    ess = np.where(ess < 0, ceiling, np.minimum(ess, ceiling))
+    return r_hat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
+
+
+def diagnose_chains(draws: Parameters, info: Diagnostics) -> Diagnostics:
+    """Add the worst R-hat and effective size of aligned draws, and warn if they are poor."""
+    r_hats, sizes = zip(*(mixing(np.asarray(values)) for values in draws.values()), strict=True)
+    r_hat = float(np.fmax.reduce(np.concatenate(r_hats, axis=None)))
+    ess = float(np.fmin.reduce(np.concatenate(sizes, axis=None)))
+    if not (r_hat <= _MAX_R_HAT and ess >= _MIN_ESS):
+        warn(
+            f"The chains mixed poorly: R-hat is {r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
+            f"sample size is {ess:.0f} (at least {_MIN_ESS}). Raise n_warmup and n_draws, or thin.",
+            ConvergenceWarning,
+        )
+    return info.replace(r_hat=r_hat, ess=ess)

@@ -1,0 +1,91 @@
+"""Work over a stack of draws, in blocks: aligning them, and averaging what they say about rows."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.kernel import kernel
+from probdr._data.rows import Rows
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._models.base import Fit
+from probdr._models.symmetry import Parameters, Symmetry
+
+T = TypeVar("T")
+
+_REFINEMENTS = 3
+
+
+def flatten(draws: Parameters) -> Parameters:
+    """Merge the axes (chain, draw)."""
+    return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+
+
+def unflatten(tree: T, shape: tuple[int, ...]) -> T:
+    """Split the first axis into `shape`."""
+    return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), tree)
+
+
+@kernel("symmetry")
+def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Parameters:
+    """Move each of the (chain, draw, ...) draws as close to the reference as the symmetry allows."""
+
+    def move(draw: Parameters) -> Parameters:
+        return symmetry.move(draw, symmetry.between(draw, reference))
+
+    width = sum(values.size for values in reference.values())
+    return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), next(iter(draws.values())).shape[:2])
+
+
+@kernel("symmetry")
+def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
+    """A reference for draws that come without one: their mean, once they are aligned to it (Gower, 1975)."""
+
+    def refine(_: int, reference: Parameters) -> Parameters:
+        return jax.tree.map(lambda values: values.mean(axis=(0, 1)), align(symmetry, draws, reference))
+
+    last = jax.tree.map(lambda values: values[0, -1], draws)
+    return symmetry.standard(jax.lax.fori_loop(0, _REFINEMENTS, refine, last))
+
+
+@kernel()
+def mixture_of_locations(reference: Fit, draws: Parameters, rows: Rows) -> tuple[Array, Array]:
+    """The mean and covariance of each row's coordinates: the mean covariance plus the covariance of the means."""
+    origin, _ = reference._locate(rows)
+
+    def moments(fit: Fit) -> tuple[Array, Array]:
+        mean, covariance = fit._locate(rows)
+        step = mean - origin
+        return step, step[:, :, None] * step[:, None] + (0 if covariance is None else covariance)
+
+    step, second = _average(moments, reference, draws, rows)
+    return origin + step, second - step[:, :, None] * step[:, None]
+
+
+@kernel()
+def mixture_of_fills(reference: Any, draws: Parameters, rows: Rows) -> tuple[Array, Array]:
+    """The mean and deviation of each cell. Squares are taken in units of the first draw's deviation."""
+    origin, unit = reference.replace(**jax.tree.map(lambda values: values[0, 0], draws))._fill(rows)
+    unit = one_if_zero(unit)
+
+    def moments(fit: Any) -> tuple[Array, Array]:
+        mean, deviation = fit._fill(rows)
+        step = (mean - origin) / unit
+        return step, step**2 + (deviation / unit) ** 2
+
+    step, second = _average(moments, reference, draws, rows)
+    return origin + unit * step, unit * safe_sqrt(second - step**2)
+
+
+def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, rows: Rows) -> T:
+    def total(block: Parameters, real: Array) -> T:
+        results = jax.vmap(lambda draw: function(reference.replace(**draw)))(block)
+        return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
+
+    n, d = rows.shape
+    totals = sum_blocks(total, flatten(draws), n * (d + reference.model.n_components**2))
+    return jax.tree.map(lambda leaf: leaf / math.prod(next(iter(draws.values())).shape[:2]), totals)

@@ -1,0 +1,172 @@
+"""Markov chain engines: a model's own Gibbs sweep, and NumPyro's NUTS."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.arguments import Key, as_count, as_key, as_probability
+from probdr._core.kernel import kernel
+from probdr._core.pytree import Struct, static
+from probdr._core.status import ConvergenceWarning, warn
+from probdr._inference.diagnostics import Diagnostics
+from probdr._inference.posterior import Posterior, assemble
+from probdr._inference.prepare import prepare
+from probdr._inference.progress import progress_bar
+from probdr._models.base import Model
+from probdr._models.protocols import Chain, Density, HasDensity, HasGibbs
+from probdr._models.symmetry import Parameters
+
+_CHUNK = 50
+
+
+def gibbs(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    key: Key,
+    n_draws: int = 500,
+    n_warmup: int = 200,
+    n_chains: int = 4,
+    thin: int = 1,
+    progress: bool = True,
+) -> Posterior:
+    """Sample the posterior of `model.generative` by Gibbs sampling.
+
+    Args:
+        model: The settings.
+        x: The training rows.
+        y: Labels or a second view, for a model that takes them.
+        key: A JAX key or an integer seed.
+        n_draws: The draws to keep from each chain.
+        n_warmup: The sweeps to discard first.
+        n_chains: The chains, which run together under `vmap`.
+        thin: Keep one draw in this many.
+        progress: Show a progress bar for a long run.
+    """
+    schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
+    rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept)
+    draws = schedule.run(cast(HasGibbs, model)._gibbs(rows, reference), as_key(key), "gibbs", progress)
+    return assemble(draws, reference, "gibbs", Diagnostics(), chains=True)
+
+
+def nuts(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    key: Key,
+    n_draws: int = 500,
+    n_warmup: int = 500,
+    n_chains: int = 4,
+    thin: int = 1,
+    target_accept_prob: float = 0.85,
+    progress: bool = True,
+) -> Posterior:
+    """Sample the posterior of `model.generative` by the No-U-Turn sampler (Hoffman and Gelman, 2014).
+
+    It runs in coordinates that the model supplies, free of its symmetry. The arguments are those of `gibbs`,
+    and `target_accept_prob`, which you can raise toward 1 to cure divergences.
+    """
+    schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
+    target = as_probability("target_accept_prob", target_accept_prob)
+    rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept)
+    chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
+    draws = schedule.run(chain, as_key(key), "nuts", progress)
+    if n_divergent := int(draws.pop("n_divergent")[:, -1].sum()):
+        warn(
+            f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, ask for "
+            "fewer components, or use gibbs.",
+            ConvergenceWarning,
+        )
+    return assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)
+
+
+class _Schedule(Struct):
+    n_draws: int
+    n_warmup: int
+    n_chains: int
+    thin: int
+
+    def __post_init__(self) -> None:
+        self._coerce(as_count, "n_draws", "n_chains", "thin")
+        self._coerce(lambda name, value: as_count(name, value, minimum=0), "n_warmup")
+
+    @property
+    def n_kept(self) -> int:
+        return self.n_chains * self.n_draws
+
+    def run(self, chain: Chain, key: Array, label: str, progress: bool) -> Parameters:
+        """The (chain, draw, ...) records. Chunks of one size mean one compilation for any length of run."""
+        state = _start(chain, key, self.n_chains)
+        kept = []
+        with progress_bar(self.n_warmup + self.n_draws * self.thin, label, progress) as bar:
+            for n_records, thin, keep in [(self.n_warmup, 1, False), (self.n_draws, self.thin, True)]:
+                for done in range(0, n_records, _CHUNK):
+                    count = min(_CHUNK, n_records - done)
+                    state, records = jax.block_until_ready(_advance(chain, state, count, thin))
+                    if keep:
+                        kept.append({name: np.asarray(values)[:, :count] for name, values in records.items()})
+                    bar.update(count * thin)
+        return jax.tree.map(lambda *chunks: np.concatenate(chunks, axis=1), *kept)
+
+
+@kernel("n_chains")
+def _start(chain: Chain, key: Array, n_chains: int) -> tuple[Array, Any]:
+    keys = jax.random.split(key, (2, n_chains))
+    return keys[0], jax.vmap(chain.start)(keys[1])
+
+
+@kernel()
+def _advance(chain: Chain, states: tuple[Array, Any], count: int, thin: int) -> tuple[tuple[Array, Any], Parameters]:
+    def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        next_key, step_key = jax.random.split(carry[0])
+        return next_key, chain.step(step_key, carry[1])
+
+    def record(i: Array, carry: tuple[tuple[Array, Any], Parameters]) -> tuple[tuple[Array, Any], Parameters]:
+        key, state = lax.fori_loop(0, thin, step, carry[0])
+        return (key, state), jax.tree.map(lambda stack, value: stack.at[i].set(value), carry[1], chain.read(state))
+
+    def run(state: tuple[Array, Any]) -> tuple[tuple[Array, Any], Parameters]:
+        blank = jax.tree.map(lambda leaf: jnp.zeros((_CHUNK, *leaf.shape), leaf.dtype), chain.read(state[1]))
+        return lax.fori_loop(0, count, record, (state, blank))
+
+    return jax.vmap(run)(states)
+
+
+class _NoUTurn(Struct):
+    """NumPyro's sampler as a `Chain`. Its state carries its own key, and a count of divergences."""
+
+    density: Density
+    target_accept_prob: float
+    n_warmup: int = static()
+
+    def start(self, key: Array) -> tuple[Any, Array]:
+        position_key, sampler_key = jax.random.split(key)
+        position = jax.random.normal(position_key, (self.density.size,))
+        return self._sampler(sampler_key, position)[0], jnp.int32(0)
+
+    def step(self, key: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
+        current, n_divergent = state
+        _, sample = self._sampler(key, current.z)
+        moved = sample(current)
+        return moved, n_divergent + (moved.diverging & (moved.i > self.n_warmup))
+
+    def read(self, state: tuple[Any, Array]) -> Parameters:
+        return self.density.read(state[0].z) | {"n_divergent": state[1]}
+
+    def _sampler(self, key: Array, position: Array) -> tuple[Any, Callable[[Any], Any]]:
+        """A first state, and the transition. NumPyro sets up the transition only as it makes a first state."""
+        from numpyro.infer.hmc import hmc
+
+        initialize, sample = hmc(lambda position: -self.density.log_density(position), algo="NUTS")
+        settings = {
+            "step_size": 0.3,
+            "target_accept_prob": self.target_accept_prob,
+            "trajectory_length": None,
+        }
+        return initialize(position, self.n_warmup, rng_key=key, **settings), sample

@@ -1,0 +1,162 @@
+"""Aligned draws of a model's Fit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count, as_probability
+from probdr._core.limits import require_memory
+from probdr._core.pytree import Struct, is_traced, static
+from probdr._core.status import DataWarning, warn
+from probdr._inference.diagnostics import Diagnostics, diagnose_chains
+from probdr._inference.draws import (
+    align,
+    consensus,
+    flatten,
+    mixture_of_fills,
+    mixture_of_locations,
+    unflatten,
+)
+from probdr._inference.summary import Text, tabulate_draws
+from probdr._models.base import Fit, Model
+from probdr._models.embedding import Embedding
+from probdr._models.prediction import Prediction
+from probdr._models.protocols import Generative, Imputes
+from probdr._models.symmetry import Parameters
+
+T = TypeVar("T")
+
+_MAPPED_AT_ONCE = 100
+
+
+class Posterior(Struct):
+    """Draws of a model's Fit, each moved by the model's symmetry to agree with one reference.
+
+    Attributes:
+        draws: A Fit whose parameters have the leading axes (chain, draw).
+        reference: The Fit that they are aligned to. From an engine, it is the point estimate.
+        info: The engine's diagnostics.
+        method: "gibbs", "nuts", "svi" or "bootstrap", or the name given to `from_samples`.
+
+    >>> import numpy as np, probdr
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 6)) + 0.3 * rng.normal(size=(60, 6))
+    >>> post = probdr.infer(probdr.PPCA(2), x, key=0)
+    >>> post.draws.loadings.shape, post.embed(x).cov.shape
+    ((4, 500, 6, 2), (60, 2, 2))
+    """
+
+    draws: Any
+    reference: Any
+    info: Diagnostics
+    method: str = static()
+
+    @classmethod
+    def from_samples(
+        cls, model: Model, samples: Mapping[str, Any], *, reference: Fit | None = None, method: str = "mcmc"
+    ) -> "Posterior":
+        """Align the draws of your own sampler of `model.generative`.
+
+        Args:
+            model: The model that was sampled.
+            samples: The sites with leading axes (chain, draw), as from `mcmc.get_samples(group_by_chain=True)`.
+                Sites that are not parameters of the Fit are ignored.
+            reference: A Fit to align to, such as `model.fit(x)`, which also brings the column names. The
+                default is the draws' own mean.
+            method: The name to report.
+        """
+        if not isinstance(model, Generative):
+            raise TypeError(f"{type(model).__name__} has no generative model to have been sampled.")
+        draws = model._from_sites(dict(samples))
+        _check_samples(draws, reference)
+        if reference is None:
+            reference = draws.replace(**consensus(model._symmetry, draws._parameters))
+        return assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
+
+    @property
+    def model(self) -> Model:
+        """The settings."""
+        return self.reference.model
+
+    def embed(self, x: Any = None) -> Embedding:
+        """The coordinates of (n, d) rows, with the uncertainty of the parameters as well as their own."""
+        if x is None:
+            raise TypeError(f"A {type(self.model).__name__} posterior keeps no training rows. Call post.embed(x).")
+        moments = mixture_of_locations(self.reference, self.draws._parameters, self.reference._read(x))
+        return Embedding(*moments, self.method)
+
+    def impute(self, x: Any) -> Prediction:
+        """The predictive mean and deviation of each gap in (n, d) rows, in the training table's column order."""
+        reference = self.reference
+        if not isinstance(self.reference, Imputes):
+            raise TypeError(f"{type(self.model).__name__} has no model of missing cells. Use PPCA.")
+        return Prediction(*mixture_of_fills(reference, self.draws._parameters, reference._read(x)), reference.columns)
+
+    def interval(self, name: str, prob: float = 0.9) -> tuple[Array, Array]:
+        """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws."""
+        if name not in self.draws._axes:
+            raise ValueError(f"{name!r} is not a fitted parameter. Choose from {list(self.draws._axes)}.")
+        tail = (1 - as_probability("prob", prob)) / 2
+        low, high = jnp.quantile(getattr(self.draws, name), jnp.array([tail, 1 - tail]), axis=(0, 1))
+        return low, high
+
+    def map(self, function: Callable[[Any], T]) -> T:
+        """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time."""
+        draws, shape = flatten(self.draws._parameters), self.draws._stack_shape
+        mapped = jax.vmap(lambda draw: function(self.reference.replace(**draw)))
+        blocks = []
+        for start in range(0, shape[0] * shape[1], _MAPPED_AT_ONCE):
+            blocks.append(mapped({name: values[start : start + _MAPPED_AT_ONCE] for name, values in draws.items()}))
+            size = sum(leaf[0].size for leaf in jax.tree.leaves(blocks[0])) * shape[0] * shape[1]
+            require_memory(size, "The results of post.map", "Reduce them within the function")
+        return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
+
+    def summary(self, prob: float = 0.9, *, max_rows: int = 20) -> str:
+        """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""
+        arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
+        return Text(f"{self!r}\n{tabulate_draws(self.draws, *arguments)}")
+
+    def __repr__(self) -> str:
+        size = " × ".join(map(str, self.draws._stack_shape))
+        return f"Posterior({self.model!r}, method={self.method!r}, draws={size}, {self.info!r})"
+
+
+def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, *, chains: bool) -> Posterior:
+    """Align raw (chain, draw, ...) draws, and warn about any doubt. `chains` says that they come from MCMC."""
+    symmetry = reference.model._symmetry
+    aligned = align(symmetry, draws, reference._parameters)
+    if not all(np.isfinite(values).all() for values in aligned.values()):
+        raise ValueError(
+            f"{method} gave draws that are not finite. Ask for fewer components, set standardize=True, or "
+            "enable float64."
+        )
+    if doubt := symmetry.doubt(aligned, reference._parameters):
+        warn(doubt, DataWarning)
+    return Posterior(
+        reference.replace(**aligned), reference, diagnose_chains(aligned, info) if chains else info, method
+    )
+
+
+def _check_samples(draws: Fit, reference: Fit | None) -> None:
+    if is_traced(draws):
+        raise TypeError("from_samples runs on the host. Call it outside jit and vmap.")
+    sizes = {"component": draws.model.n_components}
+    for name, axes in draws._axes.items():
+        expected, values = ("chain", "draw", *axes), getattr(draws, name)
+        if values.ndim != len(expected) or any(
+            sizes.setdefault(axis, size) != size for axis, size in zip(expected, values.shape, strict=True)
+        ):
+            raise ValueError(
+                f"samples[{name!r}] must have the axes ({', '.join(expected)}), but has shape {values.shape}. "
+                "Use get_samples(group_by_chain=True), and the model that was sampled."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError(f"samples[{name!r}] is not finite.")
+        if reference is not None and (
+            type(reference) is not type(draws) or getattr(reference, name).shape != values.shape[2:]
+        ):
+            raise ValueError(f"reference must be a {type(draws).__name__} whose {name} has shape {values.shape[2:]}.")

@@ -1,0 +1,68 @@
+"""The bootstrap."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import kernel
+from probdr._core.status import ConvergenceWarning, Status, warn
+from probdr._data.rows import Rows
+from probdr._inference.diagnostics import Diagnostics
+from probdr._inference.posterior import Posterior, assemble
+from probdr._inference.prepare import prepare
+from probdr._inference.progress import progress_bar
+from probdr._models.base import Fit, Model
+from probdr._models.symmetry import Parameters
+
+_MAX_BATCH = 25
+_BATCH_ENTRIES = 2**20
+
+
+def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 500, progress: bool = True) -> Posterior:
+    """Refit on rows resampled with replacement (Efron, 1979). It uses no prior.
+
+    A resample that cannot be fitted, say because it leaves a column with no observed cell, is replaced.
+
+    Args:
+        model, x, y, key, progress: As for `gibbs`.
+        n_draws: The resamples, held as one chain.
+    """
+    n_draws = as_count("n_draws", n_draws)
+    rows, reference = prepare("bootstrap", model, x, y, key, n_draws)
+    rows, key = jax.device_put(rows), as_key(key)
+    size = min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
+    batches: list[tuple[np.ndarray, Parameters]] = []
+    n_kept = 0
+    with progress_bar(n_draws, "bootstrap", progress) as bar:
+        while n_kept < n_draws:
+            if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
+                raise ValueError("Most resamples of x cannot be fitted. Drop the columns that have few observed cells.")
+            batches.append(jax.device_get(_refit(reference, rows, key, len(batches), size)))
+            n_usable = np.count_nonzero(batches[-1][0] < Status.NUMERICAL_FAILURE)
+            n_kept += n_usable
+            bar.update(n_usable)
+    statuses, parameters = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
+    kept = np.flatnonzero(statuses < Status.NUMERICAL_FAILURE)[:n_draws]
+    n_unconverged = int(np.count_nonzero(statuses[kept] == Status.MAX_ITER))
+    if n_unconverged:
+        warn(f"{n_unconverged} of {n_draws} resamples had not converged. Raise max_iter.", ConvergenceWarning)
+    info = Diagnostics(n_redrawn=int(kept[-1]) + 1 - n_draws, n_unconverged=n_unconverged)
+    draws = {name: values[None, kept] for name, values in parameters.items()}
+    return assemble(draws, reference, "bootstrap", info, chains=False)
+
+
+@kernel("size")
+def _refit(reference: Fit, rows: Rows, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
+    n = rows.shape[0]
+
+    def replicate(index: Array) -> tuple[Array, Parameters]:
+        counts = jnp.bincount(jax.random.randint(jax.random.fold_in(key, index), (n,), 0, n), length=n)
+        fit = reference.model._solve(rows.replace(weights=counts.astype(float)), reference)
+        return fit.info.status, fit._parameters
+
+    return jax.vmap(replicate)(batch * size + jnp.arange(size))

@@ -1,0 +1,51 @@
+"""A table of a posterior's parameters, as text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from probdr._inference.diagnostics import mixing
+from probdr._models.base import Fit
+
+
+class Text(str):
+    """A string that also shows as itself, line breaks and all, at a prompt or in a notebook."""
+
+    __repr__ = str.__str__
+
+
+def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) -> str:
+    """One line for each entry of each parameter that varies, and at most `max_rows` for a parameter."""
+    tails = [(1 - prob) / 2, (1 + prob) / 2]
+    table = [["", "mean", "std", *(f"{100 * tail:.4g}%" for tail in tails), *["r_hat", "ess"] * with_mixing]]
+    for name, stacked in draws._parameters.items():
+        values = np.asarray(stacked)
+        if np.ptp(values, axis=(0, 1)).any() or values[0].size * len(values) == values[0, 0].size:
+            table += _lines(draws, name, values, tails, max_rows, with_mixing)
+    widths = [max(len(line[j]) for line in table if j < len(line)) for j in range(len(table[0]))]
+    return "\n".join(
+        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip() for line in table
+    )
+
+
+def _lines(
+    draws: Fit, name: str, values: np.ndarray, tails: list[float], max_rows: int, with_mixing: bool
+) -> Iterator[list[str]]:
+    for count, index in enumerate(np.ndindex(values.shape[2:])):
+        if count == max_rows:
+            yield [f"... {values[0, 0].size - max_rows} more of {name}"]
+            return
+        entry = values[:, :, *index].astype(np.float64)
+        places = (
+            draws.columns[i] if axis == "column" and draws.columns else i
+            for axis, i in zip(draws._axes[name], index, strict=True)
+        )
+        label = f"{name}[{', '.join(map(str, places))}]" if index else name
+        # Enough digits to tell the ends of the interval apart, however large the mean.
+        digits = int(np.clip(np.log10(1 + abs(entry.mean()) / (entry.std() or np.inf)) + 3, 4, 15))
+        mean, low, high = (f"{number:.{digits}g}" for number in (entry.mean(), *np.quantile(entry, tails)))
+        line = [label, mean, f"{entry.std():.3g}", low, high]
+        if with_mixing:
+            r_hat, ess = mixing(entry)
+            line += [f"{r_hat:.3f}", f"{ess:.0f}"]
+        yield line

@@ -1,0 +1,148 @@
+"""Models, which are settings, and Fits, which are what they learn."""
+
+import abc
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count
+from probdr._core.kernel import float_dtype
+from probdr._core.pytree import Struct, brief, is_traced, static
+from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
+from probdr._data.names import Names
+from probdr._data.rows import Rows
+from probdr._models.symmetry import Symmetry
+
+_METHODS_OF_FITS = {
+    "transform",
+    "fit_transform",
+    "inverse_transform",
+    "embed",
+    "impute",
+    "log_prob",
+    "sample",
+}
+
+
+class Model(Struct, abc.ABC):
+    """Frozen settings. Continuous ones are the leaves of a pytree, so `vmap` sweeps them."""
+
+    n_components: int = static()
+
+    _engines: ClassVar[tuple[str, ...]]
+    """The engines that give this model's posterior, best first."""
+    _symmetry: ClassVar[Symmetry]
+
+    def __post_init__(self) -> None:
+        self._coerce(as_count, "n_components")
+
+    @abc.abstractmethod
+    def _read(self, x: Any, weights: Any = None) -> Any:
+        """Check training data on the host."""
+
+    @abc.abstractmethod
+    def _solve(self, data: Any, init: Any = None) -> "Fit":
+        """Fit checked data. This neither warns nor raises, so an engine can trace it."""
+
+    def _require_single(self) -> None:
+        if any(np.ndim(leaf) for leaf in jax.tree.leaves(self)):
+            raise ValueError(f"{self} holds several values of a setting. Map over them with jax.vmap.")
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            message = f"{type(self).__name__} has no attribute {name!r}."
+            if name in _METHODS_OF_FITS or (name.endswith("_") and not name.startswith("_")):
+                message += (
+                    " A model only holds settings, and fit returns a new object with the results:"
+                    " fit = model.fit(x), then fit.transform(x)."
+                )
+            raise AttributeError(message)
+
+
+class Fit(Struct, abc.ABC):
+    """What a model learned: a frozen pytree of arrays, with methods.
+
+    Attributes:
+        model: The settings that it was fitted with.
+        info: How the fit ended.
+        columns: The training table's column names, or `None`.
+    """
+
+    model: Model
+    info: Info
+    columns: Names | None
+
+    _axes: ClassVar[dict[str, tuple[str, ...]]]
+    """The fitted parameters, which are the fields that a Posterior draws, and what their axes run over."""
+
+    @abc.abstractmethod
+    def _read(self, x: Any) -> Rows:
+        """Check new rows against the training columns."""
+
+    @abc.abstractmethod
+    def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
+        """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
+
+    @abc.abstractmethod
+    def _degeneracy(self) -> str:
+        """What `Status.DEGENERATE` means for this fit, and the remedy."""
+
+    def check(self) -> Self:
+        """Raise if the fit failed, warn if it is doubtful, and otherwise return it.
+
+        An ordinary `fit` calls this itself. Call it on a fit that comes out of `jit` or `vmap`.
+        """
+        if is_traced(self.info.status):
+            raise TypeError("check() needs to see the status. Call it outside jit and vmap.")
+        statuses = np.asarray(self.info.status)
+        for status in sorted(map(Status, np.unique(statuses)), reverse=True):
+            where = np.argwhere(statuses == status)
+            self._report(status, f"{len(where)} of the stacked fits, first {where[0]}: " * bool(statuses.ndim))
+        return self
+
+    def _report(self, status: Status, prefix: str) -> None:
+        name = type(self.model).__name__
+        if status == Status.INVALID_INPUT:
+            raise ValueError(
+                f"{prefix}{name} was given invalid input: a NaN or infinite cell, a bad weight, an empty "
+                "column or fewer than two rows. Under jit or vmap, a table with gaps needs probdr.Masked."
+            )
+        if status == Status.NUMERICAL_FAILURE:
+            raise ValueError(
+                f"{prefix}{name} met a numerical failure: a variance is out of the range of {float_dtype()}. "
+                "Rescale x, or set standardize=True."
+            )
+        if status == Status.MAX_ITER:
+            remedy = " Raise max_iter, or go on with fit(x, init=fit)." * hasattr(self.model, "max_iter")
+            n_iter = np.max(self.info.n_iter)
+            warn(f"{prefix}{name} had not converged after {n_iter} iterations.{remedy}", ConvergenceWarning)
+        if status == Status.DEGENERATE:
+            warn(prefix + self._degeneracy(), DataWarning)
+
+    def _checked_if_concrete(self) -> Self:
+        return self if is_traced(self) else self.check()
+
+    @property
+    def _parameters(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in self._axes}
+
+    @property
+    def _stack_shape(self) -> tuple[int, ...]:
+        name, axes = next(iter(self._axes.items()))
+        shape = np.shape(getattr(self, name))
+        return shape[: len(shape) - len(axes)]
+
+    def _require_single(self) -> None:
+        if self._stack_shape:
+            raise ValueError(
+                f"This {type(self).__name__} is a stack of shape {self._stack_shape}. Map a function over "
+                "it with jax.vmap, or over a posterior's draws with post.map."
+            )
+
+    def __repr__(self) -> str:
+        shown = [repr(self.model), *(f"{name}={brief(value)}" for name, value in self._parameters.items())]
+        shown += [f"columns={self.columns}"] * (self.columns is not None) + [repr(self.info)]
+        return f"{type(self).__name__}(\n" + "".join(f"    {line},\n" for line in shown) + ")"

@@ -1,0 +1,99 @@
+"""Coordinates with their uncertainty."""
+
+import math
+import statistics
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key, as_probability
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import Struct, static
+from probdr._data.tables import read_floats
+from probdr._linalg import small
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+
+
+class Embedding(Struct):
+    """A Gaussian for each row's coordinates. From a Posterior, it has the mixture's mean and covariance.
+
+    Attributes:
+        mean: (n, k).
+        cov: (n, k, k).
+        kind: "conditional" if it takes the fitted parameters as known, or else the engine's name.
+
+    >>> import jax.numpy as jnp, probdr
+    >>> points = probdr.Embedding(jnp.zeros((2, 2)), jnp.stack([jnp.eye(2), 4 * jnp.eye(2)]), "conditional")
+    >>> points.contains([[3.0, 0.0], [3.0, 0.0]], prob=0.9).tolist()
+    [False, True]
+    """
+
+    mean: Array
+    cov: Array
+    kind: str = static()
+
+    @property
+    def std(self) -> Array:
+        """(n, k) standard deviations."""
+        return safe_sqrt(jnp.diagonal(self.cov, axis1=-2, axis2=-1))
+
+    def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
+        """The central interval (low, high) of each coordinate on its own, each (n, k)."""
+        return central_interval(self.mean, self.std, prob)
+
+    def contains(self, z: Any, prob: float = 0.9) -> Array:
+        """Whether each row of the (n, k) `z` lies in that row's joint region, an ellipsoid: (n,) booleans."""
+        z, _ = read_floats(z, "z")
+        if z.shape != self.mean.shape:
+            raise ValueError(f"z must have one point for each row, shape {self.mean.shape}, not {z.shape}.")
+        return _squared_distance(self, z) <= squared_radius(prob, self.mean.shape[-1])
+
+    def volume(self, prob: float = 0.9) -> Array:
+        """The (n,) volumes of the joint regions."""
+        k = self.mean.shape[-1]
+        log_ball = k / 2 * math.log(math.pi * squared_radius(prob, k)) - math.lgamma(k / 2 + 1)
+        return jnp.exp(log_ball + _log_root_determinant(self))
+
+    def sample(self, key: Key, n: int) -> Array:
+        """`n` draws of every row's coordinates, (n, n_rows, k). Rows are drawn independently."""
+        return _sample(self, as_key(key), as_count("n", n))
+
+    def _correlation(self) -> Array:
+        """(k, k, n). Factorising this rather than `cov` makes the floor on its pivots relative."""
+        std = one_if_zero(self.std)
+        return jnp.moveaxis(self.cov / std[..., None] / std[..., None, :], (-2, -1), (0, 1))
+
+
+def central_interval(mean: Array, std: Array, prob: float) -> tuple[Array, Array]:
+    """The central interval of a normal distribution."""
+    half_width = statistics.NormalDist().inv_cdf(0.5 + as_probability("prob", prob) / 2) * std
+    return mean - half_width, mean + half_width
+
+
+def squared_radius(prob: float, k: int) -> float:
+    """The χ² quantile: the ball of this squared radius holds `prob` of a k-dimensional standard normal."""
+    from scipy.special import gammaincinv
+
+    return 2 * float(gammaincinv(k / 2, as_probability("prob", prob)))
+
+
+@kernel()
+def _squared_distance(points: Embedding, z: Array) -> Array:
+    steps = jnp.where(z == points.mean, 0, (z - points.mean) / points.std)
+    roots = small.inverse_root(points._correlation(), epsilon())
+    return jnp.sum(small.whiten(roots, jnp.moveaxis(steps, -1, 0)) ** 2, axis=0)
+
+
+@kernel()
+def _log_root_determinant(points: Embedding) -> Array:
+    roots = small.inverse_root(points._correlation(), epsilon())
+    return small.log_determinant(roots) / 2 + jnp.log(points.std).sum(axis=-1)
+
+
+@kernel("n")
+def _sample(points: Embedding, key: Array, n: int) -> Array:
+    factors = small.cholesky(points._correlation(), epsilon())
+    steps = jnp.einsum("ij...,s...i->s...j", factors, jax.random.normal(key, (n, *points.mean.shape)))
+    return points.mean[None] + points.std[None] * steps

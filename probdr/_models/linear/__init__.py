@@ -1,0 +1,1 @@
+"""Models whose coordinates are a linear function of the row."""

@@ -1,0 +1,92 @@
+"""The NumPyro model. Importing this file imports NumPyro, so that waits until it is needed."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from probdr._core.kernel import precise
+from probdr._core.status import nan_unless
+from probdr._data.rows import Rows
+from probdr._models.linear.ppca.factors import Factors
+from probdr._models.linear.ppca.priors import FixedScale, LearnedScale, Priors
+
+
+@precise
+def sites(
+    shape: tuple[int, ...],
+    k: int,
+    priors: Priors,
+    centre: Array,
+    scale: Array,
+    data: Rows | None,
+    marginalize: bool,
+) -> dict[str, Array]:
+    """Sample the parameters, then the rows. `data` of `None` simulates them."""
+    n, d = shape
+    mean = numpyro.sample("mean", dist.Normal(centre, priors.mean_scale * scale).to_event(1))
+    loadings = numpyro.sample("loadings", _Loadings(priors.loadings, d, k))
+    noise_variance = numpyro.sample("noise_variance", dist.Gamma(0.5, 0.5 / priors.noise_scale**2))
+    factors = Factors(mean, scale, loadings, noise_variance)
+    values, observed = (None, None) if data is None else (jnp.asarray(data.values), data.observed)
+
+    with numpyro.plate("rows", n):
+        if marginalize:
+            return factors._asdict() | {"x": numpyro.sample("x", _Marginal(factors, observed), obs=values)}
+        z = numpyro.sample("z", dist.Normal().expand([k]).to_event(1))
+        cells = dist.Normal(factors.decode(z), factors.deviations[None])
+        cells = cells if observed is None else cells.mask(observed)
+        return factors._asdict() | {"z": z, "x": numpyro.sample("x", cells.to_event(1), obs=values)}
+
+
+def scale_site(scale: Array, simulating: bool) -> Array:
+    """Record the columns' scales, so that they travel with the draws and `Predictive` puts them back."""
+    if simulating:
+        return numpyro.sample("scale", dist.Delta(scale, event_dim=1).mask(False), obs=scale)
+    return numpyro.deterministic("scale", scale)
+
+
+class _Loadings(dist.Distribution):
+    support = dist.constraints.real_matrix
+    pytree_data_fields = ("prior",)
+
+    def __init__(self, prior: FixedScale | LearnedScale, d: int, k: int) -> None:
+        self.prior = prior
+        super().__init__(event_shape=(d, k))
+
+    @precise
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        keys = jax.random.split(key, math.prod(sample_shape))
+        draws = jax.vmap(lambda key: self.prior.sample(key, *self.event_shape))(keys)
+        return draws.reshape(self.shape(sample_shape))
+
+    @precise
+    def log_prob(self, value: Array) -> Array:
+        return self.prior.log_density(value)
+
+
+class _Marginal(dist.Distribution):
+    """A row with z integrated out. Unlike `LowRankMultivariateNormal`, it takes gaps and survives tiny noise."""
+
+    support = dist.constraints.real_vector
+    pytree_data_fields = ("factors", "observed")
+
+    def __init__(self, factors: Factors, observed: Any) -> None:
+        self.factors, self.observed = factors, observed
+        super().__init__(() if observed is None else observed.shape[:1], factors.mean.shape)
+
+    @precise
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        shape = self.shape(sample_shape)
+        return self.factors.simulate(key, math.prod(shape[:-1]))[1].reshape(shape)
+
+    @precise
+    def log_prob(self, value: Array) -> Array:
+        rows = value.reshape(-1, value.shape[-1])
+        observed = None if self.observed is None else jnp.broadcast_to(self.observed, value.shape).reshape(rows.shape)
+        log_density = self.factors.log_density(self.factors.condition(rows, observed), observed)
+        return nan_unless(jnp.isfinite(rows).all(axis=1), log_density).reshape(value.shape[:-1])

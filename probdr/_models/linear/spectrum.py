@@ -1,0 +1,76 @@
+"""The top of a complete table's spectrum, which is all that PCA and PPCA need, by a route that suits it."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.kernel import is_staging, kernel
+from probdr._data.moments import Moments, summarize, summarize_quickly
+from probdr._data.rows import Rows
+from probdr._data.tables import is_inspectable
+from probdr._linalg.eigen import is_large, survives_squaring, top_eigenpairs, with_positive_peaks
+from probdr._models.linear.units import Table, Units, tabulate
+
+_MIN_STREAMED_ENTRIES = 2**22
+
+
+class Spectrum(NamedTuple):
+    """The eigenpairs of the scatter matrix, in working units.
+
+    Attributes:
+        values: (k,), decreasing.
+        axes: (d, k), orthonormal and signed.
+        remainder: The sum of the discarded eigenvalues.
+    """
+
+    values: Array
+    axes: Array
+    remainder: Array
+    count: Array
+    units: Units
+    n_iter: Array
+    status: Array
+
+
+def decompose(data: Rows | Moments, k: int, standardize: bool, *, small_remainder: bool) -> Spectrum:
+    """Decompose complete data. `small_remainder` asks for a remainder that is accurate even when tiny."""
+    if isinstance(data, Moments) or not _is_worth_streaming(data, k):
+        return _decompose(data, k, standardize, small_remainder)
+    quick = _decompose(summarize_quickly(data), k, standardize, small_remainder)
+    if _is_trusted(quick, small_remainder):
+        return quick
+    return _decompose(summarize(data), k, standardize, small_remainder)
+
+
+def spectrum_of(table: Table, k: int, small_remainder: bool) -> Spectrum:
+    """Decompose a table on the device, with zeros in any gaps."""
+    a = table.weighted_rows
+    values, axes, n_iter, status = top_eigenpairs(a, k)
+    if small_remainder:
+        remainder = jnp.sum((a - (a @ axes) @ axes.T) ** 2)
+    else:
+        remainder = jnp.maximum(jnp.sum(a**2) - values.sum(), 0)
+    status = jnp.maximum(status, table.status)
+    return Spectrum(values, with_positive_peaks(axes), remainder, table.count, table.units, n_iter, status)
+
+
+@kernel("k", "standardize", "small_remainder")
+def _decompose(data: Rows | Moments, k: int, standardize: bool, small_remainder: bool) -> Spectrum:
+    return spectrum_of(tabulate(data, standardize), k, small_remainder)
+
+
+def _is_worth_streaming(rows: Rows, k: int) -> bool:
+    """Whether this is a big, tall table that the host can feed to the device a block at a time."""
+    n, d = rows.shape
+    on_host = is_inspectable(rows.values) and is_inspectable(rows.weights) and not is_staging()
+    return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not is_large((n, d), k) and on_host
+
+
+@kernel("small_remainder")
+def _is_trusted(quick: Spectrum, small_remainder: bool) -> Array:
+    """Whether everything that was asked for stands clear of the rounding in a Gram matrix."""
+    trusted = (quick.status == 0) & (quick.values[0] > 0) & survives_squaring(quick.values[-1], quick.values[0])
+    if small_remainder:
+        trusted &= survives_squaring(quick.remainder, quick.values.sum())
+    return trusted

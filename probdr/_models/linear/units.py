@@ -1,0 +1,82 @@
+"""Working units: centred rows whose columns have a mean variance of 1.
+
+Solvers and samplers see only these, so none of their starts, floors or tolerances depends on the data's units.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.kernel import float_dtype
+from probdr._core.status import Status, flag
+from probdr._data.centring import centre, row_weights
+from probdr._data.moments import Moments
+from probdr._data.rows import Rows
+from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
+
+
+class Units(NamedTuple):
+    """A row is `mean + scale * unit * working row`. `scale` is (d,), and all ones unless standardising."""
+
+    mean: Array
+    scale: Array
+    unit: Array
+
+    def status(self, otherwise: Array) -> Array:
+        """A numerical failure if the data's variances cannot be held in the working precision."""
+        limits, total = jnp.finfo(float_dtype()), self.unit**2 * len(self.mean)
+        in_range = (total < limits.max) & (self.unit**2 * limits.eps > limits.tiny)
+        return flag(Status.NUMERICAL_FAILURE, ~(in_range & jnp.isfinite(self.scale).all()), otherwise)
+
+
+class Table(NamedTuple):
+    """Training data in working units.
+
+    Attributes:
+        rows: (m, d), zero in the gaps. They are the root of the scatter where they come from `Moments`.
+        observed: (m, d), or `None` if there are no gaps.
+        weights: (m,).
+        count: The number of rows that they stand for.
+        units: The way back.
+        status: Whether the input was valid. If not, the rows are zero, so that solvers still end.
+    """
+
+    rows: Array
+    observed: Array | None
+    weights: Array
+    count: Array
+    units: Units
+    status: Array
+
+    @property
+    def mask(self) -> Array:
+        """(m, d) ones and zeros."""
+        return jnp.ones_like(self.rows) if self.observed is None else self.observed.astype(self.rows.dtype)
+
+    @property
+    def weighted_rows(self) -> Array:
+        """A matrix A whose AᵀA is the scatter."""
+        return safe_sqrt(self.weights)[:, None] * self.rows
+
+
+def tabulate(data: Rows | Moments, standardize: bool) -> Table:
+    """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1."""
+    if isinstance(data, Moments):
+        count, mean, rows, observed = data.count, data.mean, data.root, None
+        weights, finite = jnp.ones(len(rows)), jnp.isfinite(data.origin).all() & jnp.isfinite(mean).all()
+    else:
+        middle, rows = centre(data)
+        count, mean, weights, finite = middle.weight, middle.mean, row_weights(data), data.finite.all()
+        observed = None if data.observed is None else jnp.asarray(data.observed)
+    counts = count if observed is None else jnp.sum(weights[:, None] * observed, axis=0)
+    valid = finite & jnp.isfinite(count) & (count > 1) & jnp.all(counts > 0)
+
+    spread = column_norms(safe_sqrt(weights)[:, None] * rows) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
+    scale = one_if_zero(spread) if standardize else jnp.ones_like(spread)
+    unit = one_if_zero(column_norms(spread / scale) / len(spread) ** 0.5)
+    units = Units(mean, scale, unit)
+    status = units.status(flag(Status.INVALID_INPUT, ~valid))
+    usable = status == int(Status.CONVERGED)
+    rows = jnp.where(usable, rows / (scale * unit)[None], 0)
+    return Table(rows, observed, jnp.where(usable, weights, 1), count, units, status)
