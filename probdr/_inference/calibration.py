@@ -63,7 +63,8 @@ def calibrate(
         shape: (n, d) of each training set. As many new rows are simulated too.
         key: A JAX key or an integer seed.
         engine: Called as `engine(model, x, key=key)`. It returns a Posterior, or a Fit for conditional regions.
-        truth: The Fit to simulate from. By default, each data set draws its own from the prior.
+        truth: The Fit to simulate from, or a stack of `n_datasets` of them. By default, each data set draws
+            its own from the prior.
         n_datasets: How many to simulate.
         missing: The share of cells to hide at random.
         prob: The coverage of the regions.
@@ -81,12 +82,12 @@ def calibrate(
     if not 0 <= missing < 1:
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
-    scores, doubts = [], []
+    truths, scores, doubts = _one_for_each(truth, n_datasets), [], []
     with progress_bar(n_datasets, "calibrate", progress) as bar:
-        for trial_key in jax.random.split(as_key(key), n_datasets):
+        for trial_key, own_truth in zip(jax.random.split(as_key(key), n_datasets), truths, strict=True):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                scores.append(_trial(model, shape, trial_key, engine, truth, missing, prob))
+                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, prob))
             doubts += caught[:1]
             bar.update()
     if doubts:
@@ -97,6 +98,15 @@ def calibrate(
     means, errors = np.mean(scores, axis=0), np.std(scores, axis=0, ddof=1) / n_datasets**0.5
     figures = np.column_stack([means[:, 0], errors[:, 0], means[:, 1]])
     return Calibration(prob, n_datasets, *figures.ravel().tolist())
+
+
+def _one_for_each(truth: Fit | None, n_datasets: int) -> list[Fit | None]:
+    if not isinstance(truth, Fit) or not truth._stack_shape:
+        return [truth] * n_datasets
+    if truth._stack_shape != (n_datasets,):
+        raise ValueError(f"truth is a stack of shape {truth._stack_shape}, but n_datasets is {n_datasets}.")
+    stacks = jax.device_get(truth._parameters)
+    return [truth.replace(**{name: stack[i] for name, stack in stacks.items()}) for i in range(n_datasets)]
 
 
 def _trial(

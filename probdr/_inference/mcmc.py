@@ -61,7 +61,7 @@ def nuts(
     *,
     key: Key,
     n_draws: int = 500,
-    n_warmup: int = 500,
+    n_warmup: int = 300,
     n_chains: int = 4,
     thin: int = 1,
     target_accept_prob: float = 0.85,

@@ -5,7 +5,7 @@ is equally a Bayesian linear regression on the design D.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax.scipy.linalg import solve_triangular
 
 from probdr._core.blocks import map_blocks
 from probdr._core.control import redo_if
-from probdr._core.kernel import epsilon
+from probdr._core.kernel import epsilon, precise
 from probdr._linalg import small
 
 
@@ -49,10 +49,11 @@ class Conditional(NamedTuple):
         """log det(2π(I + DDᵀ)), over the observed entries of each target."""
         return small.log_determinant(self.root) + self.n_observed * math.log(2 * math.pi)
 
-    @property
-    def log_density(self) -> Array:
-        """The marginal log-density of the observed entries of each target."""
-        return -0.5 * (self.distance + self.log_normalizer)
+    def weigh(self, left: Array, right: Array) -> Array:
+        """The (m, p) products leftⱼᵀ Cov[z] rightⱼ, for the rows of two (p, k) matrices."""
+        covariances = small.inverse(self.root)
+        products = covariances.reshape(-1, covariances.shape[-1]).T @ _row_outer(left, right).T
+        return jnp.broadcast_to(products, self.residual.shape)
 
     def draw(self, noise: Array) -> Array:
         """Turn (m, k) standard normal `noise` into one draw of each z."""
@@ -71,6 +72,29 @@ def condition(design: Array, targets: Array, observed: Array | None = None) -> C
     return Conditional(mean, root, targets - mask * (mean @ design.T), mask.sum(axis=1))
 
 
+@jax.custom_jvp
+def evidence(design: Array, targets: Array, observed: Array | None) -> tuple[Array, Array]:
+    """Each target's `distance` and `log_normalizer`, with a derivative that skips the factorisation."""
+    latent = condition(design, targets, observed)
+    return latent.distance, latent.log_normalizer
+
+
+@evidence.defjvp
+@precise
+def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[tuple[Array, Array], ...]:
+    (design, _, observed), (d_design, d_targets, _) = primals, tangents
+    latent = condition(*primals)
+    # The distance is a minimum over z, so the mean's own movement adds nothing.
+    d_residual = jnp.where(True if observed is None else observed, d_targets - latent.mean @ d_design.T, 0)
+    d_distance = 2 * jnp.sum(latent.residual * d_residual, axis=1)
+    d_normalizer = 2 * jnp.sum(latent.weigh(design, d_design), axis=1, where=observed)
+    return (latent.distance, latent.log_normalizer), (d_distance, d_normalizer)
+
+
+def _row_outer(left: Array, right: Array) -> Array:
+    return (left[:, :, None] * right[:, None]).reshape(len(left), -1)
+
+
 def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
     p, k = design.shape
     q, r = jnp.linalg.qr(jnp.vstack([design, jnp.eye(k)]))
@@ -81,8 +105,7 @@ def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
 def _with_gaps(design: Array, targets: Array, mask: Array) -> tuple[Array, Array]:
     """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots."""
     p, k = design.shape
-    outer = (design[:, :, None] * design[:, None]).reshape(p, k * k)
-    precision = (outer.T @ mask.T).reshape(k, k, -1) + jnp.eye(k)[:, :, None]
+    precision = (_row_outer(design, design).T @ mask.T).reshape(k, k, -1) + jnp.eye(k)[:, :, None]
     root = small.inverse_root(precision, least_pivot=1.0)
     mean = small.colour(root, small.whiten(root, design.T @ targets.T)).T
     cancellation = small.diagonal(precision) * small.diagonal(root) ** 2

@@ -1,6 +1,5 @@
-"""Orthogonal matrices: the one that best matches two frames, and a random one."""
+"""Orthogonal matrices: the one that best matches two frames, and a basis."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,6 @@ def procrustes(source: Array, target: Array) -> Array:
     return u @ vt
 
 
-def random_axes(key: Array, k: int) -> Array:
-    """k orthonormal directions, uniformly at random up to their signs."""
-    return jnp.linalg.qr(jax.random.normal(key, (k, k)))[0]
+def orthonormalize(a: Array) -> Array:
+    """An orthonormal basis of A's columns. Of standard normal noise, it gives uniformly random directions."""
+    return jnp.linalg.qr(a)[0]

@@ -5,10 +5,20 @@ each step is one long vector operation, which beats a LAPACK call for each matri
 batched LAPACK does on some versions of JAX. With no further axes, these are routines for one matrix.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-_MAX_UNROLLED = 4
+_MAX_UNROLLED = 16
+
+
+def _add_up(k: int, term: Callable[[Any], Array]) -> Array:
+    """Σⱼ term(j). Written out, it fuses into one pass, several times faster than reducing a short axis."""
+    if k <= _MAX_UNROLLED:
+        return sum((term(j) for j in range(1, k)), start=term(0))
+    return lax.fori_loop(1, k, lambda j, total: total + term(j), term(0))
 
 
 def _along(values: Array, axis: int, ndim: int) -> Array:
@@ -17,7 +27,8 @@ def _along(values: Array, axis: int, ndim: int) -> Array:
 
 def diagonal(matrices: Array) -> Array:
     """The diagonals, (k, ...)."""
-    return jnp.stack([matrices[j, j] for j in range(len(matrices))])
+    k = len(matrices)
+    return matrices.reshape(k * k, *matrices.shape[2:])[:: k + 1]
 
 
 def inverse_root(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
@@ -35,31 +46,32 @@ def inverse_root(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
         multiples = lax.dynamic_index_in_dim(work, j, 1) / pivot
         return jnp.where(row > j, jnp.where(column == j, -multiples, work - multiples * pivot_row), work)
 
-    work = lax.fori_loop(0, k - 1, eliminate, matrices, unroll=k <= _MAX_UNROLLED)
+    work = lax.fori_loop(0, k - 1, eliminate, matrices)
     unit_inverse = jnp.where(row > column, work, row == column)
     return unit_inverse * lax.rsqrt(jnp.maximum(diagonal(work), least_pivot))[:, None]
 
 
 def whiten(roots: Array, vectors: Array) -> Array:
     """T v, whose squared length is vᵀA⁻¹v."""
-    return jnp.sum(roots * vectors[None], axis=1)
+    return _add_up(len(roots), lambda j: roots[:, j] * vectors[j][None])
 
 
 def colour(roots: Array, vectors: Array) -> Array:
     """Tᵀv, which has covariance A⁻¹ when v is standard normal."""
-    return jnp.sum(roots * vectors[:, None], axis=0)
+    return _add_up(len(roots), lambda j: roots[j] * vectors[j][None])
 
 
 def inverse(roots: Array) -> Array:
     """A⁻¹ = TᵀT."""
-    return jnp.sum(roots[:, :, None] * roots[:, None], axis=0)
+    return _add_up(len(roots), lambda j: roots[j][:, None] * roots[j][None])
 
 
 def log_determinant(roots: Array) -> Array:
     """log det A."""
-    return -2 * jnp.sum(jnp.log(jnp.abs(diagonal(roots))), axis=0)
+    return -2 * _add_up(len(roots), lambda j: jnp.log(jnp.abs(roots[j, j])))
 
 
 def cholesky(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
     """The upper triangular R with A = RᵀR, which is T A."""
-    return jnp.sum(inverse_root(matrices, least_pivot)[:, :, None] * matrices[None], axis=1)
+    roots = inverse_root(matrices, least_pivot)
+    return _add_up(len(roots), lambda j: roots[:, j, None] * matrices[j][None])

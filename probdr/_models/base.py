@@ -4,6 +4,7 @@ import abc
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -77,6 +78,9 @@ class Fit(Struct, abc.ABC):
 
     _axes: ClassVar[dict[str, tuple[str, ...]]]
     """The fitted parameters, which are the fields that a Posterior draws, and what their axes run over."""
+
+    def __post_init__(self) -> None:
+        self._coerce(lambda _, value: value if isinstance(value, Array) else jnp.asarray(value, float), *self._axes)
 
     @abc.abstractmethod
     def _read(self, x: Any) -> Rows:

@@ -1,22 +1,61 @@
-"""Random variates that Gibbs sweeps need and JAX lacks."""
+"""Random variates for Gibbs sweeps, each a function of standard normal noise.
+
+Every call to `jax.random` adds a loop to a compiled program, and a gamma variate adds several. A sweep that
+draws all of its noise at once compiles in a fraction of the time.
+"""
+
+import itertools
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+# A candidate fails less than 3 times in 100, so all of them fail less than once in 10¹².
+_N_CANDIDATES = 8
+_CHI_SQUARE_NOISE = 3 * _N_CANDIDATES + 2
+STEP_NOISE = 6
 
-def bartlett_factor(key: Array, n: int, k: int) -> Array:
+
+def standard_normals(key: Array, *shapes: tuple[int, ...]) -> list[Array]:
+    """Independent arrays of the given shapes."""
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    parts = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _exponential(pair: Array) -> Array:
+    return (pair[0] ** 2 + pair[1] ** 2) / 2
+
+
+def _chi_square(noise: Array, df: Array) -> Array:
+    """Marsaglia and Tsang (2000), at two more degrees of freedom, which a uniform's power then takes away."""
+    candidates = noise[2:].reshape(3, _N_CANDIDATES, -1)
+    shape = (df / 2 + 2 / 3)[None]
+    y = jnp.maximum(candidates[0] / jnp.sqrt(9 * shape), -1)
+    log_ratio = candidates[0] ** 2 / 2 + shape * (3 * (jnp.log1p(y) - y) - 3 * y**2 - y**3)
+    first = jnp.argmax(-_exponential(candidates[1:]) < log_ratio, axis=0, keepdims=True)
+    gamma = shape * (1 + jnp.take_along_axis(y, first, axis=0)) ** 3
+    return 2 * gamma[0] * jnp.exp(-2 * _exponential(noise) / df)
+
+
+def bartlett_noise(k: int) -> tuple[int, int]:
+    """The shape of the noise that `bartlett_factor` takes."""
+    return k + _CHI_SQUARE_NOISE, k
+
+
+def bartlett_factor(noise: Array, n: int) -> Array:
     """An upper triangular (k, k) R for which RᵀR is distributed as EᵀE, for n ≥ k standard normal rows E."""
-    diagonal_key, upper_key = jax.random.split(key)
-    diagonal = jnp.sqrt(jax.random.chisquare(diagonal_key, n - jnp.arange(k, dtype=float)))
-    return jnp.diag(diagonal) + jnp.triu(jax.random.normal(upper_key, (k, k)), 1)
+    k = noise.shape[1]
+    return jnp.diag(jnp.sqrt(_chi_square(noise[k:], n - jnp.arange(k, dtype=float)))) + jnp.triu(noise[:k], 1)
 
 
-def inverse_gaussian_step(key: Array, current: Array, power: float | Array, a: Array, b: Array) -> Array:
+def inverse_gaussian_step(noise: Array, current: Array, power: float | Array, a: Array, b: Array) -> Array:
     """A Metropolis step, for each entry, on the generalised inverse Gaussian t^(power/2 − 1) exp(−(at + b/t)/2).
 
     That density is log-concave in log t. The proposal is a logistic at its mode, and about nine in ten are
-    accepted. The logistic's tails are the heavier, so a chain that starts far out does not stick.
+    accepted. The logistic's tails are the heavier, so a chain that starts far out does not stick. The noise
+    has a first axis of `STEP_NOISE`.
     """
     root = jnp.hypot(power, 2 * jnp.sqrt(a) * jnp.sqrt(b))
     mode = jnp.where(power > 0, (power + root) / (2 * a), 2 * b / (root - power))
@@ -26,8 +65,6 @@ def inverse_gaussian_step(key: Array, current: Array, power: float | Array, a: A
         log_target = -(a * mode * (jnp.expm1(x) - x) + b / mode * (jnp.expm1(-x) + x)) / 2
         return log_target - jax.scipy.stats.logistic.logpdf(x / width)
 
-    proposal_key, accept_key = jax.random.split(key)
-    proposal = width * jax.random.logistic(proposal_key, current.shape)
-    log_ratio = log_weight(proposal) - log_weight(jnp.log(current / mode))
-    accepted = -jax.random.exponential(accept_key, current.shape) < log_ratio
+    proposal = width * jnp.log(_exponential(noise[:2]) / _exponential(noise[2:4]))
+    accepted = -_exponential(noise[4:]) < log_weight(proposal) - log_weight(jnp.log(current / mode))
     return jnp.where(accepted, mode * jnp.exp(proposal), current)

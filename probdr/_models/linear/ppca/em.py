@@ -19,7 +19,7 @@ from probdr._models.linear.units import Table
 class _Sums(NamedTuple):
     """Weighted sums over rows. Those with a last axis of d take in only the rows that observe that column."""
 
-    log_likelihood: Array
+    deviance: Array  # Of −2 log-density, in units of the noise.
     outer: Array  # (k + 1, k + 1, d), of E[u] E[u]ᵀ.
     covariance: Array  # (k, k, d), of Cov[z].
     cross: Array  # (k + 1, d), of E[u] times the residual.
@@ -56,7 +56,7 @@ def em_step(table: Table, factors: Factors) -> tuple[Array, Factors, Array]:
     rest = n_cells / 4 * jnp.log(noise / factors.noise_variance) ** 2
     rest += n / 2 * jnp.sum(centre**2) + n / 4 * jnp.sum((spread - jnp.eye(k)) ** 2)
     gain = jnp.maximum(regression, 0) + jnp.maximum(rest - 16 * epsilon() ** 2 * n_cells, 0)
-    return -sums.log_likelihood, image, gain
+    return (sums.deviance + n_cells * jnp.log(factors.noise_variance)) / 2, image, gain
 
 
 def _expect(table: Table, factors: Factors) -> _Sums:
@@ -73,7 +73,7 @@ def _expect(table: Table, factors: Factors) -> _Sums:
         # Over a row's observed cells, Σ wᵀ Cov[z] w = σ² (k − tr Cov[z]).
         misfit = weights @ (jnp.sum(latent.residual**2, axis=1) + k) - small.diagonal(covariance).sum()
         return _Sums(
-            log_likelihood=weights @ factors.log_density(latent, observed),
+            deviance=weights @ (latent.distance + latent.log_normalizer),
             outer=(weighted[:, None] * u[None]) @ mask,
             covariance=covariance @ mask,
             cross=weighted @ latent.residual,

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probdr._core.kernel import epsilon
-from probdr._linalg.lowrank import Conditional, condition
+from probdr._linalg.lowrank import Conditional, condition, evidence
 from probdr._linalg.norms import safe_sqrt
 from probdr._models.linear.units import Units
 
@@ -31,13 +31,16 @@ class Factors(NamedTuple):
 
     def condition(self, rows: Array, observed: Array | None) -> Conditional:
         """z given each row. The residuals are in units of the noise."""
-        design = self.loadings / jnp.sqrt(self.noise_variance)
-        return condition(design, (rows - self.mean[None]) / self.deviations[None], observed)
+        return condition(*self._in_noise_units(rows), observed)
 
-    def log_density(self, latent: Conditional, observed: Array | None) -> Array:
-        """The (n,) log-densities of the rows that `latent` was conditioned on."""
+    def log_density(self, rows: Array, observed: Array | None) -> Array:
+        """The (n,) log-densities of the rows' observed cells."""
+        distance, log_normalizer = evidence(*self._in_noise_units(rows), observed)
         logs = jnp.log(self.deviations)
-        return latent.log_density - (logs.sum() if observed is None else observed.astype(logs.dtype) @ logs)
+        return -0.5 * (distance + log_normalizer) - (logs.sum() if observed is None else observed @ logs)
+
+    def _in_noise_units(self, rows: Array) -> tuple[Array, Array]:
+        return self.loadings / jnp.sqrt(self.noise_variance), (rows - self.mean[None]) / self.deviations[None]
 
     def decode(self, z: Array) -> Array:
         """The expected rows at (n, k) coordinates."""
@@ -45,9 +48,7 @@ class Factors(NamedTuple):
 
     def predict(self, latent: Conditional) -> tuple[Array, Array]:
         """The (n, d) mean and deviation of a fresh reading of each cell."""
-        n, (d, k) = len(latent.mean), self.loadings.shape
-        outer = (self.loadings[:, :, None] * self.loadings[:, None]).reshape(d, k * k)
-        signal = jnp.maximum(latent.covariance.reshape(n, k * k) @ outer.T, 0)
+        signal = jnp.maximum(latent.weigh(self.loadings, self.loadings), 0)
         return self.decode(latent.mean), self.scale[None] * safe_sqrt(signal + self.noise_variance)
 
     def simulate(self, key: Array, n: int) -> tuple[Array, Array]:

@@ -88,5 +88,5 @@ class _Marginal(dist.Distribution):
     def log_prob(self, value: Array) -> Array:
         rows = value.reshape(-1, value.shape[-1])
         observed = None if self.observed is None else jnp.broadcast_to(self.observed, value.shape).reshape(rows.shape)
-        log_density = self.factors.log_density(self.factors.condition(rows, observed), observed)
+        log_density = self.factors.log_density(rows, observed)
         return nan_unless(jnp.isfinite(rows).all(axis=1), log_density).reshape(value.shape[:-1])

@@ -260,7 +260,7 @@ def _fill(factors: Factors, rows: Rows) -> tuple[Array, Array]:
 
 @kernel()
 def _log_prob(factors: Factors, rows: Rows) -> Array:
-    return nan_unless(rows.finite, factors.log_density(factors.condition(rows.values, rows.observed), rows.observed))
+    return nan_unless(rows.finite, factors.log_density(rows.values, rows.observed))
 
 
 @kernel()

@@ -12,8 +12,8 @@ from jax import Array
 
 from probdr._core.pytree import Struct
 from probdr._linalg import small
-from probdr._linalg.orthogonal import random_axes
-from probdr._models.variates import bartlett_factor, inverse_gaussian_step
+from probdr._linalg.orthogonal import orthonormalize
+from probdr._models.variates import STEP_NOISE, bartlett_factor, bartlett_noise, inverse_gaussian_step, standard_normals
 
 _LEARNED_WIDTH = 0.3
 
@@ -29,14 +29,16 @@ class FixedScale(Struct):
     def sample(self, key: Array, d: int, k: int) -> Array:
         return self.scale * jax.random.normal(key, (d, k))
 
-    def rescale(self, key: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
+    def rescale_noise(self, k: int) -> tuple[int, ...]:
+        return k + STEP_NOISE, k
+
+    def rescale(self, noise: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
         """Stretch z along random axes. Also return a root of the prior covariance of a row of loadings."""
         d, k = loadings.shape
-        axes_key, stretch_key = jax.random.split(key)
-        axes = random_axes(axes_key, k)
+        axes = orthonormalize(noise[:k])
         z, loadings = z @ axes, loadings @ axes / self.scale
         sizes = jnp.sum(z**2, axis=0), jnp.sum(loadings**2, axis=0)
-        stretch = inverse_gaussian_step(stretch_key, jnp.ones(k), n - d, *sizes)
+        stretch = inverse_gaussian_step(noise[k:], jnp.ones(k), n - d, *sizes)
         return z * jnp.sqrt(stretch)[None], self.scale * jnp.eye(k)
 
 
@@ -56,16 +58,18 @@ class LearnedScale(Struct):
         return constant - (k + d) / 2 * small.log_determinant(self._inverse_root(loadings))
 
     def sample(self, key: Array, d: int, k: int) -> Array:
-        precision_key, normal_key = jax.random.split(key)
-        factor = bartlett_factor(precision_key, k, k)
-        return self.scale * jax.random.normal(normal_key, (d, k)) @ small.inverse_root(factor.T @ factor)
+        precision_noise, normal = standard_normals(key, bartlett_noise(k), (d, k))
+        factor = bartlett_factor(precision_noise, k)
+        return self.scale * normal @ small.inverse_root(factor.T @ factor)
 
-    def rescale(self, key: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
+    def rescale_noise(self, k: int) -> tuple[int, ...]:
+        return 2, *bartlett_noise(k)
+
+    def rescale(self, noise: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
         """Draw Λ given W, then A given z and Λ. Return zA, and a root of the new Λ⁻¹."""
         d, k = loadings.shape
-        precision_key, stretch_key = jax.random.split(key)
-        factor = bartlett_factor(precision_key, k + d, k) @ self._inverse_root(loadings)  # scale² Λ = FᵀF
-        stretch = (bartlett_factor(stretch_key, n + k, k) @ small.inverse_root(z.T @ z + factor.T @ factor)).T
+        factor = bartlett_factor(noise[0], k + d) @ self._inverse_root(loadings)  # scale² Λ = FᵀF
+        stretch = (bartlett_factor(noise[1], n + k) @ small.inverse_root(z.T @ z + factor.T @ factor)).T
         factor = factor @ stretch
         return z @ stretch, self.scale * small.inverse_root(factor.T @ factor, least_pivot=1e-30).T
 

@@ -1,6 +1,5 @@
 """The posterior of one table, in working units: what the Gibbs sweep and the gradient samplers share."""
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct, static
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import principal_axes
-from probdr._linalg.lowrank import Conditional, condition
+from probdr._linalg.lowrank import evidence
 from probdr._linalg.roots import compress
 from probdr._models.linear.ppca.factors import Factors, noise_floor
 from probdr._models.linear.ppca.priors import Priors
@@ -56,17 +55,17 @@ class Problem(Struct):
             jnp.asarray(float(self.n * self.rows.shape[1])) if self.observed is None else self.observed.sum(dtype=float)
         )
 
-    def condition(self, factors: Factors) -> Conditional:
+    def in_noise_units(self, factors: Factors) -> tuple[Array, Array, Array | None]:
+        """The design, targets and mask of the low-rank Gaussian."""
         deviation = jnp.sqrt(factors.noise_variance)
         targets = (self.rows - self.ones[:, None] * factors.mean[None]) / deviation
-        return condition(factors.loadings / deviation, targets, self.observed)
+        return factors.loadings / deviation, targets, self.observed
 
     def log_density(self, factors: Factors) -> Array:
         """The log-posterior of the mean, the loadings and log σ², up to a constant."""
-        latent = self.condition(factors)
-        log_normalizer = latent.log_normalizer.mean() * self.n - self.n_cells * math.log(2 * math.pi)
+        distance, log_normalizer = evidence(*self.in_noise_units(factors))
         log_noise = jnp.log(factors.noise_variance)
-        log_likelihood = -0.5 * (latent.distance.sum() + log_normalizer + self.n_cells * log_noise)
+        log_likelihood = -0.5 * (distance.sum() + self.n * log_normalizer.mean() + self.n_cells * log_noise)
         log_mean_prior = -0.5 * jnp.sum((factors.mean / self.priors.mean_scale) ** 2)
         log_noise_prior = 0.5 * (log_noise - factors.noise_variance / self.priors.noise_scale**2)
         return log_likelihood + log_mean_prior + log_noise_prior + self.priors.loadings.log_density(factors.loadings)
