@@ -122,7 +122,7 @@ def _trial(
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
     truth, z, x = model._simulate(train_key, shape, truth)
     _, new_z, new_x = model._simulate(new_key, shape, truth)
-    hidden = np.array(jax.random.bernoulli(gaps_key, missing, (2, *x.shape)))
+    hidden = np.array(jax.random.uniform(gaps_key, (2, *x.shape)) < missing)
     hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
     x, new_x = np.where(hidden, np.nan, [x, new_x])
 

@@ -192,6 +192,12 @@ class PPCAFit(Fit):
         "noise_variance": (),
     }
 
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """(k,): the variance along each column of `loadings`, noise included, as a share of the model's total."""
+        signal, noise = jnp.sum(self.loadings**2, axis=-2), self.noise_variance[..., None]
+        return (signal + noise) / (signal.sum(axis=-1, keepdims=True) + self.loadings.shape[-2] * noise)
+
     def transform(self, x: Any) -> Array:
         """The (n, k) posterior means of z, for (n, d) rows that may have gaps."""
         return _transform(self._factors, self._read(x))

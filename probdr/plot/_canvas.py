@@ -1,0 +1,29 @@
+"""What the plots share."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("probdr.plot needs Matplotlib, which is in probdr's `plot` extra.") from error
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def literal(label: Any) -> str:
+    """A user's label, with the dollar signs that Matplotlib would read as mathematics escaped."""
+    return str(label).replace("$", r"\$")
+
+
+def read_components(components: Any, k: int) -> list[int]:
+    """Check a choice among k components."""
+    chosen = list(components)
+    if not chosen or any(j not in range(k) for j in chosen):
+        raise ValueError(f"components must be numbers from 0 to {k - 1}, not {components}.")
+    return [int(j) for j in chosen]
