@@ -89,7 +89,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _read_archive(file: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        if archive.zip.testzip() is not None:
+        if zipfile.ZipFile(file).testzip() is not None:
             raise ValueError("a checksum is wrong")
         if "header" not in archive:
             raise ValueError("it has no header")

@@ -73,7 +73,7 @@ def as_key(key: Any) -> Array:
         return jax.random.key(key)
     if isinstance(key, Array | np.ndarray):
         if key.dtype == np.uint32 and key.ndim == 1:
-            return jax.random.wrap_key_data(key)
+            return jax.random.wrap_key_data(jnp.asarray(key))
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
             return jnp.asarray(key)
     raise TypeError(f"key must be one JAX random key or an integer seed, not {key!r}.")

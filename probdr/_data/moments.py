@@ -14,7 +14,7 @@ from probdr._core.status import nan_unless
 from probdr._data.centring import Centre, centre, pool, row_weights
 from probdr._data.names import Names, column_order
 from probdr._data.rows import Rows, check_trainable, read_rows
-from probdr._data.tables import is_inspectable
+from probdr._data.tables import Floats, is_inspectable
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress, gram, root_of_gram
 
@@ -99,10 +99,10 @@ def summarize(rows: Rows) -> Moments:
 def summarize_quickly(rows: Rows) -> Moments:
     """As `summarize`, through Gram matrices: several times faster, but small directions drown in rounding."""
     d = rows.shape[1]
-    zeros = np.zeros((d, d), float_dtype())
+    zeros: Floats = np.zeros((d, d), float_dtype())
     middle, scatter = Centre(zeros[0, 0], zeros[0], zeros[0]), zeros
     for block in rows.blocks():
-        middle, scatter = _add_scatter(*jax.block_until_ready((middle, scatter)), block)
+        middle, scatter = _add_scatter(middle, jax.block_until_ready(scatter), block)
     return Moments(*middle, _root(middle, scatter), rows.columns)
 
 

@@ -13,7 +13,8 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import Names, name_columns
 
-Floats = Array | np.ndarray
+Floats = Any
+"""A NumPy array that has stayed on the host, or a JAX array or tracer."""
 
 
 def is_inspectable(x: Any) -> bool:

@@ -38,7 +38,7 @@ def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     flat = draws.reshape(*draws.shape[:2], -1)
     r_hat, ess = np.full((2, flat.shape[2]), np.nan)
-    varying = np.flatnonzero(np.ptp(flat, axis=(0, 1)) > 0) if flat.shape[1] >= _MIN_DRAWS else []
+    varying = np.flatnonzero((np.ptp(flat, axis=(0, 1)) > 0) & (flat.shape[1] >= _MIN_DRAWS))
     for start in range(0, len(varying), _BLOCK):
         entries = varying[start : start + _BLOCK]
         block = flat[:, :, entries].astype(np.float64)

@@ -43,7 +43,7 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
             if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
                 raise ValueError("Most resamples of x cannot be fitted. Drop the columns that have few observed cells.")
             batches.append(jax.device_get(_refit(reference, rows, key, len(batches), size)))
-            n_usable = np.count_nonzero(batches[-1][0] < Status.NUMERICAL_FAILURE)
+            n_usable = int(np.sum(batches[-1][0] < Status.NUMERICAL_FAILURE))
             n_kept += n_usable
             bar.update(n_usable)
     statuses, parameters = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)

@@ -81,7 +81,7 @@ def evidence(design: Array, targets: Array, observed: Array | None) -> tuple[Arr
 
 @evidence.defjvp
 @precise
-def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[tuple[Array, Array], ...]:
+def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     (design, _, observed), (d_design, d_targets, _) = primals, tangents
     latent = condition(*primals)
     # The distance is a minimum over z, so the mean's own movement adds nothing.

@@ -65,7 +65,7 @@ def loadings(
     labelled = range(0, d, -(-d // _MAX_LABELS))
     ax.set_yticks(labelled, [literal(names[j]) for j in labelled])
     ax.set(xlabel="loading", ylim=(d - 0.5, -0.5))
-    ax.legend(fontsize="small")
+    ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 

@@ -51,7 +51,7 @@ def embedding(
         cov = np.asarray(points.cov, np.float64)[:, shown][:, :, shown]
         (_draw_ellipses if len(shown) == 2 else _draw_bars)(ax, centres, radius**2 * cov, colors)
         ax.set_title(f"{100 * prob:g}% regions ({literal(points.kind)})")
-    ax.scatter(*centres.T, s=14, c=colors, edgecolors="white", linewidths=0.3, zorder=3)
+    ax.scatter(centres[:, 0], centres[:, 1], s=14, c=colors, edgecolors="white", linewidths=0.3, zorder=3)
     ax.set_xlabel(f"component {shown[0]}" if len(shown) == 2 else "row")
     ax.set_ylabel(f"component {shown[-1]}")
     return ax

@@ -121,7 +121,7 @@ def _from_spectrum(spectrum: Spectrum, whiten: bool) -> tuple[Info, Parameters]:
     mean, scale, unit = spectrum.units
     null = is_null(spectrum.values) & whiten
     values = jnp.where(null, 0, spectrum.values)
-    divisor = spectrum.count - 1
+    divisor = spectrum.n_rows - 1
     discarded = spectrum.remainder / divisor * unit**2
     info = Info(flag(Status.DEGENERATE, null.any(), spectrum.status), spectrum.n_iter, discarded)
     parameters = {

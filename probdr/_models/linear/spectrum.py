@@ -27,7 +27,7 @@ class Spectrum(NamedTuple):
     values: Array
     axes: Array
     remainder: Array
-    count: Array
+    n_rows: Array
     units: Units
     n_iter: Array
     status: Array
@@ -52,7 +52,7 @@ def spectrum_of(table: Table, k: int, small_remainder: bool) -> Spectrum:
     else:
         remainder = jnp.maximum(jnp.sum(a**2) - values.sum(), 0)
     status = jnp.maximum(status, table.status)
-    return Spectrum(values, with_positive_peaks(axes), remainder, table.count, table.units, n_iter, status)
+    return Spectrum(values, with_positive_peaks(axes), remainder, table.n_rows, table.units, n_iter, status)
 
 
 @kernel("k", "standardize", "small_remainder")

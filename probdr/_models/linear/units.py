@@ -37,7 +37,7 @@ class Table(NamedTuple):
         rows: (m, d), zero in the gaps. They are the root of the scatter where they come from `Moments`.
         observed: (m, d), or `None` if there are no gaps.
         weights: (m,).
-        count: The number of rows that they stand for.
+        n_rows: The number of rows that they stand for.
         units: The way back.
         status: Whether the input was valid. If not, the rows are zero, so that solvers still end.
     """
@@ -45,7 +45,7 @@ class Table(NamedTuple):
     rows: Array
     observed: Array | None
     weights: Array
-    count: Array
+    n_rows: Array
     units: Units
     status: Array
 

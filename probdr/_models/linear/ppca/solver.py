@@ -22,7 +22,7 @@ from probdr._models.linear.units import Table, tabulate
 @kernel()
 def closed_form(spectrum: Spectrum) -> tuple[Info, Factors]:
     """Tipping and Bishop (1999): σ² is the mean discarded eigenvalue, and W = V (Λ − σ²)^½."""
-    (d, k), n = spectrum.axes.shape, spectrum.count
+    (d, k), n = spectrum.axes.shape, spectrum.n_rows
     kept, discarded = spectrum.values / n, spectrum.remainder / n
     noise = jnp.maximum(discarded / (d - k) if k < d else 0, noise_floor(d))
     factors = Factors.unscaled(jnp.zeros(d), spectrum.axes * safe_sqrt(kept - noise)[None], noise)

@@ -1,0 +1,50 @@
+import functools
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_close, parameters, planted
+
+import probdr
+from probdr import Moments
+
+
+def test_merged_batches_give_the_mean_and_covariance_despite_an_offset(rng):
+    x = (planted(rng, n=101) + 1e4).astype("f4")
+    total = functools.reduce(Moments.merge, (Moments.from_data(x[i : i + 10]) for i in range(0, 101, 10)))
+    assert total.count == 101
+    assert_close(total.mean, x.mean(axis=0, dtype=float), 1e-7)
+    assert_close(total.covariance, np.cov(x.T), 1e-5)
+
+
+@pytest.mark.parametrize("cls", [probdr.PCA, probdr.PPCA])
+def test_moments_stand_in_for_weighted_rows(rng, cls):
+    x, weights, model = planted(rng), rng.random(60) + 0.5, cls(2, standardize=True)
+    expected = model.fit(x, weights=weights)
+    traced = jax.jit(lambda x: model.fit(Moments.from_data(x, weights=weights)))(x)
+    for fit in (model.fit(Moments.from_data(x, weights=weights)), traced):
+        assert_close((parameters(fit), fit.info.objective), (parameters(expected), expected.info.objective), 1e-5)
+
+
+def test_merging_matches_columns_by_name(rng):
+    table = pd.DataFrame(planted(rng), columns=list("abcdef"))
+    total = Moments.from_data(table[:30]).merge(Moments.from_data(table[30:][list("cabfed")]))
+    assert_close(total.covariance, table.cov().to_numpy(), 1e-5)
+    assert list(probdr.PCA(2).fit(total).columns) == list("abcdef")
+    with pytest.raises(ValueError, match="missing 'f'"):
+        total.merge(Moments.from_data(table[list("abcde")]))
+
+
+def test_moments_refuse_what_they_cannot_do(rng):
+    x = planted(rng)
+    with pytest.raises(ValueError, match="missing"):
+        Moments.from_data(np.where(x > 3, np.nan, x))
+    with pytest.raises(ValueError, match="at most one row"):
+        probdr.PCA(1).fit(Moments.from_data(x[:1]))
+    with pytest.raises(ValueError, match="no rows to weight"):
+        probdr.PCA(1).fit(Moments.from_data(x), weights=np.ones(60))
+    with pytest.raises(TypeError, match="needs the rows themselves"):
+        probdr.infer(probdr.PPCA(1), Moments.from_data(x), key=0)
+    with pytest.raises(ValueError, match=r"memory limit.*Fit the rows"):
+        Moments.from_data(np.zeros((2, 40_000)))

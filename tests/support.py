@@ -1,0 +1,86 @@
+"""Planted data, and plain NumPy versions of what probdr computes."""
+
+import jax
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy.stats import multivariate_normal
+
+import probdr
+
+
+def planted(rng, n=60, d=6, k=2, noise=0.4):
+    """Rows with k clear components of distinct sizes, and a mean that is not zero."""
+    axes = np.linalg.qr(rng.normal(size=(d, k)))[0]
+    signal = rng.normal(size=(n, k)) * np.linspace(4, 2, k) @ axes.T
+    return signal + noise * rng.normal(size=(n, d)) + rng.normal(size=d)
+
+
+def with_spectrum(rng, n, d, singular_values):
+    """A centred matrix with exactly these singular values, and its right singular vectors."""
+    rank = len(singular_values)
+    left = rng.normal(size=(n, rank))
+    left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(rng.normal(size=(d, rank)))[0]
+    return left * singular_values @ right.T, right
+
+
+def punch(rng, x, share=0.2):
+    return np.where(rng.random(x.shape) < share, np.nan, x)
+
+
+def ppca_with(loadings, noise_variance, mean=None):
+    """A PPCAFit with these parameters, stacked if they are."""
+    loadings = np.asarray(loadings, float)
+    *stack, d, k = loadings.shape
+    info = probdr.Info(np.int32(0), np.int32(0), np.float32(0))
+    mean = np.zeros((*stack, d)) if mean is None else mean
+    noise_variance = np.broadcast_to(noise_variance, stack)
+    return probdr.PPCAFit(probdr.PPCA(k), info, None, mean, np.ones((*stack, d)), loadings, noise_variance)
+
+
+def dense_gaussian(fit):
+    """A PPCA fit's mean, covariance, and covariance with z, in the data's units."""
+    scale, loadings = np.asarray(fit.scale, float), np.asarray(fit.loadings, float)
+    cross = scale[:, None] * loadings
+    return np.asarray(fit.mean, float), cross @ cross.T + float(fit.noise_variance) * np.diag(scale**2), cross
+
+
+def dense_log_density(x, mean, cov):
+    """The log-density of each row's observed cells."""
+    seen = ~np.isnan(x)
+    return np.array(
+        [
+            multivariate_normal.logpdf(r[o], mean[o], cov[o][:, o]) if o.any() else 0
+            for r, o in zip(x, seen, strict=True)
+        ]
+    )
+
+
+def assert_close(actual, expected, tol):
+    """Each leaf agrees to `tol` of its largest entry."""
+    for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert np.shape(a) == np.shape(e)
+        assert_allclose(a, e, rtol=0, atol=tol * np.max(np.abs(e)), equal_nan=False)
+
+
+def assert_identical(actual, expected):
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_array_equal(a, e, strict=True)
+
+
+def parameters(fit):
+    return {name: value for name, value in vars(fit).items() if name not in ("model", "info", "columns")}
+
+
+def finite_difference(function, x, direction, step=1e-6):
+    return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+
+
+def equations(jaxpr):
+    """Every equation of a jaxpr, those in its loops and calls included."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for value in jax.tree.leaves(list(equation.params.values())):
+            inner = getattr(value, "jaxpr", value)
+            if hasattr(inner, "eqns"):
+                yield from equations(inner)

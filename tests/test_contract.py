@@ -1,0 +1,191 @@
+"""What every exported Model promises. A new model joins by being exported."""
+
+import copy
+import dataclasses
+import inspect
+import pickle
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_close, assert_identical, equations, parameters, planted
+
+import probdr
+
+EXPORTS = [getattr(probdr, name) for name in probdr.__all__]
+MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Model) and not inspect.isabstract(c)]
+NAMES = list("abcdef")
+
+
+@pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
+def model(request):
+    return request.param(2)
+
+
+@pytest.fixture
+def x(rng):
+    return planted(rng).astype("f4")
+
+
+@pytest.fixture
+def fit(model, x):
+    return model.fit(x, key=0)
+
+
+def test_the_suite_finds_the_models():
+    assert {probdr.PCA, probdr.PPCA} <= set(MODELS)
+
+
+def test_transform_gives_k_columns(fit, x):
+    z = fit.transform(x)
+    assert (z.shape, z.dtype) == ((60, 2), np.float32)
+    assert fit.info.converged
+    assert fit.check() is fit
+
+
+def test_jit_gives_the_eager_fit(model, fit, x):
+    assert_close(parameters(jax.jit(model.fit)(x)), parameters(fit), 1e-5)
+    assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
+
+
+def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
+    tables = np.stack([planted(rng) for _ in range(3)]).astype("f4")
+    tables[1, 4, 2] = np.nan
+    fits = jax.vmap(model.fit)(tables)
+    z = jax.vmap(lambda fit, x: fit.transform(x))(fits, tables)
+    for i in (0, 2):
+        assert_close(z[i], model.fit(tables[i]).transform(tables[i]), 1e-4)
+    assert fits.info.status.tolist() == [0, probdr.Status.INVALID_INPUT, 0]
+    assert all(np.isnan(value[1]).all() for value in parameters(fits).values())
+    with pytest.raises(ValueError, match=r"first \[1\].*invalid input"):
+        fits.check()
+    with pytest.raises(ValueError, match=r"jax\.vmap.*post\.map"):
+        fits.transform(tables[0])
+    assert "[3," in repr(fits)
+
+
+def test_new_rows_are_independent(fit, x):
+    z = fit.transform(x)
+    assert_close(fit.transform(x[7:8]), z[7:8], 1e-5)
+    spoiled = jax.jit(fit.transform)(jnp.asarray(x).at[3, 1].set(jnp.nan).at[5, 0].set(jnp.inf))
+    assert np.isnan(spoiled[np.array([3, 5])]).all()
+    assert_close(np.delete(spoiled, [3, 5], axis=0), np.delete(z, [3, 5], axis=0), 1e-5)
+
+
+def test_transform_has_a_gradient(fit, x):
+    jacobian = jax.jacrev(lambda row: fit.transform(row[None])[0])(x[0])
+    step = np.float32(0.01) * x[1]
+    assert_close(jacobian @ step, (fit.transform([x[0] + step]) - fit.transform([x[0] - step]))[0] / 2, 1e-2)
+
+
+def test_products_are_at_full_precision(model, x):
+    jaxpr = jax.make_jaxpr(lambda x: model.fit(x).transform(x))(x).jaxpr
+    precisions = {str(e.params["precision"]) for e in equations(jaxpr) if e.primitive.name == "dot_general"}
+    assert precisions == {str((jax.lax.Precision.HIGHEST,) * 2)}
+
+
+def test_saving_and_pickling_keep_everything(model, x, tmp_path):
+    table = pd.DataFrame(x, columns=NAMES)
+    fit = model.fit(table)
+    for obj in (model, fit):
+        probdr.save(tmp_path / "saved", obj)
+        for restored in (probdr.load(tmp_path / "saved"), pickle.loads(pickle.dumps(obj)), copy.deepcopy(obj)):
+            assert_identical(restored, obj)
+    assert_identical(probdr.load(tmp_path / "saved").transform(table[NAMES[::-1]]), fit.transform(x))
+
+
+def test_printing_is_short(model, fit):
+    assert repr(model) == f"{type(model).__name__}(n_components=2)"
+    assert repr(model) in repr(fit)
+    assert "CONVERGED" in repr(fit)
+    assert len(repr(fit)) < 500
+
+
+def test_objects_are_frozen_and_compare_by_identity(model, fit):
+    for obj in (model, fit):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            obj.n_components = 3
+        assert len({obj, obj, obj.replace()}) == 2
+    assert model.replace(n_components=3).n_components == 3
+    assert fit.model is model
+
+
+def test_a_model_explains_that_it_cannot_transform(model, x):
+    with pytest.raises(AttributeError, match="fit returns a new object"):
+        model.transform(x)
+
+
+def test_a_second_call_compiles_nothing(model, x, compilations):
+    jax.jit(lambda x: x)(x)
+    assert compilations, "the counter must be able to count"
+    model.fit(x, key=0).transform(x)
+    leaves = [field.name for field in dataclasses.fields(model) if not field.metadata.get("static")]
+    other, table = model.replace(**dict.fromkeys(leaves, 1)), pd.DataFrame(2 * x, columns=NAMES)
+    compilations.clear()
+    other.fit(table, key=1).transform(table)
+    assert compilations == []
+
+
+def test_input_is_left_unchanged(model, x):
+    original = x.copy()
+    model.fit(x).transform(x)
+    assert_identical(x, original)
+
+
+def test_columns_are_matched_by_name(model, x):
+    table = pd.DataFrame(x, columns=NAMES)
+    fit = model.fit(table)
+    assert_identical(fit.transform(table[list("fbadce")]), fit.transform(x))
+    with pytest.raises(ValueError, match="missing 'a'; unexpected 'z'"):
+        fit.transform(table.rename(columns={"a": "z"}))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error", "message"),
+    [
+        (lambda x: np.where(x == x[2, 3], np.inf, x), ValueError, "infinite in row 2, column 3"),
+        (lambda x: pd.DataFrame(x).assign(label="a"), TypeError, "column 'label' holds text"),
+        (lambda x: x[:1], ValueError, "only one row"),
+        (lambda x: x[:0], ValueError, "no rows"),
+        (lambda x: x[:, :0], ValueError, "no columns"),
+        (lambda x: x[:, 0], ValueError, "must be 2-D"),
+        (lambda x: x[:, :1], ValueError, "n_components is 2, but x has only 1 column"),
+    ],
+)
+def test_bad_input_is_refused(model, x, spoil, error, message):
+    with pytest.raises(error, match=message):
+        model.fit(spoil(x))
+
+
+def test_bad_new_rows_are_refused(fit, x):
+    with pytest.raises(ValueError, match="Expected 6 columns but got 5"):
+        fit.transform(x[:, :5])
+    with pytest.raises(ValueError, match="infinite"):
+        fit.transform(np.full_like(x, np.inf))
+
+
+@pytest.mark.parametrize(("k", "error"), [(0, ValueError), (2.5, TypeError), (True, TypeError), (None, TypeError)])
+def test_a_bad_size_is_refused(model, k, error):
+    with pytest.raises(error, match="n_components"):
+        type(model)(k)
+
+
+@pytest.mark.parametrize("kind", ["constant", "repeated", "square"])
+def test_degenerate_tables_give_finite_results(model, x, rng, kind):
+    table = {"constant": np.ones_like(x), "repeated": np.tile(x[:30], (2, 1)), "square": rng.normal(size=(30, 2))}[kind]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", probdr.DataWarning)
+        fit = model.fit(table)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((fit, fit.transform(table))))
+
+
+@pytest.mark.parametrize("export", EXPORTS, ids=probdr.__all__)
+def test_every_export_has_its_own_docstring(export):
+    assert export.__doc__
+    assert not export.__doc__.startswith(f"{export.__name__}(")
+    if inspect.isclass(export):
+        public = [member for name, member in vars(export).items() if not name.startswith("_")]
+        assert all(member.__doc__ for member in public if callable(member) or isinstance(member, property))

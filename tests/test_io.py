@@ -1,0 +1,103 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from support import assert_close, assert_identical, planted
+
+import probdr
+
+
+@pytest.fixture
+def x(rng):
+    return planted(rng)
+
+
+@pytest.fixture
+def saved(x, tmp_path):
+    probdr.save(tmp_path / "fit.npz", probdr.PCA(2).fit(x))
+    return tmp_path / "fit.npz"
+
+
+def rewrite(path, change):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    header = json.loads(str(arrays["header"]))
+    change(header, arrays)
+    np.savez(path, **arrays | {"header": json.dumps(header)})
+
+
+def test_posteriors_moments_and_stacks_come_back_whole(x, tmp_path):
+    table = pd.DataFrame(x, columns=["é", 1, 2.5, ("a", 1), "1", "$x$"])
+    post = probdr.infer(probdr.PPCA(2, prior_scale=2), table, key=0)
+    for obj in (jax.vmap(probdr.PCA(2).fit)(np.stack([x, x])), probdr.Moments.from_data(table), post):
+        probdr.save(tmp_path / "saved", obj)
+        assert_identical(probdr.load(tmp_path / "saved"), obj)
+    assert_identical(probdr.load(tmp_path / "saved").embed(table.iloc[:, ::-1]), post.embed(x))
+    assert [path.name for path in tmp_path.iterdir()] == ["saved"]
+
+
+def test_damage_anywhere_is_caught_or_harmless(saved):
+    whole, original = saved.read_bytes(), probdr.load(saved)
+    n_caught = 0
+    for place in range(0, len(whole), 13):
+        saved.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="damaged"):
+            probdr.load(saved)
+        saved.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        try:
+            assert_identical(probdr.load(saved), original)
+        except ValueError:
+            n_caught += 1
+    assert n_caught > 0.8 * len(whole) / 13
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header, arrays: header.update(version=2), "format version 2, newer"),
+        (lambda header, arrays: header.update(format="other"), "not a probdr file"),
+        (lambda header, arrays: header["object"].update({"class": "Path"}), "not a probdr file"),
+        (lambda header, arrays: header["object"]["fields"].pop("mean"), "damaged"),
+        (lambda header, arrays: arrays.pop("object.mean"), "damaged"),
+        (lambda header, arrays: arrays.update({"object.mean": np.zeros(1, "f4")}), "does not match"),
+        (lambda header, arrays: arrays.update({"object.mean": np.array([print])}), "allow_pickle"),
+    ],
+)
+def test_an_altered_file_is_refused(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(ValueError, match=message):
+        probdr.load(saved)
+
+
+def test_a_foreign_archive_is_refused(tmp_path):
+    np.savez(tmp_path / "other.npz", x=np.ones(3))
+    with pytest.raises(ValueError, match="no header"):
+        probdr.load(tmp_path / "other.npz")
+
+
+def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch):
+    before = saved.read_bytes()
+
+    def fill_the_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(np, "savez", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        probdr.save(saved, probdr.PCA(3))
+    with pytest.raises(TypeError, match="not dict"):
+        probdr.save(saved, {})
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_float64_loaded_without_x64_warns(x, tmp_path):
+    with jax.enable_x64(True):
+        fit = probdr.PCA(2).fit(x)
+        probdr.save(tmp_path / "fit.npz", fit)
+        assert_identical(probdr.load(tmp_path / "fit.npz"), fit)
+        expected = np.asarray(fit.transform(x))
+    with pytest.warns(probdr.DataWarning, match="float64"):
+        assert_close(probdr.load(tmp_path / "fit.npz").transform(x), expected, 1e-5)

@@ -1,0 +1,78 @@
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+from support import assert_close, planted
+
+import probdr
+from probdr import plot
+
+
+@pytest.fixture
+def ax():
+    yield pyplot.subplots()[1]
+    pyplot.close("all")
+
+
+@pytest.fixture
+def points(rng):
+    factors = rng.normal(size=(4, 3, 3))
+    return probdr.Embedding(jnp.asarray(rng.normal(size=(4, 3))), jnp.asarray(factors @ factors.mT), "gibbs")
+
+
+def test_ellipses_bound_the_marginal_regions(points, ax):
+    assert plot.embedding(points, prob=0.8, components=(2, 0), ax=ax) is ax
+    ellipses, pair = ax.collections[0], np.array([2, 0])
+    shown = probdr.Embedding(points.mean[:, pair], points.cov[:, pair][:, :, pair], "gibbs")
+    for turn in np.linspace(0, 6, 7):
+        rim = (ellipses.get_widths() * np.cos(turn) + 1j * ellipses.get_heights() * np.sin(turn)) / 2
+        rim *= np.exp(1j * np.radians(ellipses.get_angles()))
+        steps = np.c_[rim.real, rim.imag]
+        assert shown.contains(ellipses.get_offsets() + 0.99 * steps, 0.8).all()
+        assert not shown.contains(ellipses.get_offsets() + 1.01 * steps, 0.8).any()
+
+
+def test_one_component_is_drawn_with_its_intervals(points, ax):
+    bars = np.array(plot.embedding(points, components=[1], ax=ax).collections[0].get_segments())
+    assert_close(bars[:, :, 1].T, np.array(points.interval(0.9))[:, :, 1], 1e-5)
+
+
+def test_labels_stay_text(points, ax):
+    plot.embedding(points, color=pd.Series([r"$\oops$", "_hidden", None, "_hidden"], index=[3, 2, 1, 0]), ax=ax)
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [r"\$\oops\$", "_hidden", "missing"]
+    colors = ax.collections[-1].get_facecolors()
+    assert (colors[1] == colors[3]).all()
+    assert len(np.unique(colors, axis=0)) == 3
+
+
+def test_numbers_get_a_colour_bar(points, ax):
+    plot.embedding(points.mean, color=[0.5, 1.5, np.nan, 3.0], ax=ax)
+    assert ax.figure.axes[1].get_ylim() == (0.5, 3.0)
+
+
+def test_bad_arguments_are_refused(points, ax):
+    with pytest.raises(ValueError, match="one value for each row"):
+        plot.embedding(points, color=[1, 2], ax=ax)
+    with pytest.raises(ValueError, match="from 0 to 2"):
+        plot.embedding(points, components=(1, 3), ax=ax)
+    with pytest.raises(TypeError, match="a Fit or a Posterior"):
+        plot.scree(points, ax=ax)
+
+
+@pytest.mark.parametrize("cls", [probdr.PCA, probdr.PPCA])
+def test_scree_and_loadings_show_the_fit_and_its_intervals(rng, ax, cls):
+    table = pd.DataFrame(planted(rng), columns=[r"$\oops$", *"bcdef"])
+    post = probdr.bootstrap(cls(2), table, key=0)
+    assert_allclose(plot.scree(post.reference).lines[0].get_ydata(), post.reference.explained_variance_ratio)
+    assert len(plot.scree(post).collections[0].get_segments()) == 2
+
+    plot.loadings(post, prob=0.8, ax=ax).figure.canvas.draw()
+    ends = np.array([bars.get_segments() for bars in ax.collections])[..., 0]
+    if cls is probdr.PCA:
+        assert_close(np.moveaxis(ends, -1, 0), np.array(post.interval("components", 0.8)), 1e-5)
+    else:
+        assert_close(ends.T, np.array(post.interval("loadings", 0.8)), 1e-5)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [r"\$\oops\$", *"bcdef"]
