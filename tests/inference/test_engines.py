@@ -145,7 +145,7 @@ def test_degenerate_tables_give_finite_posteriors(rng, kind):
 
 
 def test_bad_calls_are_refused(x):
-    with pytest.raises(ValueError, match="PCA has no nuts engine. It has: bootstrap"):
+    with pytest.raises(ValueError, match=r"PCA has no nuts engine\. It has: bootstrap"):
         probdr.nuts(PCA(2), x, key=0)
     with pytest.raises(TypeError, match=r"fit\.model"):
         probdr.infer(PCA(2).fit(x), x, key=0)

@@ -1,0 +1,172 @@
+"""The jobs that speed.py times. Each makes its data, runs both sides, and says whether their quality is equal."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+import scipy.linalg
+from sklearn import decomposition
+
+import probdr
+
+
+@dataclasses.dataclass
+class Job:
+    title: str
+    peer_name: str
+    target: float | None
+    ours: Callable
+    peer: Callable
+    quality: Callable
+    work: Callable = lambda ours, peer: (1, 1)
+    """How much each side did, in `unit`s. The ratio compares the time for one."""
+    unit: str = ""
+    rounds: int = 7
+
+
+def table(n, d, rank, noise=1.0):
+    """float32 rows: `rank` components of falling size, and noise."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n, d), "f4") * np.float32(noise)
+    x += (
+        rng.standard_normal((n, rank), "f4")
+        * np.linspace(1, 0.3, rank, dtype="f4")
+        @ rng.standard_normal((rank, d), "f4")
+    )
+    return x
+
+
+def exact_variances(x, k):
+    centred = x - x.mean(axis=0, dtype=float)
+    gram = centred.T @ centred if len(x) > x.shape[1] else centred @ centred.T
+    return scipy.linalg.eigvalsh(gram, subset_by_index=(len(gram) - k, len(gram) - 1))[::-1] / (len(x) - 1)
+
+
+def pca(n, d, rank, target, solver="auto"):
+    x = table(n, d, rank)
+
+    def quality(ours, peer):
+        exact = exact_variances(x, 20)
+        errors = [
+            np.max(np.abs(v / exact - 1)) for v in (np.asarray(ours.explained_variance), peer.explained_variance_)
+        ]
+        return errors[0] < 1e-4, f"eigenvalue error {errors[0]:.0e}, peer {errors[1]:.0e}"
+
+    return Job(
+        f"PCA, {n:,} × {d:,}, k = 20" + ", flat spectrum" * (rank == 0),
+        "scikit-learn" + f" ({solver})" * (solver != "auto"),
+        target,
+        lambda: probdr.PCA(20).fit(x),
+        lambda: decomposition.PCA(20, svd_solver=solver, random_state=0).fit(x),
+        quality,
+    )
+
+
+def many_small():
+    tables = table(200_000, 20, 3).reshape(1000, 200, 20)
+
+    def quality(ours, peer):
+        error = np.max(np.abs(ours.explained_variance / np.array([fit.explained_variance_ for fit in peer]) - 1))
+        return error < 1e-4, f"eigenvalues agree to {error:.0e}"
+
+    return Job(
+        "1,000 PCAs of 200 × 20, k = 3, under `vmap`",
+        "scikit-learn",
+        8,
+        lambda: jax.vmap(probdr.PCA(3).fit)(tables),
+        lambda: [decomposition.PCA(3).fit(x) for x in tables],
+        quality,
+    )
+
+
+def gaps(n, target):
+    import ppca_rs
+
+    x = table(n, 100, 10, noise=0.5).astype(float)
+    x[np.random.default_rng(1).random(x.shape) < 0.2] = np.nan
+    dataset = ppca_rs.Dataset(x)
+
+    def peer():
+        model = ppca_rs.PPCAModel.init(10, dataset)
+        for _ in range(10):
+            model = model.iterate(dataset)
+        return model
+
+    def quality(ours, peer):
+        # The peer's own code scores both, and its ten iterations must not have got further than probdr's.
+        loadings, mean = np.asarray(ours.loadings, float), np.asarray(ours.mean, float)
+        lead = ppca_rs.PPCAModel(float(ours.noise_variance) ** 0.5, loadings, mean[:, None]).llk(dataset) - peer.llk(
+            dataset
+        )
+        n_iter = int(ours.info.n_iter)
+        return n_iter <= 10 and lead > -0.05, f"converged in {n_iter} iterations; peer {lead:,.0f} nats short after 10"
+
+    return Job(
+        f"PPCA, {n:,} × 100, k = 10, 20% missing",
+        "ppca-rs",
+        target,
+        lambda: probdr.PPCA(10).fit(x),
+        peer,
+        quality,
+        work=lambda ours, peer: (int(ours.info.n_iter), 10),
+        unit=" an iteration",
+        rounds=3,
+    )
+
+
+def posterior():
+    from numpyro.diagnostics import effective_sample_size
+    from numpyro.infer import MCMC, NUTS
+
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(500, 3)) @ rng.normal(size=(3, 20)) + 0.5 * rng.normal(size=(500, 20))).astype("f4")
+    model = probdr.PPCA(3)
+    explicit = NUTS(functools.partial(model.generative, x, marginalize=False))
+
+    @jax.jit
+    def peer():
+        mcmc = MCMC(explicit, num_warmup=500, num_samples=2000, progress_bar=False)
+        mcmc.run(jax.random.key(0))
+        return mcmc.get_samples(group_by_chain=True)
+
+    def invariants(draws):
+        """WWᵀ and σ, which no rotation changes: (chain, draw, feature)."""
+        loadings = np.asarray(draws["loadings"], float)
+        products = (loadings @ loadings.mT)[..., *np.triu_indices(20)]
+        return np.concatenate([products, np.sqrt(draws["noise_variance"])[..., None]], axis=-1)
+
+    def work(*sides):
+        return [effective_sample_size(invariants(draws)).min() for draws in sides]
+
+    def quality(ours, peer):
+        a, b = invariants(ours), invariants(peer)
+        errors = np.hypot(*(draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws)) for draws in (a, b)))
+        worst = np.max(np.abs(a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) / errors)
+        return worst < 4.5, "least ESS {:.0f}, peer {:.0f}; means within {:.1f} errors".format(*work(ours, peer), worst)
+
+    return Job(
+        "PPCA posterior, 500 × 20, k = 3",
+        "NUTS with explicit z",
+        100,
+        lambda: vars(probdr.infer(model, x, key=0).draws),
+        peer,
+        quality,
+        work,
+        unit=" an effective draw",
+        rounds=3,
+    )
+
+
+JOBS = {
+    "tall": functools.partial(pca, 100_000, 512, 30, target=0.5),
+    "wide": functools.partial(pca, 1000, 20_000, 30, target=1),
+    "wide-flat": functools.partial(pca, 1000, 20_000, 0, target=1),
+    "large": functools.partial(pca, 5000, 5000, 30, target=None),
+    "large-flat": functools.partial(pca, 5000, 5000, 0, target=None, solver="arpack"),
+    "vmap": many_small,
+    "gaps": functools.partial(gaps, 20_000, target=5),
+    "gaps-4n": functools.partial(gaps, 80_000, target=None),
+    "posterior": posterior,
+}
