@@ -78,7 +78,7 @@ def brief(value: Any) -> str:
         return repr(value)
     if np.ndim(value) == 0 and not is_traced(value):
         return f"{np.asarray(value).item():.5g}"
-    return f"{np.result_type(value)}[{', '.join(map(str, np.shape(value)))}]"
+    return f"{getattr(value, 'dtype', '')}[{', '.join(map(str, np.shape(value)))}]"
 
 
 def is_traced(tree: Any) -> bool:

@@ -10,6 +10,7 @@ from jax import Array
 
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.kernel import kernel
+from probdr._core.limits import require_memory
 from probdr._data.rows import Rows
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.base import Fit
@@ -18,6 +19,11 @@ from probdr._models.symmetry import Parameters, Symmetry
 T = TypeVar("T")
 
 _REFINEMENTS = 3
+_MAPPED_ENTRIES = 2**23
+
+
+def _stack_shape(draws: Parameters) -> tuple[int, ...]:
+    return next(iter(draws.values())).shape[:2]
 
 
 def flatten(draws: Parameters) -> Parameters:
@@ -38,7 +44,7 @@ def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Param
         return symmetry.move(draw, symmetry.between(draw, reference))
 
     width = sum(values.size for values in reference.values())
-    return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), next(iter(draws.values())).shape[:2])
+    return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), _stack_shape(draws))
 
 
 @kernel("symmetry")
@@ -50,6 +56,25 @@ def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
 
     last = jax.tree.map(lambda values: values[0, -1], draws)
     return symmetry.standard(jax.lax.fori_loop(0, _REFINEMENTS, refine, last))
+
+
+def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -> T:
+    """A user's function of each draw. It is not compiled, and its largest array sets the size of a block."""
+    shape, flat = _stack_shape(draws), flatten(draws)
+
+    def of_draw(draw: Parameters) -> T:
+        return function(reference.replace(**draw))
+
+    traced, results = jax.make_jaxpr(of_draw, return_shape=True)(reference._parameters)
+    n_floats = math.prod(shape) * sum(leaf.size for leaf in jax.tree.leaves(results))
+    require_memory(n_floats, "The results of post.map", "Reduce them within the function")
+    arrays = [value.aval for step in traced.eqns for value in (*step.invars, *step.outvars)]
+    size = math.ceil(_MAPPED_ENTRIES / max([1, *(getattr(array, "size", 1) for array in arrays)]))
+    blocks = [
+        jax.vmap(of_draw)({name: values[start : start + size] for name, values in flat.items()})
+        for start in range(0, math.prod(shape), size)
+    ]
+    return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
 
 
 @kernel()
@@ -88,4 +113,4 @@ def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, ro
 
     n, d = rows.shape
     totals = sum_blocks(total, flatten(draws), n * (d + reference.model.n_components**2))
-    return jax.tree.map(lambda leaf: leaf / math.prod(next(iter(draws.values())).shape[:2]), totals)
+    return jax.tree.map(lambda leaf: leaf / math.prod(_stack_shape(draws)), totals)

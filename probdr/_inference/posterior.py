@@ -3,24 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count, as_probability
-from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._inference.diagnostics import Diagnostics, diagnose_chains
-from probdr._inference.draws import (
-    align,
-    consensus,
-    flatten,
-    mixture_of_fills,
-    mixture_of_locations,
-    unflatten,
-)
+from probdr._inference.draws import align, consensus, map_draws, mixture_of_fills, mixture_of_locations
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
@@ -29,8 +20,6 @@ from probdr._models.protocols import Generative, Imputes
 from probdr._models.symmetry import Parameters
 
 T = TypeVar("T")
-
-_MAPPED_AT_ONCE = 100
 
 
 class Posterior(Struct):
@@ -106,14 +95,7 @@ class Posterior(Struct):
 
     def map(self, function: Callable[[Any], T]) -> T:
         """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time."""
-        draws, shape = flatten(self.draws._parameters), self.draws._stack_shape
-        mapped = jax.vmap(lambda draw: function(self.reference.replace(**draw)))
-        blocks = []
-        for start in range(0, shape[0] * shape[1], _MAPPED_AT_ONCE):
-            blocks.append(mapped({name: values[start : start + _MAPPED_AT_ONCE] for name, values in draws.items()}))
-            size = sum(leaf[0].size for leaf in jax.tree.leaves(blocks[0])) * shape[0] * shape[1]
-            require_memory(size, "The results of post.map", "Reduce them within the function")
-        return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
+        return map_draws(function, self.reference, self.draws._parameters)
 
     def summary(self, prob: float = 0.9, *, max_rows: int = 20) -> str:
         """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""

@@ -21,7 +21,7 @@ _CHUNK = 100
 _N_PARTICLES = 4
 _N_CHECKS = 250
 _LEARNING_RATE = 0.1
-_MAX_DRIFT = 0.5
+_MAX_DRIFT = 0.3
 
 Guide = tuple[Array, Array]
 """The means and log-deviations of independent normals."""
@@ -101,7 +101,7 @@ def _train(density: Density, state: tuple[Guide, Any], key: Array, first: int, s
 
 @kernel("n_draws")
 def _finish(density: Density, guide: Guide, key: Array, n_draws: int) -> tuple[Parameters, Array]:
-    """Draws, and the largest natural gradient left, which is a Newton step in units of the deviations."""
+    """Draws, and how far a mean (in deviations) or a log-deviation would still move if the posterior were normal."""
     draw_key, check_key = jax.random.split(key)
     means, deviations = guide[0], jnp.exp(guide[1])
 
@@ -109,6 +109,6 @@ def _finish(density: Density, guide: Guide, key: Array, n_draws: int) -> tuple[P
         return jax.tree.map(jnp.add, total, _elbo_gradient(density, guide, jax.random.fold_in(check_key, i)))
 
     of_means, of_log_deviations = lax.fori_loop(0, _N_CHECKS, add, jax.tree.map(jnp.zeros_like, guide))
-    drift = jnp.maximum(jnp.abs(of_means * deviations), jnp.abs(of_log_deviations) / 2).max() / _N_CHECKS
+    drift = jnp.abs(jnp.stack([of_means * deviations / _N_CHECKS, jnp.log1p(-of_log_deviations / _N_CHECKS) / 2])).max()
     positions = means[None] + deviations[None] * jax.random.normal(draw_key, (n_draws, density.size))
     return jax.tree.map(lambda values: values[None], jax.vmap(density.read)(positions)), drift

@@ -1,6 +1,7 @@
 """The top k eigenpairs of AᵀA, by a route that suits the shape, with a derivative that survives ties."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -64,10 +65,14 @@ def top_of_symmetric(matrix: Array, k: int) -> Eigenpairs:
     return _exact(jnp.maximum(values[::-1][:k], 0), vectors[:, ::-1][:, :k])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def top_eigenpairs(a: Array, k: int) -> Eigenpairs:
-    """The top k eigenpairs of AᵀA, about as accurate as an SVD of A. No matrix wider than A's shorter side
-    is factorised, and no square one when both sides are large."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def top_eigenpairs(rows: Array, weights: Array, k: int) -> Eigenpairs:
+    """The top k eigenpairs of AᵀA for A = diag(√weights)·rows, about as accurate as an SVD of A.
+
+    No matrix wider than A's shorter side is factorised, and no square one when both sides are large. The
+    weights come separately because their root has no derivative at zero.
+    """
+    a = jnp.sqrt(weights)[:, None] * rows
     solve = _iteratively if is_large(a.shape, k) else _directly
     if a.shape[0] >= a.shape[1]:
         return solve(a, k)
@@ -120,12 +125,17 @@ def _iteratively(a: Array, k: int) -> Eigenpairs:
 
 @top_eigenpairs.defjvp
 @precise
-def _top_eigenpairs_jvp(k: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Eigenpairs, Eigenpairs]:
+def _top_eigenpairs_jvp(
+    k: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Eigenpairs, Eigenpairs]:
     """First-order perturbation theory, where a linear solve stands in for the discarded eigenvectors."""
-    (a,), (da,) = primals, tangents
-    pairs = top_eigenpairs(a, k)
+    (a, weights), (da, d_weights) = primals, tangents
+    pairs = top_eigenpairs(a, weights, k)
     values, vectors = pairs.values, pairs.vectors
-    pushed = da.T @ (a @ vectors) + a.T @ (da @ vectors)
+    scores = a @ vectors
+    pushed = da.T @ (weights[:, None] * scores) + a.T @ (
+        weights[:, None] * (da @ vectors) + d_weights[:, None] * scores
+    )
     coupling = vectors.T @ pushed
 
     null = is_null(values)
@@ -139,9 +149,13 @@ def _top_eigenpairs_jvp(k: int, primals: tuple[Array], tangents: tuple[Array]) -
     def resolve(inverse_value: Array, push: Array) -> Array:
         @precise
         def operator(w: Array) -> Array:
-            return w - inverse_value * outside((a @ outside(w)) @ a)
+            return w - inverse_value * outside((weights * (a @ outside(w))) @ a)
 
-        return outside(cg(operator, inverse_value * outside(push), tol=4 * epsilon())[0])
+        def solve(operator: Callable[[Array], Array], target: Array) -> Array:
+            return cg(operator, target, tol=4 * epsilon())[0]
+
+        # `cg` alone cannot be transposed, as it takes its starting point from the right-hand side.
+        return outside(jax.lax.custom_linear_solve(operator, inverse_value * outside(push), solve, symmetric=True))
 
     inverse_values = jnp.where(null, 0, 1 / jnp.where(null, 1, values))
     across = jax.vmap(resolve, in_axes=(0, 1), out_axes=1)(inverse_values, pushed)

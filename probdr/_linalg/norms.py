@@ -15,7 +15,8 @@ def one_if_zero(x: Array) -> Array:
     return jnp.where(x == 0, 1, x)
 
 
-def column_norms(a: Array) -> Array:
-    """Euclidean norms along the first axis, even where the squares would overflow or underflow."""
-    peak = lax.stop_gradient(one_if_zero(jnp.abs(a).max(axis=0)))
-    return peak * safe_sqrt(jnp.sum((a / peak[None]) ** 2, axis=0))
+def column_norms(a: Array, weights: Array | None = None) -> Array:
+    """Euclidean norms along the first axis, perhaps weighted, even where the squares would be out of range."""
+    weighted = a if weights is None else weights[:, None] * a
+    peak = lax.stop_gradient(one_if_zero(jnp.abs(weighted).max(axis=0)))
+    return peak * safe_sqrt(jnp.sum((weighted / peak[None]) * (a / peak[None]), axis=0))

@@ -39,7 +39,7 @@ def stretched(factor):
 
 
 def within_draws_only(post, x):
-    return post.embed(x).replace(cov=post.map(jax.jit(lambda fit: fit.embed(x).cov)).mean(axis=(0, 1)))
+    return post.embed(x).replace(cov=post.map(lambda fit: fit.embed(x).cov).mean(axis=(0, 1)))
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.2])

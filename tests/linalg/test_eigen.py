@@ -9,14 +9,14 @@ from probdr._linalg import eigen
 from probdr._linalg.orthogonal import procrustes
 from probdr._linalg.roots import compress, gram, root_of_gram
 
-top = jax.jit(eigen.top_eigenpairs, static_argnums=1)
+top = jax.jit(eigen.top_eigenpairs, static_argnums=2)
 
 
 @pytest.mark.parametrize("shape", [(40, 8), (8, 40)])
 @pytest.mark.parametrize("singular", [[5, 4, 3, 2, 1], [1, 1e-2, 1e-4, 1e-5, 1e-6]], ids=["mild", "steep"])
 def test_a_planted_spectrum_comes_back(rng, shape, singular):
     a, axes = with_spectrum(rng, *shape, singular)
-    values, vectors, *_ = top(a, 3)
+    values, vectors, *_ = top(a, np.ones(len(a)), 3)
     assert_allclose(np.sqrt(values), singular[:3], rtol=1e-3)
     assert_allclose(np.abs(vectors.T @ axes[:, :3]), np.eye(3), atol=2e-3)
 
@@ -37,7 +37,7 @@ def test_two_derivatives_survive_ties(x64, rng, shape, singular):
     a, direction, weights = with_spectrum(rng, *shape, singular)[0], *rng.normal(size=(2, *shape))
 
     def loss(a):
-        values, vectors, *_ = eigen.top_eigenpairs(a, 2)
+        values, vectors, *_ = eigen.top_eigenpairs(a, jnp.ones(len(a)), 2)
         return values @ jnp.array([1.0, 2.0]) + jnp.sum(weights @ eigen.with_positive_peaks(vectors))
 
     gradient = jax.jit(jax.grad(loss))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from probdr._core.kernel import is_staging, kernel
 from probdr._data.moments import Moments, summarize, summarize_quickly
@@ -45,19 +45,24 @@ def decompose(data: Rows | Moments, k: int, standardize: bool, *, small_remainde
 
 def spectrum_of(table: Table, k: int, small_remainder: bool) -> Spectrum:
     """Decompose a table on the device, with zeros in any gaps."""
-    a = table.weighted_rows
-    values, axes, n_iter, status = top_eigenpairs(a, k)
+    rows, weights = table.rows, table.weights
+    values, axes, n_iter, status = top_eigenpairs(rows, weights, k)
     if small_remainder:
-        remainder = jnp.sum((a - (a @ axes) @ axes.T) ** 2)
+        remainder = _sum_of_squares(rows - (rows @ axes) @ axes.T, weights)
     else:
-        remainder = jnp.maximum(jnp.sum(a**2) - values.sum(), 0)
+        remainder = jnp.maximum(_sum_of_squares(rows, weights) - values.sum(), 0)
     status = jnp.maximum(status, table.status)
     return Spectrum(values, with_positive_peaks(axes), remainder, table.n_rows, table.units, n_iter, status)
 
 
+def _sum_of_squares(rows: Array, weights: Array) -> Array:
+    return jnp.sum(weights[:, None] * rows * rows)
+
+
 @kernel("k", "standardize", "small_remainder")
 def _decompose(data: Rows | Moments, k: int, standardize: bool, small_remainder: bool) -> Spectrum:
-    return spectrum_of(tabulate(data, standardize), k, small_remainder)
+    # The barrier keeps the compiler from slowly folding a table that an enclosing `jit` has closed over.
+    return spectrum_of(tabulate(lax.optimization_barrier(data), standardize), k, small_remainder)
 
 
 def _is_worth_streaming(rows: Rows, k: int) -> bool:

@@ -13,7 +13,7 @@ from probdr._core.status import Status, flag
 from probdr._data.centring import centre, row_weights
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
-from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
+from probdr._linalg.norms import column_norms, one_if_zero
 
 
 class Units(NamedTuple):
@@ -54,11 +54,6 @@ class Table(NamedTuple):
         """(m, d) ones and zeros."""
         return jnp.ones_like(self.rows) if self.observed is None else self.observed.astype(self.rows.dtype)
 
-    @property
-    def weighted_rows(self) -> Array:
-        """A matrix A whose AᵀA is the scatter."""
-        return safe_sqrt(self.weights)[:, None] * self.rows
-
 
 def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1."""
@@ -72,7 +67,7 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     counts = count if observed is None else jnp.sum(weights[:, None] * observed, axis=0)
     valid = finite & jnp.isfinite(count) & (count > 1) & jnp.all(counts > 0)
 
-    spread = column_norms(safe_sqrt(weights)[:, None] * rows) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
+    spread = column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
     scale = one_if_zero(spread) if standardize else jnp.ones_like(spread)
     unit = one_if_zero(column_norms(spread / scale) / len(spread) ** 0.5)
     units = Units(mean, scale, unit)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_positive, as_shape, as_switch
@@ -155,6 +156,8 @@ class PPCA(Model):
         needed = [name for name in Factors._fields if name != "scale" or self.standardize]
         if missing := [name for name in needed if name not in sites]:
             raise ValueError(f"samples lacks the sites {missing}, which PPCA.generative records.")
+        if not self.standardize and np.any(np.asarray(sites.get("scale", 1)) != 1):
+            raise ValueError("samples has a scale for each column, so its model must have standardize=True.")
         values = {name: jnp.asarray(sites[name], float) for name in needed}
         values.setdefault("scale", jnp.ones_like(values["mean"]))
         return PPCAFit(self, Info(jnp.int32(Status.CONVERGED), jnp.int32(0), jnp.array(jnp.nan)), None, **values)
