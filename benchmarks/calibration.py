@@ -72,9 +72,7 @@ def controls():
         )
 
     faults = {
-        "between-draw variance dropped": lambda post, x: post.map(lambda fit: fit.embed(x).cov).mean(
-            (0, 1)
-        ),
+        "between-draw variance dropped": lambda post, x: post.map(lambda fit: fit.embed(x).cov).mean((0, 1)),
         "deviations × 0.9": lambda post, x: 0.81 * post.embed(x).cov,
         "deviations × 1.1": lambda post, x: 1.21 * post.embed(x).cov,
     }

@@ -11,6 +11,7 @@ from jax import Array, lax
 T = TypeVar("T")
 
 _BLOCK_ENTRIES = 2**19
+_LONG_ROW = 2048
 
 
 def _split(tree: Any, width: int) -> tuple[Any, Array]:
@@ -43,3 +44,14 @@ def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
         return function(*first)
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *first))
     return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]
+
+
+def fold_rows(operation: jnp.ufunc, term: Callable[..., Array], *arrays: Array) -> Array:
+    """Reduce `term` of each row of `arrays` by `operation`, for which zero must be neutral.
+
+    Long rows go one at a time, as some versions of XLA are ten times slower at reducing down their columns.
+    """
+    first = arrays[0][0]
+    if first.size < _LONG_ROW:
+        return operation.reduce(jax.vmap(term)(*arrays), axis=0)
+    return lax.scan(lambda total, row: (operation(total, term(*row)), None), jnp.zeros_like(first), arrays)[0]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from probdr._core.blocks import fold_rows
 from probdr._data.rows import Rows
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 
@@ -35,7 +36,7 @@ def centre(rows: Rows) -> tuple[Centre, Array]:
     weights, values = row_weights(rows), jnp.asarray(rows.values)
     if rows.observed is None:
         origin = values[weights.argmax()]
-        offset = jnp.sum(weights[:, None] * (values - origin[None]), axis=0) / one_if_zero(weights.sum())
+        offset = fold_rows(jnp.add, lambda row, w: w * (row - origin), values, weights) / one_if_zero(weights.sum())
         return Centre(weights.sum(), origin, offset), values - origin[None] - offset[None]
     cells = weights[:, None] * rows.observed
     origin = jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0]

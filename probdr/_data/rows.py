@@ -14,7 +14,7 @@ from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
 
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 2**21
 
 
 class Rows(Struct):

@@ -77,7 +77,7 @@ def top_eigenpairs(rows: Array, weights: Array, k: int) -> Eigenpairs:
     if a.shape[0] >= a.shape[1]:
         return solve(a, k)
     left = solve(a.T, k)
-    vectors, singular, _ = jnp.linalg.svd(a.T @ left.vectors, full_matrices=False)
+    vectors, singular, _ = jnp.linalg.svd(rows.T @ (jnp.sqrt(weights)[:, None] * left.vectors), full_matrices=False)
     return left._replace(values=singular**2, vectors=vectors)
 
 

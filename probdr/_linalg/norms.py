@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probdr._core.blocks import fold_rows
+
 
 def safe_sqrt(x: Array) -> Array:
     """√x, and 0 with a zero gradient where x ≤ 0."""
@@ -17,6 +19,6 @@ def one_if_zero(x: Array) -> Array:
 
 def column_norms(a: Array, weights: Array | None = None) -> Array:
     """Euclidean norms along the first axis, perhaps weighted, even where the squares would be out of range."""
-    weighted = a if weights is None else weights[:, None] * a
-    peak = lax.stop_gradient(one_if_zero(jnp.abs(weighted).max(axis=0)))
-    return peak * safe_sqrt(jnp.sum((weighted / peak[None]) * (a / peak[None]), axis=0))
+    weights = jnp.ones(len(a)) if weights is None else weights
+    peak = one_if_zero(fold_rows(jnp.maximum, lambda row, w: w * jnp.abs(row), *lax.stop_gradient((a, weights))))
+    return peak * safe_sqrt(fold_rows(jnp.add, lambda row, w: (w * row / peak) * (row / peak), a, weights))

@@ -1,7 +1,5 @@
 """Scatter matrices AᵀA, and square roots of them."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,10 +18,9 @@ def gram(a: Array) -> Array:
     n_panels = min(d // _PANEL_WIDTH, _MAX_PANELS)
     if n_panels < 2:
         return a.T @ a
-    edges = [d * i // n_panels for i in range(n_panels + 1)]
-    panels = [jnp.pad(a[:, lo:].T @ a[:, lo:hi], ((lo, 0), (0, 0))) for lo, hi in itertools.pairwise(edges)]
-    lower = jnp.concatenate(panels, axis=1)
-    return jnp.tril(lower) + jnp.tril(lower, -1).T
+    panels = jnp.array_split(a, n_panels, axis=1)
+    lower = [[left.T @ right for right in panels[: i + 1]] for i, left in enumerate(panels)]
+    return jnp.block([[lower[i][j] if j <= i else lower[j][i].T for j in range(n_panels)] for i in range(n_panels)])
 
 
 def root_of_gram(matrix: Array) -> Array:

@@ -59,13 +59,13 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1."""
     if isinstance(data, Moments):
         count, mean, rows, observed = data.count, data.mean, data.root, None
-        weights, finite = jnp.ones(len(rows)), jnp.isfinite(data.origin).all() & jnp.isfinite(mean).all()
+        weights = jnp.ones(len(rows))
     else:
         middle, rows = centre(data)
-        count, mean, weights, finite = middle.weight, middle.mean, row_weights(data), data.finite.all()
+        count, mean, weights = middle.weight, middle.mean, row_weights(data)
         observed = None if data.observed is None else jnp.asarray(data.observed)
     counts = count if observed is None else jnp.sum(weights[:, None] * observed, axis=0)
-    valid = finite & jnp.isfinite(count) & (count > 1) & jnp.all(counts > 0)
+    valid = jnp.isfinite(mean).all() & jnp.isfinite(count) & (count > 1) & jnp.all(counts > 0)
 
     spread = column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
     scale = one_if_zero(spread) if standardize else jnp.ones_like(spread)
