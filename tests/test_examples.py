@@ -25,6 +25,7 @@ def test_the_quickstart_prints_every_gap_and_writes_the_map(monkeypatch, capsys)
     assert pyplot.imread("penguins.png").std() > 0
 
 
+@pytest.mark.slow
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

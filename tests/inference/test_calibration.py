@@ -42,6 +42,7 @@ def within_draws_only(post, x):
     return post.embed(x).replace(cov=post.map(lambda fit: fit.embed(x).cov).mean(axis=(0, 1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", [0.0, 0.2])
 def test_the_default_regions_cover_and_are_informative(study, missing):
     result = study(missing=missing)
@@ -52,6 +53,7 @@ def test_the_default_regions_cover_and_are_informative(study, missing):
     assert max(result.volume, result.new_volume) < prior_volume / 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", [stretched(0.9), stretched(1.1), within_draws_only], ids=["0.9", "1.1", "within"])
 def test_broken_regions_fail(study, spoil):
     assert not 0.87 <= study(spoil).coverage <= 0.93
@@ -66,6 +68,7 @@ def test_the_truth_itself_is_calibrated_exactly():
     assert abs(result.standard_error / error - 1) < 0.2
 
 
+@pytest.mark.slow
 def test_imputation_intervals_cover_held_out_penguins(data_folder, rng):
     x = pd.read_csv(data_folder / "penguins_raw.csv").iloc[:, [9, 10, 11, 12, 14, 15]].to_numpy()
     folds, inside = np.where(np.isnan(x), -1, rng.integers(10, size=x.shape)), []

@@ -33,6 +33,7 @@ def mean_and_error(draws):
     return draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "share"), [(PPCA(2), 0), (PPCA(2, prior_scale=0.7, noise_prior_scale=0.2), 0.2)], ids=str
 )
@@ -46,6 +47,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, model, share):
         assert np.max(np.abs(a - b) / np.hypot(a_error, b_error)) < 4
 
 
+@pytest.mark.slow
 def test_gibbs_agrees_with_importance_sampling_from_the_prior(rng):
     x = np.array([[0.3, 1.0], [-1.2, -0.4], [0.8, 1.7], [0.1, -0.6], [-0.5, 0.2], [1.4, 0.9]])
     m = 2_000_000
@@ -102,6 +104,7 @@ def test_short_runs_warn(x):
         probdr.svi(PPCA(2), x, key=0, n_steps=2)
 
 
+@pytest.mark.slow
 def test_divergences_are_counted(rng):
     with pytest.warns(probdr.ConvergenceWarning) as caught:
         post = probdr.nuts(PPCA(2), planted(rng, n=20), key=0, target_accept_prob=0.02)
@@ -129,6 +132,7 @@ def test_the_bootstrap_replaces_resamples_that_lose_a_column(x):
     assert 0 < post.info.n_redrawn < 30  # 0.95⁶⁰ of them, or about 10.
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::probdr.DataWarning", "ignore::probdr.ConvergenceWarning")
 @pytest.mark.parametrize("kind", ["constant", "noiseless", "square", "wide", "spare components"])
 def test_degenerate_tables_give_finite_posteriors(rng, kind):
