@@ -76,3 +76,8 @@ def test_scree_and_loadings_show_the_fit_and_its_intervals(rng, ax, cls):
     else:
         assert_close(ends.T, np.array(post.interval("loadings", 0.8)), 1e-5)
     assert [label.get_text() for label in ax.get_yticklabels()] == [r"\$\oops\$", *"bcdef"]
+
+
+def test_a_categorical_keeps_its_order(points, ax):
+    plot.embedding(points, color=pd.Categorical(["mid", "high", "low", "low"], ["low", "mid", "high"]), ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["low", "mid", "high"]

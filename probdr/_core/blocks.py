@@ -46,8 +46,8 @@ def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
     return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]
 
 
-def fold_rows(operation: jnp.ufunc, term: Callable[..., Array], *arrays: Array) -> Array:
-    """Reduce `term` of each row of `arrays` by `operation`, for which zero must be neutral.
+def fold_rows(operation: Any, term: Callable[..., Array], *arrays: Array) -> Array:
+    """Reduce `term` of each row of `arrays` by the ufunc `operation`, for which zero must be neutral.
 
     Long rows go one at a time, as some versions of XLA are ten times slower at reducing down their columns.
     """

@@ -1,7 +1,8 @@
-"""Control flow: the one iteration loop, and a branch that stays lazy under `vmap`."""
+"""Control flow: the one iteration loop, a guard on its derivative, and a branch that stays lazy under `vmap`."""
 
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,17 @@ def iterate(
 
     state, error, n_iter = lax.while_loop(unfinished, advance, (start, jnp.array(jnp.inf), jnp.int32(0)))
     return state, n_iter, flag(Status.NUMERICAL_FAILURE, jnp.isnan(error), flag(Status.MAX_ITER, error > tol))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def without_derivative(tree: State, message: str) -> State:
+    """Pass on the input of a loop, and raise if it is differentiated: a few steps give a wrong derivative."""
+    return tree
+
+
+@without_derivative.defjvp
+def _refuse_derivative(message: str, primals: object, tangents: object) -> NoReturn:
+    raise TypeError(f"{message} To hold it fixed, pass its input through jax.lax.stop_gradient.")
 
 
 def redo_if(needed: Array, careful: Callable[[], State], quick: State) -> State:

@@ -37,7 +37,7 @@ class Masked(Struct):
         if isinstance(x, Masked):
             vars(self).update(vars(x))
             return
-        values, columns = read_floats(x, "x")
+        values, columns = read_floats(x, "x", training=True)
         if values.ndim < 2:
             raise ValueError(f"x must have shape (n_rows, n_columns), not {values.shape}.")
         xp: Any = np if is_inspectable(values) else jnp

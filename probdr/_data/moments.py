@@ -13,7 +13,7 @@ from probdr._core.pytree import Struct, brief, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.centring import Centre, centre, pool, row_weights
 from probdr._data.names import Names, column_order
-from probdr._data.rows import Rows, check_trainable, read_rows
+from probdr._data.rows import LEAST_COUNT, Rows, check_trainable, read_rows
 from probdr._data.tables import Floats, is_inspectable
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress, gram, root_of_gram
@@ -114,8 +114,8 @@ def read_rows_or_moments(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | 
             raise ValueError("Moments have no rows to weight. Pass weights to Moments.from_data instead.")
         data, d = x, x.width
         n = max(k, 2) if is_traced(x.count) else float(x.count)
-        if n <= 1:
-            raise ValueError("These Moments hold at most one row; a fit needs at least two.")
+        if n < LEAST_COUNT:
+            raise ValueError("These Moments hold fewer than the two rows that a fit needs.")
     else:
         data = read_rows(x, gaps=gaps, weights=weights)
         check_trainable(data)

@@ -10,9 +10,13 @@ from jax import Array
 
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct
+from probdr._core.status import DataWarning, warn
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+
+LEAST_COUNT = 1.999
+"""A fit needs two rows' worth of weight, give or take rounding."""
 
 _BLOCK_ENTRIES = 2**21
 
@@ -53,14 +57,14 @@ class Rows(Struct):
             yield Rows(self.values[start : start + size], weights=weights)
 
 
-def read_rows(x: Any, *, gaps: bool, weights: Any = None, argument: str = "x") -> Rows:
+def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True, argument: str = "x") -> Rows:
     """Check a table. `gaps` says whether the caller can handle missing cells."""
     if isinstance(x, Struct) and not isinstance(x, Masked):
         raise TypeError(f"{argument} must hold the rows themselves here, not {type(x).__name__}.")
     if isinstance(x, Masked):
         rows = Rows(x.values.astype(float_dtype(), copy=False), x.observed, columns=x.columns)
     else:
-        values, columns = read_floats(x, argument)
+        values, columns = read_floats(x, argument, training=training)
         rows = Rows(values, columns=columns)
     _check_shape(rows.shape, argument)
     rows = _find_gaps(rows, gaps, argument)
@@ -69,7 +73,7 @@ def read_rows(x: Any, *, gaps: bool, weights: Any = None, argument: str = "x") -
 
 def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argument: str = "x") -> Rows:
     """Check a table against the columns of a fit, and put its own in that order."""
-    rows = read_rows(x, gaps=gaps, argument=argument)
+    rows = read_rows(x, gaps=gaps, training=False, argument=argument)
     order = column_order(columns, width, rows.columns, rows.shape[1])
     if order is None:
         return rows
@@ -101,17 +105,20 @@ def check_trainable(rows: Rows) -> None:
     if not (is_inspectable(rows.weights) and is_inspectable(rows.observed)):
         return
     weights = np.ones(rows.shape[0]) if rows.weights is None else np.asarray(rows.weights)
-    if weights.sum() <= 1 + 1e-4:
+    if weights.sum() < LEAST_COUNT:
         raise ValueError(
-            f"weights count repeats of a row, so they must add up to more than 1, not {weights.sum():.4g}. "
+            f"weights count repeats of a row, so they must add up to at least 2, not {weights.sum():.4g}. "
             "Scale relative weights to add up to the number of rows."
         )
     if rows.observed is not None:
         observed = np.asarray(rows.observed) & (weights > 0)[:, None]
         if (empty := np.flatnonzero(~observed.any(axis=0))).size:
             raise ValueError(f"x has no observed cell in {name_columns(rows.columns, empty)}. Drop it.")
-        if weights[observed.any(axis=1)].sum() <= 1:
+        if weights[observed.any(axis=1)].sum() < LEAST_COUNT:
             raise ValueError("x has only one row that is not empty; a fit needs at least two.")
+        if (lone := np.flatnonzero(np.count_nonzero(observed, axis=0) == 1)).size:
+            culprits = name_columns(rows.columns, lone)
+            warn(f"x has only one observed cell in {culprits}, which says nothing of a spread. Drop it.", DataWarning)
 
 
 def _check_shape(shape: tuple[int, ...], argument: str) -> None:

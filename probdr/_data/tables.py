@@ -2,6 +2,7 @@
 
 import decimal
 import numbers
+import re
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import Names, name_columns
 
+_NUMERAL = re.compile(r"[-+.eE\d]+")
+
 Floats = Any
 """A NumPy array that has stayed on the host, or a JAX array or tracer."""
 
@@ -22,8 +25,11 @@ def is_inspectable(x: Any) -> bool:
     return not is_traced(x) and not (isinstance(x, Array) and len(x.sharding.device_set) > 1)
 
 
-def read_floats(x: Any, argument: str) -> tuple[Floats, Names | None]:
-    """The values of `x` in the working precision, and its column names. `x` itself is never changed."""
+def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Floats, Names | None]:
+    """The values of `x` in the working precision, and its column names. `x` itself is never changed.
+
+    Only `training` data is checked for a spread that the cast erases, as a few new rows may well be alike.
+    """
     if isinstance(x, Array) or (isinstance(x, list | tuple) and is_traced(x)):
         x = x if isinstance(x, Array) else jnp.asarray(x)
         if jnp.iscomplexobj(x):
@@ -35,10 +41,12 @@ def read_floats(x: Any, argument: str) -> tuple[Floats, Names | None]:
     if hasattr(x, "collect"):
         raise TypeError(f"{argument} is a lazy table. Pass {argument}.collect().")
     values, columns = _read_columns(x, argument)
-    return _cast(values, columns, argument), columns
+    return _cast(values, columns, argument, training), columns
 
 
 def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
+    if isinstance(x, list | tuple) and any(hasattr(row, "keys") or hasattr(row, "_asdict") for row in x):
+        raise TypeError(f"{argument} is a list of rows that have names. Make it a DataFrame, to match them by name.")
     if isinstance(x, np.ndarray):
         labels = x.dtype.names
     else:
@@ -59,8 +67,8 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
 
 def _numbers(x: Any, where: str) -> np.ndarray:
     """A real array, with NaN for each kind of missing value. Text is refused, even where it would parse."""
-    if isinstance(x, list | tuple) and x and np.ma.isMaskedArray(x[0]):
-        x = np.ma.stack(x)
+    if isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x)):
+        x = [_numbers(row, where) for row in x]
     if np.ma.isMaskedArray(x):
         return np.where(np.ma.getmaskarray(x), np.nan, _numbers(x.filled(0), where))
     try:
@@ -73,22 +81,24 @@ def _numbers(x: Any, where: str) -> np.ndarray:
         kind = "complex numbers" if values.dtype.kind == "c" else "dates or durations"
         raise TypeError(f"{where} holds {kind}. Drop them, or convert them to real numbers.")
     cells = np.asarray(x, dtype=object)
-    floats = np.empty(cells.shape)
+    floats, strays = np.full(cells.shape, np.nan), []
     for index, cell in np.ndenumerate(cells):
-        if cell is None or type(cell).__name__ == "NAType":
-            floats[index] = np.nan
-        elif isinstance(cell, numbers.Real | decimal.Decimal | np.bool_):
+        if isinstance(cell, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
             floats[index] = cell
-        elif not index:
-            raise TypeError(f"{where} must be an array, a list of rows or a table, not {type(x).__name__}.")
-        else:
-            kind = "text" if isinstance(cell, str | bytes) else f"a {type(cell).__name__}"
-            place = f"row {index[0]}" + (f", column {index[-1]}" if len(index) > 1 else "")
-            raise TypeError(f"{where} holds {kind} ({cell!r:.40} in {place}). Drop it, or encode it as numbers.")
-    return floats
+        elif cell is not None and type(cell).__name__ != "NAType":
+            strays.append(index)
+    if not strays:
+        return floats
+    if not cells.ndim:
+        raise TypeError(f"{where} must be an array, a list of rows or a table, not {type(x).__name__}.")
+    # One stray word turns a whole column of a file into text, so point at the word.
+    index = next((index for index in strays if not _NUMERAL.fullmatch(str(cells[index]))), strays[0])
+    kind = "text" if isinstance(cells[index], str | bytes) else f"a {type(cells[index]).__name__}"
+    place = f"row {index[0]}" + (f", column {index[-1]}" if len(index) > 1 else "")
+    raise TypeError(f"{where} holds {kind} ({cells[index]!r:.40} in {place}). Drop it, or encode it as numbers.")
 
 
-def _cast(values: np.ndarray, columns: Names | None, argument: str) -> np.ndarray:
+def _cast(values: np.ndarray, columns: Names | None, argument: str, training: bool) -> np.ndarray:
     """Cast to the working precision, and say so if that loses a column."""
     dtype = float_dtype()
     with np.errstate(over="ignore"):
@@ -102,7 +112,7 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str) -> np.ndarra
         culprits = name_columns(columns, np.unique(np.nonzero(too_large)[-1]))
         raise ValueError(f"{argument} is too large for {dtype} in {culprits}. Rescale it {remedy}.")
     with np.errstate(invalid="ignore"):
-        coarse = (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
+        coarse = training & (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
     suspects = np.unique(np.nonzero(coarse)[-1])
     if erased := [j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)]:
         warn(

@@ -79,6 +79,8 @@ def calibrate(
     require_model(model)
     if not isinstance(model, Generative):
         raise TypeError(f"{type(model).__name__} has no generative model to simulate from. PPCA has one.")
+    if not callable(engine):
+        raise TypeError(f"engine must be a function, such as probdr.gibbs, not {engine!r}.")
     if not 0 <= missing < 1:
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)

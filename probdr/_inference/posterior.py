@@ -89,8 +89,18 @@ class Posterior(Struct):
         """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws."""
         if name not in self.draws._axes:
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {list(self.draws._axes)}.")
+        return self._interval(name, getattr(self.draws, name), getattr(self.reference, name), prob)
+
+    def _interval(self, name: str, draws: Array, estimate: Array, prob: float) -> tuple[Array, Array]:
         tail = (1 - as_probability("prob", prob)) / 2
-        low, high = jnp.quantile(getattr(self.draws, name), jnp.array([tail, 1 - tail]), axis=(0, 1))
+        low, high, least, most = jnp.quantile(draws, jnp.array([tail, 1 - tail, 0.05, 0.95]), axis=(0, 1))
+        strays = (estimate < least) | (estimate > most)
+        if self.method == "bootstrap" and not is_traced(strays) and np.mean(strays) > 0.05:
+            warn(
+                f"The bootstrap is biased for {name}: the estimate lies outside the middle 90% of its own "
+                "resamples, so these intervals mislead. x has too few rows for it; PPCA's gibbs engine copes.",
+                DataWarning,
+            )
         return low, high
 
     def map(self, function: Callable[[Any], T]) -> T:

@@ -20,7 +20,7 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
     table = [["", "mean", "std", *(f"{100 * tail:.4g}%" for tail in tails), *["r_hat", "ess"] * with_mixing]]
     for name, stacked in draws._parameters.items():
         values = np.asarray(stacked)
-        if np.ptp(values, axis=(0, 1)).any() or values[0].size * len(values) == values[0, 0].size:
+        if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
             table += _lines(draws, name, values, tails, max_rows, with_mixing)
     widths = [max(len(line[j]) for line in table if j < len(line)) for j in range(len(table[0]))]
     return "\n".join(

@@ -39,8 +39,8 @@ def svi(
 ) -> Posterior:
     """Approximate the posterior of `model.generative` by maximising the ELBO (Kucukelbir and others, 2017).
 
-    The approximation is independent normals, in the coordinates that `nuts` uses. It tends to be too narrow
-    where rows are few; check it with `calibrate`.
+    The approximation is independent normals, in the coordinates that `nuts` uses. Its regions can be too wide or
+    too narrow where rows are few; check them with `calibrate`.
 
     Args:
         model, x, y, key, progress: As for `gibbs`.
@@ -59,8 +59,11 @@ def svi(
             bar.update(stop - done)
     draws, drift = _finish(density, state[0], draw_key, n_draws)
     if not drift <= _MAX_DRIFT:
-        message = f"SVI stopped about {drift:.2g} standard deviations from its optimum. Raise n_steps."
-        warn(message, ConvergenceWarning)
+        warn(
+            f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
+            "Raise n_steps, or use gibbs or nuts.",
+            ConvergenceWarning,
+        )
     return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), chains=False)
 
 
@@ -109,6 +112,8 @@ def _finish(density: Density, guide: Guide, key: Array, n_draws: int) -> tuple[P
         return jax.tree.map(jnp.add, total, _elbo_gradient(density, guide, jax.random.fold_in(check_key, i)))
 
     of_means, of_log_deviations = lax.fori_loop(0, _N_CHECKS, add, jax.tree.map(jnp.zeros_like, guide))
-    drift = jnp.abs(jnp.stack([of_means * deviations / _N_CHECKS, jnp.log1p(-of_log_deviations / _N_CHECKS) / 2])).max()
+    drift = jnp.abs(
+        jnp.stack([of_means * deviations / _N_CHECKS, jnp.log(jnp.maximum(1 - of_log_deviations / _N_CHECKS, 0)) / 2])
+    ).max()
     positions = means[None] + deviations[None] * jax.random.normal(draw_key, (n_draws, density.size))
     return jax.tree.map(lambda values: values[None], jax.vmap(density.read)(positions)), drift

@@ -84,9 +84,11 @@ def evidence(design: Array, targets: Array, observed: Array | None) -> tuple[Arr
 def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     (design, _, observed), (d_design, d_targets, _) = primals, tangents
     latent = condition(*primals)
+    # Along the design the residual is tiny, and mostly rounding, until it is refined to satisfy Dᵀr = mean.
+    excess = small.colour(latent.root, small.whiten(latent.root, (latent.residual @ design - latent.mean).T))
+    residual = latent.residual - excess.T @ design.T
     # The distance is a minimum over z, so the mean's own movement adds nothing.
-    d_residual = jnp.where(True if observed is None else observed, d_targets - latent.mean @ d_design.T, 0)
-    d_distance = 2 * jnp.sum(latent.residual * d_residual, axis=1)
+    d_distance = 2 * jnp.sum(residual * (d_targets - latent.mean @ d_design.T), axis=1, where=observed)
     d_normalizer = 2 * jnp.sum(latent.weigh(design, d_design), axis=1, where=observed)
     return (latent.distance, latent.log_normalizer), (d_distance, d_normalizer)
 

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -23,7 +25,7 @@ def literal(label: Any) -> str:
 
 def read_components(components: Any, k: int) -> list[int]:
     """Check a choice among k components."""
-    chosen = list(components)
+    chosen = np.ravel(components).tolist()
     if not chosen or any(j not in range(k) for j in chosen):
         raise ValueError(f"components must be numbers from 0 to {k - 1}, not {components}.")
     return [int(j) for j in chosen]

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probdr._core.arguments import as_probability
 from probdr._inference.posterior import Posterior
 from probdr._models.base import Fit
 from probdr.plot._canvas import axes_or_new, literal, read_components
@@ -71,10 +70,10 @@ def loadings(
 
 def _estimate(result: Any, of: Callable[[Any], Any], prob: float) -> tuple[np.ndarray, np.ndarray | None]:
     """A fit's value, or the median of a posterior's draws with their interval."""
-    tail = (1 - as_probability("prob", prob)) / 2
     if isinstance(result, Posterior):
-        quantiles = np.quantile(result.map(of), [0.5, tail, 1 - tail], axis=(0, 1))
-        return quantiles[0], quantiles[1:]
+        draws = result.map(of)
+        interval = result._interval("the plotted values", draws, of(result.reference), prob)
+        return np.median(draws, axis=(0, 1)), np.array(interval)
     if not isinstance(result, Fit):
         raise TypeError(f"result must be a Fit or a Posterior, not {type(result).__name__}.")
     result._require_single()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
 from probdr._models.embedding import Embedding, squared_radius
 from probdr.plot._canvas import axes_or_new, literal, read_components
@@ -35,6 +36,8 @@ def embedding(
         components: The one or two components to show; by default, the first two.
         ax: The axes to draw on.
     """
+    if isinstance(points, Struct) and not isinstance(points, Embedding):
+        raise TypeError(f"Plot the result of embed(x) or transform(x), not a {type(points).__name__}.")
     mean = np.asarray(points.mean if isinstance(points, Embedding) else read_floats(points, "points")[0])
     if mean.ndim != 2:
         raise ValueError(f"points must have shape (n_rows, n_components), not {mean.shape}.")
@@ -45,7 +48,7 @@ def embedding(
     labels = _read_labels(color, len(mean))
 
     ax = axes_or_new(ax)
-    colors = _colors(ax, labels, len(mean))
+    colors = _colors(ax, labels, len(mean), getattr(getattr(color, "dtype", None), "categories", None))
     centres = mean[:, shown] if len(shown) == 2 else np.column_stack([np.arange(len(mean)), mean[:, shown]])
     if isinstance(points, Embedding):
         cov = np.asarray(points.cov, np.float64)[:, shown][:, :, shown]
@@ -97,8 +100,8 @@ def _read_labels(color: Any, n: int) -> list[Any] | None:
     return [None if type(value).__name__ == "NAType" or value != value else value for value in values.tolist()]
 
 
-def _colors(ax: "Axes", labels: list[Any] | None, n: int) -> np.ndarray:
-    """(n, 4) colours, with their key drawn beside `ax`."""
+def _colors(ax: "Axes", labels: list[Any] | None, n: int, order: Any) -> np.ndarray:
+    """(n, 4) colours, with their key drawn beside `ax`. A categorical gives its own `order`."""
     from matplotlib import colormaps
     from matplotlib.cm import ScalarMappable
     from matplotlib.lines import Line2D
@@ -115,7 +118,7 @@ def _colors(ax: "Axes", labels: list[Any] | None, n: int) -> np.ndarray:
         return scale.to_rgba(values)
 
     with contextlib.suppress(TypeError):
-        groups = sorted(groups)
+        groups = sorted(groups, key=None if order is None else list(order).index)
     palette = colormaps["tab10" if len(groups) <= 10 else "tab20"]
     key = {label: palette(j % palette.N) for j, label in enumerate(groups)}
     if None in labels:

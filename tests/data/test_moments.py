@@ -40,7 +40,7 @@ def test_moments_refuse_what_they_cannot_do(rng):
     x = planted(rng)
     with pytest.raises(ValueError, match="missing"):
         Moments.from_data(np.where(x > 3, np.nan, x))
-    with pytest.raises(ValueError, match="at most one row"):
+    with pytest.raises(ValueError, match="fewer than the two rows"):
         probdr.PCA(1).fit(Moments.from_data(x[:1]))
     with pytest.raises(ValueError, match="no rows to weight"):
         probdr.PCA(1).fit(Moments.from_data(x), weights=np.ones(60))

@@ -37,6 +37,7 @@ GAPPED_FORMS = {
     "None": [[1, 0], [None, 1], [4, 1]],
     "masked": np.ma.masked_equal(CLEAN, 2),
     "masked rows": list(np.ma.masked_equal(CLEAN, 2)),
+    "one masked row": [CLEAN[0], np.ma.masked_equal(CLEAN[1], 2), CLEAN[2]],
     "jax": jnp.where(CLEAN == 2, jnp.nan, CLEAN),
     "pandas": pd.DataFrame(GAPPED),
     "pandas nullable": pd.DataFrame(GAPPED, dtype="Int64"),
@@ -70,6 +71,10 @@ def test_every_kind_of_gap_is_found(form):
         (pd.DataFrame({"a": [1, 2], "day": pd.to_datetime(["2020", "2021"])}), TypeError, "'day' holds dates"),
         (pd.DataFrame(CLEAN, columns=["a", "a"]), ValueError, "'a' is repeated"),
         ([[1, 2], [3, "n/a"]], TypeError, "'n/a' in row 1, column 1"),
+        (pd.DataFrame({"a": ["1", "2.5", "?"]}), TypeError, r"'\?' in row 2"),
+        ([[1.5, np.timedelta64(1, "D")], [2.5, np.timedelta64(1, "h")]], TypeError, "timedelta|durations"),
+        (list(pd.DataFrame(COLUMNS).itertuples(index=False)), TypeError, "rows that have names"),
+        ([row for _, row in pd.DataFrame(COLUMNS).iterrows()], TypeError, "rows that have names"),
         ([[1, 2], [3]], ValueError, "ragged"),
         (CLEAN + 1j, TypeError, "complex"),
         (CLEAN * 1e60, ValueError, "too large for float32"),
@@ -93,7 +98,7 @@ def test_names_compare_by_type_and_match_across_libraries():
 
 @pytest.mark.parametrize(
     ("weights", "message"),
-    [([1, 1], "one entry for each row"), ([1, -1, 3], "row 1"), ([1, 2, np.nan], "row 2"), ([0.2] * 3, "add up")],
+    [([1, 1], "one entry for each row"), ([1, -1, 3], "row 1"), ([1, 2, np.nan], "row 2"), ([0.4] * 3, "add up")],
 )
 def test_bad_weights_are_refused(weights, message):
     with pytest.raises(ValueError, match=message):
@@ -105,3 +110,8 @@ def test_bad_traced_weights_give_nan():
     fits = jax.vmap(lambda weights: probdr.PCA(1).fit(CLEAN, weights=weights))(weights)
     assert fits.info.status.tolist() == [0] + 4 * [probdr.Status.INVALID_INPUT]
     assert np.isnan(fits.components[1:]).all()
+
+
+def test_new_rows_may_be_nearly_alike():
+    z = probdr.PCA(1).fit(CLEAN).transform([[1.000001, 0], [1.000002, 0]])
+    assert abs(z[0, 0] - z[1, 0]) < 1e-5

@@ -172,3 +172,30 @@ def test_a_bar_shows_only_on_a_terminal(x, monkeypatch, terminal, progress):
     monkeypatch.setattr(tqdm, "tqdm", lambda **options: bar(**options | {"delay": 0}))
     probdr.gibbs(PPCA(2), x, key=0, progress=progress)
     assert ("gibbs" in stream.getvalue()) == (terminal and progress)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", [0, 0.2])
+def test_gradient_engines_survive_one_huge_column_in_float32(rng, share):
+    x = punch(rng, planted(rng), share) * [1e4, 1, 1, 1, 1, 1]
+    expected = probdr.gibbs(PPCA(2), x, key=0, thin=4).draws.noise_variance.mean()
+    for engine in (probdr.nuts, probdr.svi):
+        assert_allclose(engine(PPCA(2), x, key=0).draws.noise_variance.mean(), expected, rtol=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
+def test_chains_do_not_start_in_the_spike_that_heavy_gaps_make(rng):
+    truth = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 8)) + 0.5 * rng.normal(size=(100, 8))
+    x = punch(rng, truth, 0.8)
+    with pytest.warns(probdr.DataWarning, match="floored"):
+        post = probdr.infer(PPCA(3), x, key=0)
+    low, high = post.impute(x).interval(0.9)
+    assert np.mean(((low <= truth) & (truth <= high))[np.isnan(x)]) > 0.85
+
+
+def test_a_biased_bootstrap_interval_warns(rng):
+    post = probdr.bootstrap(PPCA(2), planted(rng, n=12, d=200), key=0)
+    post.interval("mean")
+    with pytest.warns(probdr.DataWarning, match="biased for noise_variance"):
+        post.interval("noise_variance")

@@ -99,3 +99,15 @@ def test_it_needs_data_or_a_shape(x):
         PPCA(2).generative()
     with pytest.raises(ValueError, match="only one of them"):
         PPCA(2).generative(x, shape=(3, 3))
+
+
+@pytest.mark.slow
+def test_predictions_from_a_guide_are_in_the_datas_units(x):
+    x, model = x * [1, 10, 100, 1e3, 0.01, 1], PPCA(2, standardize=True)
+    guide = autoguide.AutoDelta(model.generative, init_loc_fn=init_to_value(values=vars(model.fit(x))))
+    result = SVI(model.generative, guide, numpyro.optim.Adam(1e-3), Trace_ELBO()).run(
+        jax.random.key(0), 20, x, progress_bar=False
+    )
+    predictive = Predictive(model.generative, guide=guide, params=result.params, num_samples=50)
+    replicas = predictive(jax.random.key(1), shape=(60, 6))["x"]
+    assert_allclose(replicas.std(axis=(0, 1)), np.nanstd(x, axis=0), rtol=0.15)

@@ -181,3 +181,24 @@ def test_a_noiseless_table_is_completed_exactly(rng, double, share):
         fit = PPCA(2).fit(x)
     determined = np.sum(~np.isnan(x), axis=1) > 2
     assert_close(fit.impute(x)[determined], truth[determined], 1e-3)
+
+
+def test_a_column_with_one_cell_is_named(gapped):
+    gapped[:, 4] = np.r_[3.0, np.full(59, np.nan)]
+    with pytest.warns(probdr.DataWarning, match="one observed cell in column 4"):
+        PPCA(2).fit(gapped)
+
+
+def test_a_row_of_zero_weight_is_ignored_however_wild(gapped):
+    fit = PPCA(2).fit(np.r_[gapped[1:], np.full((1, 6), 1e25)], weights=np.r_[np.ones(59), 0])
+    assert_close(parameters(fit), parameters(PPCA(2).fit(gapped[1:])), 1e-4)
+
+
+def test_a_fit_with_gaps_refuses_a_derivative_but_its_methods_have_one(gapped):
+    with pytest.raises(TypeError, match="only on complete rows"):
+        jax.grad(lambda x: PPCA(2).fit(probdr.Masked(x)).noise_variance)(gapped)
+    fit = PPCA(2).fit(gapped)
+    slopes = jax.grad(lambda x: fit.log_prob(probdr.Masked(x)).sum())(gapped)
+    (mean, cov, _), o = dense_gaussian(fit), ~np.isnan(gapped[0])
+    assert_close(slopes[0][o], np.linalg.solve(cov[o][:, o], (mean - gapped[0])[o]), 1e-4)
+    assert_array_equal(slopes[np.isnan(gapped)], 0)

@@ -12,7 +12,7 @@ from probdr._core.kernel import float_dtype
 from probdr._core.status import Status, flag
 from probdr._data.centring import centre, row_weights
 from probdr._data.moments import Moments
-from probdr._data.rows import Rows
+from probdr._data.rows import LEAST_COUNT, Rows
 from probdr._linalg.norms import column_norms, one_if_zero
 
 
@@ -63,9 +63,9 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     else:
         middle, rows = centre(data)
         count, mean, weights = middle.weight, middle.mean, row_weights(data)
-        observed = None if data.observed is None else jnp.asarray(data.observed)
+        observed = None if data.observed is None else data.observed & (weights > 0)[:, None]
     counts = count if observed is None else jnp.sum(weights[:, None] * observed, axis=0)
-    valid = jnp.isfinite(mean).all() & jnp.isfinite(count) & (count > 1) & jnp.all(counts > 0)
+    valid = jnp.isfinite(mean).all() & jnp.isfinite(count) & (count >= LEAST_COUNT) & jnp.all(counts > 0)
 
     spread = column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
     scale = one_if_zero(spread) if standardize else jnp.ones_like(spread)

@@ -38,22 +38,24 @@ class Whitened(Struct):
     def _unfold(self, position: Array) -> tuple[Factors, Array]:
         mean, axes, lengths, noise = self.problem.guess
         d, k = axes.shape
-        n = self.problem.n_cells / d
+        # Along the axes every row informs, gaps or not. Across them, a column has only its own cells.
+        n, n_across = self.problem.n, self.problem.n_cells / d
         noise_step, mean_step, steps = position[0], position[1 : 1 + d], position[1 + d :].reshape(d, k)
-        deviation, spreads = jnp.sqrt(noise), jnp.sqrt(lengths**2 + noise)
+        spreads = jnp.sqrt(lengths**2 + noise)
+        along, across = spreads / n**0.5, jnp.sqrt(noise / n_across)
 
-        mean += (deviation * mean_step + axes @ ((spreads - deviation) * (mean_step @ axes))) / jnp.sqrt(n)
+        mean += across * mean_step + axes @ ((along - across) * (mean_step @ axes))
 
-        errors = (spreads / lengths / jnp.sqrt(n))[None]
+        weakness = spreads / lengths
         within = axes.T @ steps
-        log_stretch = jnp.diagonal(within) * jnp.minimum((spreads / lengths) ** 2 / jnp.sqrt(2 * n), 0.5)
-        lower = jnp.diag(lengths * jnp.exp(log_stretch)) + jnp.tril(spreads[:, None] * within * errors, -1)
-        loadings = axes @ lower + deviation * (steps - axes @ within) * errors
+        log_stretch = jnp.diagonal(within) * jnp.minimum(weakness**2 / (2 * n) ** 0.5, 0.5)
+        lower = jnp.diag(lengths * jnp.exp(log_stretch)) + jnp.tril(along[:, None] * within * weakness[None], -1)
+        loadings = axes @ lower + across * (steps - axes @ within) * weakness[None]
 
         # The upper triangle of `within` moves nothing, and so is given a density of its own.
         log_jacobian = log_stretch @ np.arange(k, 0, -1.0) - 0.5 * jnp.sum(jnp.triu(within, 1) ** 2)
 
-        log_growth = noise_step * jnp.sqrt(2 / jnp.maximum((n - k) * (d - k), 4))
+        log_growth = noise_step * jnp.sqrt(2 / jnp.maximum(self.problem.n_cells - (n + d - k) * k, 4))
         above_floor = noise * jnp.exp(log_growth)
         noise = above_floor + noise_floor(d)
         return Factors.unscaled(mean, loadings, noise), log_jacobian + jnp.log(above_floor / noise)

@@ -30,6 +30,8 @@ def sites(
     n, d = shape
     mean = numpyro.sample("mean", dist.Normal(centre, priors.mean_scale * scale).to_event(1))
     loadings = numpyro.sample("loadings", _Loadings(priors.loadings, d, k))
+    if loadings.ndim != 2:
+        raise ValueError("generative cannot run inside a plate. Call it for each group, under handlers.scope.")
     noise_variance = numpyro.sample("noise_variance", dist.Gamma(0.5, 0.5 / priors.noise_scale**2))
     factors = Factors(mean, scale, loadings, noise_variance)
     values, observed = (None, None) if data is None else (jnp.asarray(data.values), data.observed)
@@ -44,9 +46,13 @@ def sites(
 
 
 def scale_site(scale: Array, simulating: bool) -> Array:
-    """Record the columns' scales, so that they travel with the draws and `Predictive` puts them back."""
+    """Record the columns' scales, so that `Predictive` puts them back when it simulates.
+
+    They travel with MCMC's draws as the site "scale", and with SVI's parameters as one that is never moved.
+    """
+    recorded = numpyro.param("training_scale", scale)
     if simulating:
-        return numpyro.sample("scale", dist.Delta(scale, event_dim=1).mask(False), obs=scale)
+        return numpyro.sample("scale", dist.Delta(recorded, event_dim=1).mask(False), obs=recorded)
     return numpyro.deterministic("scale", scale)
 
 

@@ -10,7 +10,7 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_positive, as_shape, as_switch
 from probdr._core.kernel import epsilon, kernel
-from probdr._core.pytree import static
+from probdr._core.pytree import is_traced, static
 from probdr._core.status import Info, Status, nan_unless
 from probdr._data.moments import Moments, read_rows_or_moments
 from probdr._data.names import column_order
@@ -137,6 +137,8 @@ class PPCA(Model):
         if not isinstance(init, PPCAFit):
             raise TypeError(f"init must be an earlier PPCAFit, not {type(init).__name__}.")
         mean, scale, loadings, noise_variance = init._factors
+        if not is_traced(init) and np.asarray(init.info.status) >= Status.NUMERICAL_FAILURE:
+            raise ValueError("init is a fit that failed, so it has no parameters to start from.")
         if loadings.shape != (data.width, self.n_components):
             raise ValueError(f"init has loadings of shape {loadings.shape}, not {data.width, self.n_components}.")
         order = column_order(data.columns, data.width, init.columns, data.width)
@@ -150,7 +152,10 @@ class PPCA(Model):
         return Whitened(self._pose(rows, reference))
 
     def _pose(self, rows: Rows, reference: "PPCAFit") -> Problem:
-        return pose(rows, reference._factors, self.standardize, self.prior_scale, self.noise_prior_scale)
+        # With many gaps, the maximum can be a spike at zero noise that holds no mass, and traps a chain.
+        is_sound = rows.observed is None or reference.info.status == Status.CONVERGED
+        best = reference._factors if is_sound else None
+        return pose(rows, best, self.n_components, self.standardize, self.prior_scale, self.noise_prior_scale)
 
     def _from_sites(self, sites: dict[str, Any]) -> "PPCAFit":
         needed = [name for name in Factors._fields if name != "scale" or self.standardize]
@@ -244,8 +249,9 @@ class PPCAFit(Fit):
 
     def _degeneracy(self) -> str:
         return (
-            f"{self.model.n_components} components leave no noise in x, so the noise variance was floored and "
-            "the regions will be too small. Ask for fewer components, or set standardize=True if the units differ."
+            f"{self.model.n_components} components fit every observed cell of x exactly, so the noise variance was "
+            "floored, and fit.embed is overconfident. There are too many components or gaps for this table, or its "
+            "units differ enough to need standardize=True."
         )
 
 

@@ -14,6 +14,7 @@ from probdr._linalg.lowrank import evidence
 from probdr._linalg.roots import compress
 from probdr._models.linear.ppca.factors import Factors, noise_floor
 from probdr._models.linear.ppca.priors import Priors
+from probdr._models.linear.ppca.solver import from_zero_filled
 from probdr._models.linear.units import Units, tabulate
 from probdr._models.symmetry import Parameters
 
@@ -74,22 +75,24 @@ class Problem(Struct):
         return factors.from_working(self.units)._asdict()
 
 
-@kernel("standardize")
+@kernel("k", "standardize")
 def pose(
     data: Rows,
-    reference: Factors,
+    best: Factors | None,
+    k: int,
     standardize: bool,
     scale: float | Array | None,
     noise_scale: float | Array | None,
 ) -> Problem:
-    """Set up the posterior, given the maximum of the likelihood and a model's settings."""
+    """Set up the posterior, from a model's settings and the likelihood's maximum if that is a sound start."""
     table = tabulate(data, standardize)
-    (n, d), k, units = data.shape, reference.loadings.shape[1], table.units
+    (n, d), units = data.shape, table.units
     priors = jax.tree.map(lambda size: size / units.unit, Priors.for_data(scale, noise_scale, units.unit, d))
     rows, ones = table.rows, jnp.ones(n)
     if table.observed is None and n > d + 1 + k:
         rows, ones = jnp.pad(compress(rows), ((1, k), (0, 0))), jnp.zeros(1 + d + k).at[0].set(n**0.5)
-    return Problem(rows, ones, table.observed, units, priors, _guess(reference.to_working(units), n), n)
+    start = from_zero_filled(table, k) if best is None else best.to_working(units)
+    return Problem(rows, ones, table.observed, units, priors, _guess(start, n), n)
 
 
 def _guess(best: Factors, n: int) -> Guess:

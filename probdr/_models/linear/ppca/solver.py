@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.control import iterate
+from probdr._core.control import iterate, without_derivative
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
@@ -41,9 +41,10 @@ def with_gaps(
     rows: Rows, init: Factors | None, k: int, standardize: bool, max_iter: int, tol: float | Array
 ) -> tuple[Info, Factors]:
     """Maximise the likelihood of the observed cells."""
+    rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in a bare array.")
     table = tabulate(rows, standardize)
     d = table.rows.shape[1]
-    start = _from_zero_filled(table, k) if init is None else _revived(init.to_working(table.units))
+    start = from_zero_filled(table, k) if init is None else _revived(init.to_working(table.units))
     factors, objective, n_iter, status = _climb(table, start, max_iter, tol)
 
     axes, lengths = principal_axes(factors.loadings)
@@ -62,7 +63,7 @@ def _flag_floor(factors: Factors, status: Array) -> Array:
     return flag(Status.DEGENERATE, factors.noise_variance <= noise_floor(len(factors.mean)), status)
 
 
-def _from_zero_filled(table: Table, k: int) -> Factors:
+def from_zero_filled(table: Table, k: int) -> Factors:
     """The closed form with each gap at its column's mean, corrected for the variance that this loses."""
     spectrum, d = spectrum_of(table, k, small_remainder=True), table.rows.shape[1]
     n_effective = jnp.mean(table.weights @ table.mask)
