@@ -51,7 +51,7 @@ def run(name):
         job.title,
         f"{seconds[0]:.3g} s",
         f"{seconds[1]:.3g} s, {job.peer_name}",
-        f"{ratio:.3g}×{job.unit}",
+        f"{float(f'{ratio:.3g}'):g}×{job.unit}",
         f"{job.target}×" + " MISSED" * bool(ratio < job.target) if job.target else "none",
         f"{first:.1f} s",
         f"{first_memory:.0f}, {memory[0]:.0f}, {memory[1]:.0f} MiB",
