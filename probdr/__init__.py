@@ -3,6 +3,7 @@
 from probdr import plot
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
+from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.moments import Moments
 from probdr._inference.calibration import Calibration, calibrate
@@ -11,33 +12,55 @@ from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.mcmc import gibbs, nuts
 from probdr._inference.posterior import Posterior
 from probdr._inference.resampling import bootstrap
+from probdr._inference.selection import Selection, select
 from probdr._inference.variational import svi
 from probdr._io import load, save
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
+from probdr._models.linear.cca import CCA, CCAFit, Significance
+from probdr._models.linear.factor_analysis import FactorAnalysis, FactorAnalysisFit
+from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
+from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
 from probdr._models.linear.pca import PCA, PCAFit
+from probdr._models.linear.pcca import PCCA, PCCAFit
 from probdr._models.linear.ppca import PPCA, PPCAFit
+from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
 from probdr._models.prediction import Prediction
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CCA",
     "PCA",
+    "PCCA",
     "PPCA",
+    "CCAFit",
     "Calibration",
     "ConvergenceWarning",
     "DataWarning",
     "Diagnostics",
     "Embedding",
+    "FactorAnalysis",
+    "FactorAnalysisFit",
+    "FeatureSelection",
+    "FeatureSelectionFit",
+    "FisherDiscriminant",
+    "FisherDiscriminantFit",
     "Fit",
     "Info",
+    "Labels",
     "Masked",
     "Model",
     "Moments",
     "PCAFit",
+    "PCCAFit",
     "PPCAFit",
     "Posterior",
     "Prediction",
+    "RandomProjection",
+    "RandomProjectionFit",
+    "Selection",
+    "Significance",
     "Status",
     "bootstrap",
     "calibrate",
@@ -47,6 +70,7 @@ __all__ = [
     "nuts",
     "plot",
     "save",
+    "select",
     "set_memory_limit",
     "svi",
 ]

@@ -69,7 +69,11 @@ def assert_identical(actual, expected):
 
 
 def parameters(fit):
-    return {name: value for name, value in vars(fit).items() if name not in ("model", "info", "columns")}
+    return {
+        name: value
+        for name, value in vars(fit).items()
+        if name not in ("model", "info", "columns", "columns_y", "classes")
+    }
 
 
 def finite_difference(function, x, direction, step=1e-6):

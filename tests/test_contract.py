@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 import pickle
 import warnings
@@ -20,8 +21,31 @@ MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Mode
 NAMES = list("abcdef")
 
 
+def second_view(n):
+    return (np.random.default_rng(1).normal(size=(n, 3)).astype("f4"),)
+
+
+def labels(n):
+    return (probdr.Labels(np.array(["cat", "owl", "yak"])[np.arange(n) % 3]),)
+
+
+@functools.cache
+def y_for(cls):
+    """What the model needs beside x, as its own error says."""
+    try:
+        cls(2).fit(planted(np.random.default_rng(0)), key=0)
+    except TypeError as error:
+        return second_view if "two views" in str(error) else labels
+    return lambda n: ()
+
+
+def fit_to(model, x, key=0):
+    return model.fit(x, *y_for(type(model))(len(x)), key=key)
+
+
 @pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
 def model(request):
+    y_for(request.param)
     return request.param(2)
 
 
@@ -32,11 +56,11 @@ def x(rng):
 
 @pytest.fixture
 def fit(model, x):
-    return model.fit(x, key=0)
+    return fit_to(model, x)
 
 
 def test_the_suite_finds_the_models():
-    assert {probdr.PCA, probdr.PPCA} <= set(MODELS)
+    assert {probdr.PCA, probdr.PCCA, probdr.RandomProjection} <= set(MODELS)
 
 
 def test_transform_gives_k_columns(fit, x):
@@ -47,19 +71,20 @@ def test_transform_gives_k_columns(fit, x):
 
 
 def test_jit_gives_the_eager_fit(model, fit, x):
-    assert_close(parameters(jax.jit(model.fit)(x)), parameters(fit), 1e-5)
+    assert_close(parameters(jax.jit(fit_to)(model, x)), parameters(fit), 1e-5)
     assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
 
 
 def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     tables = np.stack([planted(rng) for _ in range(3)]).astype("f4")
     tables[1, 4, 2] = np.nan
-    fits = jax.vmap(model.fit)(tables)
+    fits = jax.vmap(fit_to, (None, 0))(model, tables)
     z = jax.vmap(lambda fit, x: fit.transform(x))(fits, tables)
     for i in (0, 2):
-        assert_close(z[i], model.fit(tables[i]).transform(tables[i]), 1e-4)
+        assert_close(z[i], fit_to(model, tables[i]).transform(tables[i]), 1e-4)
     assert fits.info.status.tolist() == [0, probdr.Status.INVALID_INPUT, 0]
-    assert all(np.isnan(value[1]).all() for value in parameters(fits).values())
+    assert all(np.isnan(value[1]).all() for value in fits._parameters.values())
+    assert np.isnan(jax.vmap(lambda fit: fit.transform(tables[0]))(fits)[1]).all()
     with pytest.raises(ValueError, match=r"first \[1\].*invalid input"):
         fits.check()
     with pytest.raises(ValueError, match=r"jax\.vmap.*post\.map"):
@@ -82,14 +107,14 @@ def test_transform_has_a_gradient(fit, x):
 
 
 def test_products_are_at_full_precision(model, x):
-    jaxpr = jax.make_jaxpr(lambda x: model.fit(x).transform(x))(x).jaxpr
+    jaxpr = jax.make_jaxpr(lambda x: fit_to(model, x).transform(x))(x).jaxpr
     precisions = {str(e.params["precision"]) for e in equations(jaxpr) if e.primitive.name == "dot_general"}
     assert precisions == {str((jax.lax.Precision.HIGHEST,) * 2)}
 
 
 def test_saving_and_pickling_keep_everything(model, x, tmp_path):
     table = pd.DataFrame(x, columns=NAMES)
-    fit = model.fit(table)
+    fit = fit_to(model, table)
     for obj in (model, fit):
         probdr.save(tmp_path / "saved", obj)
         for restored in (probdr.load(tmp_path / "saved"), pickle.loads(pickle.dumps(obj)), copy.deepcopy(obj)):
@@ -121,23 +146,23 @@ def test_a_model_explains_that_it_cannot_transform(model, x):
 def test_a_second_call_compiles_nothing(model, x, compilations):
     jax.jit(lambda x: x)(x)
     assert compilations, "the counter must be able to count"
-    model.fit(x, key=0).transform(x)
+    fit_to(model, x).transform(x)
     leaves = [field.name for field in dataclasses.fields(model) if not field.metadata.get("static")]
     other, table = model.replace(**dict.fromkeys(leaves, 1)), pd.DataFrame(2 * x, columns=NAMES)
     compilations.clear()
-    other.fit(table, key=1).transform(table)
+    fit_to(other, table, key=1).transform(table)
     assert compilations == []
 
 
 def test_input_is_left_unchanged(model, x):
     original = x.copy()
-    model.fit(x).transform(x)
+    fit_to(model, x).transform(x)
     assert_identical(x, original)
 
 
 def test_columns_are_matched_by_name(model, x):
     table = pd.DataFrame(x, columns=NAMES)
-    fit = model.fit(table)
+    fit = fit_to(model, table)
     assert_identical(fit.transform(table[list("fbadce")]), fit.transform(x))
     with pytest.raises(ValueError, match="missing 'a'; unexpected 'z'"):
         fit.transform(table.rename(columns={"a": "z"}))
@@ -157,7 +182,7 @@ def test_columns_are_matched_by_name(model, x):
 )
 def test_bad_input_is_refused(model, x, spoil, error, message):
     with pytest.raises(error, match=message):
-        model.fit(spoil(x))
+        fit_to(model, spoil(x))
 
 
 def test_bad_new_rows_are_refused(fit, x):
@@ -178,7 +203,11 @@ def test_degenerate_tables_give_finite_results(model, x, rng, kind):
     table = {"constant": np.ones_like(x), "repeated": np.tile(x[:30], (2, 1)), "square": rng.normal(size=(30, 2))}[kind]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", probdr.DataWarning)
-        fit = model.fit(table)
+        try:
+            fit = fit_to(model, table)
+        except ValueError as error:
+            assert (kind, "x has rank 0" in str(error)) == ("constant", True)  # noqa: PT017
+            return
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((fit, fit.transform(table))))
 
 

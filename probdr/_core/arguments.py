@@ -58,6 +58,26 @@ def as_positive(name: str, value: Any) -> float | Array | None:
     return jnp.asarray(values, float_dtype()) if values.ndim else float(values)
 
 
+def as_amount(name: str, value: Any, most: float = math.inf) -> float | Array:
+    """A continuous setting from 0 to `most`: a float, an array of them for `vmap`, or a tracer."""
+    if is_traced(value):
+        return value
+    values = np.asarray(value)
+    if values.dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    if not np.all((values >= 0) & (values <= most) & np.isfinite(values)):
+        allowed = "be finite and not negative" if most == math.inf else f"lie between 0 and {most:g}"
+        raise ValueError(f"{name} must {allowed}, not {value}.")
+    return jnp.asarray(values, float_dtype()) if values.ndim else float(values)
+
+
+def as_choice(name: str, value: Any, choices: tuple[str | None, ...]) -> Any:
+    """One of a few words."""
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return choices[choices.index(value)]
+
+
 def as_probability(name: str, value: float) -> float:
     """A concrete number strictly between 0 and 1."""
     if not 0 < value < 1:

@@ -44,6 +44,11 @@ def _refuse_derivative(message: str, primals: object, tangents: object) -> NoRet
     raise TypeError(f"{message} To hold it fixed, pass its input through jax.lax.stop_gradient.")
 
 
+def after(earlier: Array, value: Array) -> Array:
+    """`value`, made to wait for `earlier`. On jax 0.10, two batched LAPACK calls that run at once can deadlock."""
+    return value + 0 * jnp.nan_to_num(lax.stop_gradient(earlier).ravel()[0])
+
+
 def redo_if(needed: Array, careful: Callable[[], State], quick: State) -> State:
     """Return `careful()` if it is needed and `quick` otherwise, where both compute the same thing.
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -42,6 +43,17 @@ def centre(rows: Rows) -> tuple[Centre, Array]:
     origin = jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0]
     offset = jnp.sum(cells * (values - origin[None]), axis=0) / one_if_zero(cells.sum(axis=0))
     return Centre(weights.sum(), origin, offset), jnp.where(rows.observed, values - origin[None] - offset[None], 0)
+
+
+def centre_classes(rows: Rows) -> tuple[Centre, Array]:
+    """The centres of the classes of complete rows, stacked, and the values less their own class's."""
+    weights, values, codes, g = row_weights(rows), jnp.asarray(rows.values), rows.y.codes, rows.y.n_classes
+    counts = jax.ops.segment_sum(weights, codes, g)
+    members = jax.ops.segment_max(jnp.where(weights > 0, jnp.arange(len(values)), 0), codes, g)
+    origins = values[jnp.maximum(members, 0)]
+    steps = values - origins[codes]
+    offsets = jax.ops.segment_sum(weights[:, None] * steps, codes, g) / one_if_zero(counts)[:, None]
+    return Centre(counts, origins, offsets), steps - offsets[codes]
 
 
 def pool(a: Centre, b: Centre) -> tuple[Centre, Array]:

@@ -1,35 +1,35 @@
 """A mergeable summary of rows, which stands in for them in a fit."""
 
-from typing import Any
+from typing import Any, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.kernel import float_dtype, kernel
+from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
-from probdr._core.pytree import Struct, brief, is_traced
-from probdr._core.status import nan_unless
-from probdr._data.centring import Centre, centre, pool, row_weights
+from probdr._core.pytree import Struct, brief, static
+from probdr._data.groups import Groups, group, group_in_blocks, group_quickly, merge_groups
+from probdr._data.labels import Labels, in_order
 from probdr._data.names import Names, column_order
-from probdr._data.rows import LEAST_COUNT, Rows, check_trainable, read_rows
-from probdr._data.tables import Floats, is_inspectable
+from probdr._data.rows import Rows, read_labelled_rows, read_paired_rows, read_rows
 from probdr._linalg.norms import safe_sqrt
-from probdr._linalg.roots import compress, gram, root_of_gram
+from probdr._linalg.roots import compress
 
 
 class Moments(Struct):
-    """The count, mean and scatter of complete rows. PCA and PPCA fit from it as they would from the rows.
+    """The count, mean and scatter of complete rows. A linear model fits from it as it would from the rows.
 
     The scatter is held as a triangular root and merged by QR, so float32 keeps small directions and a large
     mean costs no accuracy.
 
     Attributes:
         count: The number of rows, or the sum of their weights.
-        origin, offset: (d,) each; their sum is the mean.
+        origin, offset: (d,) each; their sum is the mean. A second view's columns follow those of x.
         root: (d, d), whose product `root.T @ root` is the scatter about the mean.
-        columns: The column names, or `None`.
+        columns, columns_y: The column names, or `None`.
+        width_y: The number of columns in a second view, or 0.
+        classes, by_class: With labels, the classes, and the same sums within each.
 
     >>> import probdr
     >>> first = probdr.Moments.from_data([[0.0, 1.0], [2.0, 1.0]])
@@ -43,26 +43,41 @@ class Moments(Struct):
     offset: Array
     root: Array
     columns: Names | None = None
+    columns_y: Names | None = None
+    width_y: int = static(default=0)
+    classes: Names | None = None
+    by_class: Groups | None = None
 
     @classmethod
-    def from_data(cls, x: Any, *, weights: Any = None) -> "Moments":
-        """Summarise (n, d) rows. A weight of 2 equals a repeated row."""
-        return summarize(read_rows(x, gaps=False, weights=weights))
+    def from_data(cls, x: Any, y: Any = None, *, weights: Any = None) -> "Moments":
+        """Summarise (n, d) rows, with (n,) labels or an (n, d_y) second view. A weight of 2 equals a repeated row."""
+        if y is None:
+            return summarize(read_rows(x, gaps=False, weights=weights))
+        shape = y.shape if hasattr(y, "shape") else np.array(y, object).shape
+        if isinstance(y, Labels) or (len(shape) < 2 and not getattr(getattr(y, "dtype", None), "names", None)):
+            return summarize(read_labelled_rows(x, y, weights))
+        return summarize(read_paired_rows(x, y, weights, gaps=False))
 
     def merge(self, other: "Moments") -> "Moments":
         """The summary of both sets of rows. Columns are matched by name where both have names."""
         if not isinstance(other, Moments):
             raise TypeError(f"merge takes Moments, not {type(other).__name__}. Use Moments.from_data first.")
-        order = column_order(self.columns, self.width, other.columns, other.width)
-        if order is not None:
-            index = jnp.asarray(order)
-            other = Moments(other.count, other.origin[index], other.offset[index], other.root[:, index])
-        return _merge(self, other).replace(columns=self.columns or other.columns)
+        if self._contents != other._contents:
+            raise ValueError(f"Cannot merge Moments of {self._contents} with Moments of {other._contents}.")
+        d = self.width
+        order = column_order(self.columns, d, other.columns, other.width) or range(d)
+        order_y = column_order(self.columns_y, self.width_y, other.columns_y, other.width_y) or range(self.width_y)
+        index = np.array([*order, *(d + j for j in order_y)])
+        classes = self.classes if self.classes == other.classes else Names(in_order([*self._labels, *other._labels]))
+        merged = merge_groups(self._arranged(classes, np.sort(index)), other._arranged(classes, index))
+        return _assemble(
+            merged, self.columns or other.columns, self.columns_y or other.columns_y, self.width_y, classes
+        )
 
     @property
     def mean(self) -> Array:
         """(d,)."""
-        return self._centre.mean
+        return self.origin + self.offset
 
     @property
     @kernel()
@@ -71,84 +86,70 @@ class Moments(Struct):
         return self.root.mT @ self.root / (self.count - 1)[..., None, None]
 
     @property
-    def _centre(self) -> Centre:
-        return Centre(self.count, self.origin, self.offset)
-
-    @property
     def width(self) -> int:
-        """d."""
+        """The number of columns in x."""
         if self.root.ndim != 2:
             raise ValueError("These Moments are stacked. Map over them with jax.vmap.")
-        return self.root.shape[1]
+        return self.root.shape[1] - self.width_y
+
+    @property
+    def _contents(self) -> str:
+        return "two views" if self.width_y else "x alone" if self.by_class is None else "labelled rows"
+
+    @property
+    def _labels(self) -> list[Any]:
+        return list(self.classes or [])
+
+    def _of_x(self) -> "Moments":
+        if self._contents == "x alone":
+            return self
+        d = self.width
+        return Moments(self.count, self.origin[:d], self.offset[:d], self.root[:, :d], self.columns)
+
+    def _arranged(self, classes: Names | None, index: np.ndarray) -> Groups:
+        """The sums for these classes, of which some may be empty, with the columns in this order."""
+        places = {label: place for place, label in enumerate(self._labels)}
+        return _arrange(self, np.array([places.get(label, -1) for label in classes] if classes else [0]), index)
 
     def __repr__(self) -> str:
-        return f"Moments(count={brief(self.count)}, root={brief(self.root)}, columns={self.columns})"
+        extra = f", width_y={self.width_y}" * bool(self.width_y) + f", classes={self.classes}" * bool(self.classes)
+        return f"Moments(count={brief(self.count)}, root={brief(self.root)}, columns={self.columns}{extra})"
 
 
-def summarize(rows: Rows) -> Moments:
-    """The moments of checked rows, a block at a time where they are on the host."""
-    d = rows.shape[1]
+def summarize(rows: Rows, *, quickly: bool = False) -> Moments:
+    """The moments of checked rows, a block at a time where they are on the host. See `group_quickly`."""
+    d = rows.width + rows.width_y
     require_memory(d * d, f"The moments of {d} columns", "Fit the rows themselves")
-    blocks = rows.blocks() if is_inspectable(rows.values) else iter([rows])
-    total = _of_block(next(blocks))
-    for block in blocks:
-        total = _merge(jax.block_until_ready(total), _of_block(block))
-    return total.replace(columns=rows.columns)
+    groups = (group_quickly if quickly else group_in_blocks if rows.on_host else group)(rows)
+    return _assemble(groups, rows.columns, rows.columns_y, rows.width_y, rows.classes)
 
 
-def summarize_quickly(rows: Rows) -> Moments:
-    """As `summarize`, through Gram matrices: several times faster, but small directions drown in rounding."""
-    d = rows.shape[1]
-    zeros: Floats = np.zeros((d, d), float_dtype())
-    middle, scatter = Centre(zeros[0, 0], zeros[0], zeros[0]), zeros
-    for block in rows.blocks():
-        middle, scatter = _add_scatter(middle, jax.block_until_ready(scatter), block)
-    return Moments(*middle, _root(middle, scatter), rows.columns)
+def _assemble(
+    groups: Groups, columns: Names | None, columns_y: Names | None, width_y: int, classes: Names | None
+) -> Moments:
+    moments = _total(groups, classes is not None)
+    return moments.replace(columns=columns, columns_y=columns_y, width_y=width_y, classes=classes)
 
 
-def read_rows_or_moments(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
-    """Check the training data of a model that takes `Moments` and is asked for `k` components."""
-    data: Rows | Moments
-    if isinstance(x, Moments):
-        if weights is not None:
-            raise ValueError("Moments have no rows to weight. Pass weights to Moments.from_data instead.")
-        data, d = x, x.width
-        n = max(k, 2) if is_traced(x.count) else float(x.count)
-        if n < LEAST_COUNT:
-            raise ValueError("These Moments hold fewer than the two rows that a fit needs.")
-    else:
-        data = read_rows(x, gaps=gaps, weights=weights)
-        check_trainable(data)
-        n, d = data.shape
-    for size, noun in [(d, "columns"), (n, "rows")]:
-        if k > size:
-            raise ValueError(f"n_components is {k}, but x has only {size:g} {noun}. Ask for fewer components.")
-    return data
+@kernel("labelled")
+def _total(groups: Groups, labelled: bool) -> Moments:
+    def square(root: Array) -> Array:
+        return jnp.pad(root, ((0, root.shape[1] - len(root)), (0, 0)))
+
+    if not labelled:
+        return Moments(groups.count[0], groups.origin[0], groups.offset[0], square(groups.root))
+    middle, steps = groups.overall()
+    root = compress(jnp.vstack([groups.root, safe_sqrt(groups.count)[:, None] * steps]))
+    return Moments(*middle, square(root), by_class=groups.replace(root=square(groups.root)))
 
 
 @kernel()
-def _of_block(rows: Rows) -> Moments:
-    middle, centred = centre(rows)
-    root = compress(safe_sqrt(row_weights(rows))[:, None] * centred)
-    return Moments(*middle, jnp.pad(root, ((0, root.shape[1] - len(root)), (0, 0))))
+def _arrange(moments: Moments, places: Any, index: Any) -> Groups:
+    groups = moments.by_class or Groups(moments.count[None], moments.origin[None], moments.offset[None], moments.root)
+    count = jnp.where(places < 0, 0, groups.count[places])
+    return Groups(count, groups.origin[places][:, index], groups.offset[places][:, index], groups.root[:, index])
 
 
-@kernel()
-def _merge(a: Moments, b: Moments) -> Moments:
-    middle, between = pool(a._centre, b._centre)
-    return Moments(*middle, compress(jnp.vstack([a.root, b.root, between[None]])))
-
-
-@kernel()
-def _add_scatter(middle: Centre, scatter: Array, rows: Rows) -> tuple[Centre, Array]:
-    own, centred = centre(rows)
-    middle, between = pool(middle, own)
-    return middle, scatter + gram(safe_sqrt(row_weights(rows))[:, None] * centred) + jnp.outer(between, between)
-
-
-@kernel()
-def _root(middle: Centre, scatter: Array) -> Array:
-    """NaN if a column's squares underflowed, which would pass it off as constant."""
-    variances, limits = jnp.diagonal(scatter) / middle.weight, jnp.finfo(scatter.dtype)
-    constant = (variances == 0) & (middle.offset == 0)
-    return nan_unless(jnp.all(constant | (variances * limits.eps > limits.tiny)), root_of_gram(scatter))
+def sums_by_class(data: Rows | Moments) -> Groups:
+    """Of labelled rows, or of their `Moments`."""
+    return group(data) if isinstance(data, Rows) else cast(Groups, data.by_class)

@@ -1,9 +1,11 @@
 """Checked rows: for fitting, with their weights, and for a fit to work on."""
 
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,23 +13,25 @@ from jax import Array
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct
 from probdr._core.status import DataWarning, warn
+from probdr._data.labels import Labels
 from probdr._data.masked import Masked
-from probdr._data.names import Names, column_order, name_columns
+from probdr._data.names import Names, column_order
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
-
-LEAST_COUNT = 1.999
-"""A fit needs two rows' worth of weight, give or take rounding."""
 
 _BLOCK_ENTRIES = 2**21
 
 
 class Rows(Struct):
-    """(n, d) values, with `observed` only where there may be gaps, and `weights` only where given."""
+    """(n, d) values, with `observed` only where there may be gaps, and `weights` only where given.
+
+    `y` is their `Labels`, or the `Rows` of a second view.
+    """
 
     values: Floats
     observed: Floats | None = None
     weights: Floats | None = None
     columns: Names | None = None
+    y: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,6 +40,43 @@ class Rows(Struct):
     @property
     def width(self) -> int:
         return self.shape[1]
+
+    @property
+    def width_y(self) -> int:
+        return self.y.width if isinstance(self.y, Rows) else 0
+
+    @property
+    def columns_y(self) -> Names | None:
+        return self.y.columns if isinstance(self.y, Rows) else None
+
+    @property
+    def classes(self) -> Names | None:
+        return self.y.classes if isinstance(self.y, Labels) else None
+
+    @property
+    def on_host(self) -> bool:
+        return all(map(is_inspectable, jax.tree.leaves(self)))
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.observed is not None or (isinstance(self.y, Rows) and self.y.has_gaps)
+
+    @property
+    def is_seen(self) -> Floats:
+        """(n,): which rows have an observed cell."""
+        return np.ones(self.shape[0], bool) if self.observed is None else self.observed.any(axis=1)
+
+    @property
+    def mask(self) -> Floats:
+        """(n, d): which cells are observed."""
+        return jnp.ones(self.shape, bool) if self.observed is None else self.observed
+
+    def joined(self) -> "Rows":
+        """One table, with the columns of any second view after these."""
+        if not isinstance(self.y, Rows):
+            return self
+        observed = jnp.hstack([self.mask, self.y.mask]) if self.has_gaps else None
+        return Rows(jnp.hstack([self.values, self.y.values]), observed, self.weights)
 
     @property
     def finite(self) -> Array:
@@ -47,14 +88,13 @@ class Rows(Struct):
 
         The last block overlaps the one before it, and gives the repeated rows no weight.
         """
-        n, d = self.shape
+        n, d = self.shape[0], self.width + self.width_y
         size = math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d)))
         for first_new in range(0, n, size):
             start = min(first_new, n - size)
-            weights = (np.arange(start, start + size) >= first_new).astype(float_dtype())
-            if self.weights is not None:
-                weights = weights * self.weights[start : start + size]
-            yield Rows(self.values[start : start + size], weights=weights)
+            block = jax.tree.map(operator.itemgetter(slice(start, start + size)), self)
+            is_new = (np.arange(start, start + size) >= first_new).astype(float_dtype())
+            yield block.replace(weights=is_new if block.weights is None else is_new * block.weights)
 
 
 def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True, argument: str = "x") -> Rows:
@@ -69,6 +109,34 @@ def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True,
     _check_shape(rows.shape, argument)
     rows = _find_gaps(rows, gaps, argument)
     return rows if weights is None else rows.replace(weights=_read_weights(weights, rows.shape[0]))
+
+
+def read_paired_rows(x: Any, y: Any, weights: Any, *, gaps: bool) -> Rows:
+    """Check two views of the same rows."""
+    rows, second = read_rows(x, gaps=gaps, weights=weights), read_rows(y, gaps=gaps, argument="y")
+    check_pairing(x, rows.shape[0], y, second.shape[0])
+    return rows.replace(y=second)
+
+
+def read_labelled_rows(x: Any, y: Any, weights: Any) -> Rows:
+    """Check complete rows and their labels, which may be a table of one column."""
+    rows, labels = read_rows(x, gaps=False, weights=weights), Labels(y)
+    if labels.codes.shape[1:] not in [(), (1,)]:
+        raise ValueError(f"y must have one label for each row, shape ({rows.shape[0]},), not {labels.codes.shape}.")
+    check_pairing(x, rows.shape[0], y, len(labels.codes))
+    return rows.replace(y=labels.replace(codes=labels.codes.ravel()))
+
+
+def check_pairing(x: Any, n: int, y: Any, n_y: int) -> None:
+    """Rows are paired by position. Refuse unequal lengths, and warn of pandas indexes that say otherwise."""
+    if n != n_y:
+        raise ValueError(f"x has {n} rows but y has {n_y}. They must describe the same rows, in the same order.")
+    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index) and x.index.isin(y.index).all():
+        warn(
+            "x and y have the same index in different orders, but rows are paired by position. "
+            "Pass y.loc[x.index] to pair them by index.",
+            DataWarning,
+        )
 
 
 def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argument: str = "x") -> Rows:
@@ -98,34 +166,12 @@ def require_rows(data: Any, job: str) -> Rows:
     return data
 
 
-def check_trainable(rows: Rows) -> None:
-    """Refuse rows that cannot give every column a mean, and the table a variance."""
-    if rows.shape[0] < 2:
-        raise ValueError("x has only one row; a fit needs at least two.")
-    if not (is_inspectable(rows.weights) and is_inspectable(rows.observed)):
-        return
-    weights = np.ones(rows.shape[0]) if rows.weights is None else np.asarray(rows.weights)
-    if weights.sum() < LEAST_COUNT:
-        raise ValueError(
-            f"weights count repeats of a row, so they must add up to at least 2, not {weights.sum():.4g}. "
-            "Scale relative weights to add up to the number of rows."
-        )
-    if rows.observed is not None:
-        observed = np.asarray(rows.observed) & (weights > 0)[:, None]
-        if (empty := np.flatnonzero(~observed.any(axis=0))).size:
-            raise ValueError(f"x has no observed cell in {name_columns(rows.columns, empty)}. Drop it.")
-        if weights[observed.any(axis=1)].sum() < LEAST_COUNT:
-            raise ValueError("x has only one row that is not empty; a fit needs at least two.")
-        if (lone := np.flatnonzero(np.count_nonzero(observed, axis=0) == 1)).size:
-            culprits = name_columns(rows.columns, lone)
-            warn(f"x has only one observed cell in {culprits}, which says nothing of a spread. Drop it.", DataWarning)
-
-
 def _check_shape(shape: tuple[int, ...], argument: str) -> None:
     if shape[:1] == (0,):
         raise ValueError(f"{argument} has no rows.")
     if len(shape) != 2:
-        hint = "Map over a stack of tables with jax.vmap" if len(shape) > 2 else f"One row is {argument}[None, :]"
+        hint = f"One row is {argument}[None, :], and one column {argument}[:, None]"
+        hint = "Map over a stack of tables with jax.vmap" if len(shape) > 2 else hint
         raise ValueError(f"{argument} must be 2-D, (n_rows, n_columns), but has shape {shape}. {hint}.")
     if shape[1] == 0:
         raise ValueError(f"{argument} has no columns.")
@@ -142,7 +188,7 @@ def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
         return rows.replace(observed=None)
     refuse_cells(np.isinf(values), rows.columns, f"{argument} is infinite", "Make it finite, or drop the row")
     if not allowed:
-        remedy = "Only PPCA takes missing cells: use it, or fill them in"
+        remedy = "Only PPCA, FactorAnalysis and PCCA take missing cells: use one, or fill them in"
         refuse_cells(~observed, rows.columns, f"{argument} is missing (NaN)", remedy)
     return rows.replace(values=np.where(observed, values, 0), observed=observed)
 

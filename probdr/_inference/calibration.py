@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import Key, as_count, as_key, as_probability
+from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, warn
@@ -50,6 +50,7 @@ def calibrate(
     truth: Fit | None = None,
     n_datasets: int = 200,
     missing: float = 0.0,
+    view: str | None = None,
     prob: float = 0.9,
     progress: bool = True,
 ) -> Calibration:
@@ -60,13 +61,15 @@ def calibrate(
 
     Args:
         model: A model that has `generative`.
-        shape: (n, d) of each training set. As many new rows are simulated too.
+        shape: (n, d) of each training set, or (n, d, d_y) with two views. As many new rows are simulated too.
         key: A JAX key or an integer seed.
-        engine: Called as `engine(model, x, key=key)`. It returns a Posterior, or a Fit for conditional regions.
+        engine: Called as `engine(model, x, key=key)`, with y after x if there are two views. It returns a
+            Posterior, or a Fit for conditional regions.
         truth: The Fit to simulate from, or a stack of `n_datasets` of them. By default, each data set draws
             its own from the prior.
         n_datasets: How many to simulate.
         missing: The share of cells to hide at random.
+        view: "x" or "y", to place rows from that view alone. The engine still sees both.
         prob: The coverage of the regions.
         progress: Show a progress bar for a long run.
 
@@ -78,18 +81,21 @@ def calibrate(
     """
     require_model(model)
     if not isinstance(model, Generative):
-        raise TypeError(f"{type(model).__name__} has no generative model to simulate from. PPCA has one.")
+        raise TypeError(
+            f"{type(model).__name__} has no generative model to simulate from. PPCA, FactorAnalysis and PCCA do."
+        )
     if not callable(engine):
         raise TypeError(f"engine must be a function, such as probdr.gibbs, not {engine!r}.")
     if not 0 <= missing < 1:
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
+    as_choice("view", view, (None, "x", "y") if model._takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
     truths, scores, doubts = _one_for_each(truth, n_datasets), [], []
     with progress_bar(n_datasets, "calibrate", progress) as bar:
         for trial_key, own_truth in zip(jax.random.split(as_key(key), n_datasets), truths, strict=True):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, prob))
+                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, view, prob))
             doubts += caught[:1]
             bar.update()
     if doubts:
@@ -118,21 +124,24 @@ def _trial(
     engine: Callable[..., Any],
     truth: Fit | None,
     missing: float,
+    view: str | None,
     prob: float,
 ) -> list[tuple[float, float]]:
     """The coverage and mean volume, for one training set and for one set of new rows."""
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
-    truth, z, x = model._simulate(train_key, shape, truth)
-    _, new_z, new_x = model._simulate(new_key, shape, truth)
-    hidden = np.array(jax.random.uniform(gaps_key, (2, *x.shape)) < missing)
+    truth, z, views = model._simulate(train_key, shape, truth)
+    _, new_z, new_views = model._simulate(new_key, shape, truth)
+    cells = np.array([np.hstack(views), np.hstack(new_views)])
+    hidden = np.array(jax.random.uniform(gaps_key, cells.shape) < missing)
     hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
-    x, new_x = np.where(hidden, np.nan, [x, new_x])
+    edges = np.cumsum([part.shape[1] for part in views[:-1]], dtype=int)
+    views, new_views = (np.hsplit(table, edges) for table in np.where(hidden, np.nan, cells))
 
-    result = engine(model, x, key=engine_key)
+    result = engine(model, *views, key=engine_key)
     reference = result if isinstance(result, Fit) else result.reference
     scores = []
-    for rows, coordinates in [(x, z), (new_x, new_z)]:
-        points = result.embed(rows)
+    for parts, coordinates in [(views, z), (new_views, new_z)]:
+        points = result.embed(None, parts[1]) if view == "y" else result.embed(*parts[: 1 if view else None])
         aligned = _carry(model._symmetry, truth._parameters, reference._parameters, coordinates)
         scores.append((np.asarray(points.contains(aligned, prob)).mean(), np.asarray(points.volume(prob)).mean()))
     return scores

@@ -6,7 +6,7 @@ from typing import Any
 from probdr._core.arguments import Key
 from probdr._inference.mcmc import gibbs, nuts
 from probdr._inference.posterior import Posterior
-from probdr._inference.prepare import require_model
+from probdr._inference.prepare import engines_of
 from probdr._inference.resampling import bootstrap
 from probdr._inference.variational import svi
 from probdr._models.base import Model
@@ -20,9 +20,8 @@ _ENGINES: dict[str, Callable[..., Posterior]] = {
 
 
 def infer(model: Model, x: Any, y: Any = None, *, key: Key, **options: Any) -> Posterior:
-    """Draw a posterior by the model's best engine: `gibbs` for PPCA, and `bootstrap` for PCA.
+    """Draw a posterior by the model's best engine: `gibbs` if it is generative, and otherwise `bootstrap`.
 
     `options`, such as `n_draws` and `progress`, go to that engine. `Posterior` has an example.
     """
-    require_model(model)
-    return _ENGINES[model._engines[0]](model, x, y, key=key, **options)
+    return _ENGINES[engines_of(model)[0]](model, x, y, key=key, **options)

@@ -59,7 +59,7 @@ def diagnose_chains(draws: Parameters, info: Diagnostics) -> Diagnostics:
         warn(
             f"The chains mixed poorly: R-hat is {r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
             f"sample size is {ess:.0f} (at least {_MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does not "
-            "help, ask for fewer components, set standardize=True, or enable float64.",
+            "help, ask for fewer components, standardise the columns, or enable float64.",
             ConvergenceWarning,
         )
     return info.replace(r_hat=r_hat, ess=ess)

@@ -41,6 +41,7 @@ def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Param
     """Move each of the (chain, draw, ...) draws as close to the reference as the symmetry allows."""
 
     def move(draw: Parameters) -> Parameters:
+        draw = symmetry.reduce(draw)
         return symmetry.move(draw, symmetry.between(draw, reference))
 
     width = sum(values.size for values in reference.values())
@@ -54,7 +55,7 @@ def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
     def refine(_: int, reference: Parameters) -> Parameters:
         return jax.tree.map(lambda values: values.mean(axis=(0, 1)), align(symmetry, draws, reference))
 
-    last = jax.tree.map(lambda values: values[0, -1], draws)
+    last = symmetry.reduce(jax.tree.map(lambda values: values[0, -1], draws))
     return symmetry.standard(jax.lax.fori_loop(0, _REFINEMENTS, refine, last))
 
 
@@ -112,5 +113,6 @@ def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, ro
         return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
 
     n, d = rows.shape
-    totals = sum_blocks(total, flatten(draws), n * (d + reference.model.n_components**2))
+    width = n * (d + reference.model.n_components**2) + sum(part.size for part in reference._parameters.values())
+    totals = sum_blocks(total, flatten(draws), width)
     return jax.tree.map(lambda leaf: leaf / math.prod(_stack_shape(draws)), totals)

@@ -71,37 +71,63 @@ class Posterior(Struct):
         """The settings."""
         return self.reference.model
 
-    def embed(self, x: Any = None) -> Embedding:
-        """The coordinates of (n, d) rows, with the uncertainty of the parameters as well as their own."""
-        if x is None:
+    def embed(self, x: Any = None, y: Any = None) -> Embedding:
+        """The coordinates of (n, d) rows, with the uncertainty of the parameters as well as their own.
+
+        PCCA places a row from either view or both, and CCA from either.
+        """
+        if x is None and y is None:
             raise TypeError(f"A {type(self.model).__name__} posterior keeps no training rows. Call post.embed(x).")
-        moments = mixture_of_locations(self.reference, self.draws._parameters, self.reference._read(x))
+        moments = mixture_of_locations(self.reference, self.draws._parameters, self.reference._read(x, y))
         return Embedding(*moments, self.method)
 
-    def impute(self, x: Any) -> Prediction:
-        """The predictive mean and deviation of each gap in (n, d) rows, in the training table's column order."""
+    def impute(self, x: Any = None, y: Any = None) -> Any:
+        """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair."""
         reference = self.reference
         if not isinstance(self.reference, Imputes):
-            raise TypeError(f"{type(self.model).__name__} has no model of missing cells. Use PPCA.")
-        return Prediction(*mixture_of_fills(reference, self.draws._parameters, reference._read(x)), reference.columns)
+            raise TypeError(
+                f"{type(self.model).__name__} has no model of missing cells. Use PPCA, FactorAnalysis or PCCA."
+            )
+        return reference._as_predictions(*mixture_of_fills(reference, self.draws._parameters, reference._read(x, y)))
+
+    def predict_y(self, x: Any) -> Prediction:
+        """The second view of each of (n, d) rows of the first, with the uncertainty of the parameters."""
+        return self._both_views(x, None)[1]
+
+    def predict_x(self, y: Any) -> Prediction:
+        """The first view of each of (n, d_y) rows of the second, with the uncertainty of the parameters."""
+        return self._both_views(None, y)[0]
+
+    def _both_views(self, x: Any, y: Any) -> tuple[Prediction, Prediction]:
+        if not hasattr(self.reference, "predict_y"):
+            raise TypeError(f"{type(self.model).__name__} does not predict one view from another. Use PCCA.")
+        return self.impute(x, y)
 
     def interval(self, name: str, prob: float = 0.9) -> tuple[Array, Array]:
-        """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws."""
-        if name not in self.draws._axes:
-            raise ValueError(f"{name!r} is not a fitted parameter. Choose from {list(self.draws._axes)}.")
+        """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws.
+
+        The bootstrap's draws of CCA's correlations are first corrected for their upward bias.
+        """
+        if name not in (names := [*self.draws._axes, *self.draws._derived]):
+            raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
+        if name in (corrected := self._corrected):
+            return _central(corrected[name], prob)
         return self._interval(name, getattr(self.draws, name), getattr(self.reference, name), prob)
 
+    @property
+    def _corrected(self) -> Parameters:
+        return self.reference._debias(self.draws._parameters) if self.method == "bootstrap" else {}
+
     def _interval(self, name: str, draws: Array, estimate: Array, prob: float) -> tuple[Array, Array]:
-        tail = (1 - as_probability("prob", prob)) / 2
-        low, high, least, most = jnp.quantile(draws, jnp.array([tail, 1 - tail, 0.05, 0.95]), axis=(0, 1))
+        least, most = _central(draws, 0.9)
         strays = (estimate < least) | (estimate > most)
         if self.method == "bootstrap" and not is_traced(strays) and np.mean(strays) > 0.05:
             warn(
                 f"The bootstrap is biased for {name}: the estimate lies outside the middle 90% of its own "
-                "resamples, so these intervals mislead. x has too few rows for it; PPCA's gibbs engine copes.",
+                "resamples, so these intervals mislead. x has too few rows for it; the gibbs engine copes.",
                 DataWarning,
             )
-        return low, high
+        return _central(draws, prob)
 
     def map(self, function: Callable[[Any], T]) -> T:
         """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time."""
@@ -110,7 +136,7 @@ class Posterior(Struct):
     def summary(self, prob: float = 0.9, *, max_rows: int = 20) -> str:
         """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""
         arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
-        return Text(f"{self!r}\n{tabulate_draws(self.draws, *arguments)}")
+        return Text(f"{self!r}\n{tabulate_draws(self.draws.replace(**self._corrected), *arguments)}")
 
     def __repr__(self) -> str:
         size = " × ".join(map(str, self.draws._stack_shape))
@@ -123,7 +149,7 @@ def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, 
     aligned = align(symmetry, draws, reference._parameters)
     if not all(np.isfinite(values).all() for values in aligned.values()):
         raise ValueError(
-            f"{method} gave draws that are not finite. Ask for fewer components, set standardize=True, or "
+            f"{method} gave draws that are not finite. Ask for fewer components, standardise the columns, or "
             "enable float64."
         )
     if doubt := symmetry.doubt(aligned, reference._parameters):
@@ -131,6 +157,12 @@ def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, 
     return Posterior(
         reference.replace(**aligned), reference, diagnose_chains(aligned, info) if chains else info, method
     )
+
+
+def _central(draws: Array, prob: float) -> tuple[Array, Array]:
+    tail = (1 - as_probability("prob", prob)) / 2
+    low, high = jnp.quantile(draws, jnp.array([tail, 1 - tail]), axis=(0, 1))
+    return low, high
 
 
 def _check_samples(draws: Fit, reference: Fit | None) -> None:

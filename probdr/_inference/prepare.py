@@ -15,17 +15,28 @@ def require_model(model: Any) -> None:
         raise TypeError(f"model must be a Model, such as probdr.PPCA(2), not {type(model).__name__}.{hint}")
 
 
+def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
+    """Refuse a y that the model has no use for, and anything traced."""
+    if y is not None and not model._takes_y:
+        raise TypeError(f"{type(model).__name__} takes no y.")
+    if is_staging() or is_traced((model, x, y, key)):
+        raise TypeError(f"{job} checks its results on the host, so it cannot run under jit, vmap or grad.")
+
+
+def engines_of(model: Any) -> tuple[str, ...]:
+    """The model's engines, best first."""
+    require_model(model)
+    if not model._engines:
+        raise ValueError(f"{type(model).__name__} has no engine, as it estimates nothing that has error bars.")
+    return model._engines
+
+
 def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int) -> tuple[Rows, Fit]:
     """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory."""
-    require_model(model)
-    name = type(model).__name__
-    if engine not in model._engines:
-        raise ValueError(f"{name} has no {engine} engine. It has: {', '.join(model._engines)}.")
-    if y is not None:
-        raise TypeError(f"{name} takes no y.")
-    if is_staging() or is_traced((model, x, key)):
-        raise TypeError(f"{engine} checks its draws on the host, so it cannot run under jit, vmap or grad.")
-    rows = require_rows(model._read(x), engine)
+    if engine not in engines_of(model):
+        raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(model._engines)}.")
+    require_host(engine, model, x, y, key)
+    rows = require_rows(model._read(x, y), engine)
     reference = model._solve(rows).check()
     size = sum(values.size for values in reference._parameters.values())
     require_memory(n_draws * size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")

@@ -41,7 +41,10 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
     with progress_bar(n_draws, "bootstrap", progress) as bar:
         while n_kept < n_draws:
             if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
-                raise ValueError("Most resamples of x cannot be fitted. Drop the columns that have few observed cells.")
+                raise ValueError(
+                    "Most resamples of x cannot be fitted. Drop the columns that have few observed cells, or the "
+                    "classes that have few rows."
+                )
             batches.append(jax.device_get(_refit(reference, rows, key, len(batches), size)))
             n_usable = int(np.sum(batches[-1][0] < Status.NUMERICAL_FAILURE))
             n_kept += n_usable

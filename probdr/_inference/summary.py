@@ -18,8 +18,8 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
     """One line for each entry of each parameter that varies, and at most `max_rows` for a parameter."""
     tails = [(1 - prob) / 2, (1 + prob) / 2]
     table = [["", "mean", "std", *(f"{100 * tail:.4g}%" for tail in tails), *["r_hat", "ess"] * with_mixing]]
-    for name, stacked in draws._parameters.items():
-        values = np.asarray(stacked)
+    for name in (name for name in draws._axes | draws._derived if name not in draws._unlisted):
+        values = np.asarray(getattr(draws, name))
         if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
             table += _lines(draws, name, values, tails, max_rows, with_mixing)
     widths = [max(len(line[j]) for line in table if j < len(line)) for j in range(len(table[0]))]
@@ -31,15 +31,13 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
 def _lines(
     draws: Fit, name: str, values: np.ndarray, tails: list[float], max_rows: int, with_mixing: bool
 ) -> Iterator[list[str]]:
+    labels = [draws._names(axis) for axis in (draws._axes | draws._derived)[name]]
     for count, index in enumerate(np.ndindex(values.shape[2:])):
         if count == max_rows:
             yield [f"... {values[0, 0].size - max_rows} more of {name}"]
             return
         entry = values[:, :, *index].astype(np.float64)
-        places = (
-            draws.columns[i] if axis == "column" and draws.columns else i
-            for axis, i in zip(draws._axes[name], index, strict=True)
-        )
+        places = (i if names is None else names[i] for names, i in zip(labels, index, strict=True))
         label = f"{name}[{', '.join(map(str, places))}]" if index else name
         # Enough digits to tell the ends of the interval apart, however large the mean.
         digits = int(np.clip(np.log10(1 + abs(entry.mean()) / (entry.std() or np.inf)) + 3, 4, 15))

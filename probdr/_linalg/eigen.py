@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from probdr._core.control import iterate, redo_if
+from probdr._core.control import after, iterate, redo_if
 from probdr._core.kernel import epsilon, precise
 from probdr._core.status import Status
 from probdr._linalg.norms import column_norms, one_if_zero
@@ -41,22 +41,52 @@ def survives_squaring(smallest: Array, largest: Array) -> Array:
     return smallest >= 4 * epsilon() ** 0.5 * largest
 
 
+def correlation_extremes(root: Array) -> tuple[Array, Array]:
+    """The smallest and largest eigenvalues of RᵀR, once its columns that are not zero have unit length."""
+    sizes = column_norms(root)
+    values = jnp.linalg.eigvalsh(gram(root / one_if_zero(sizes)[None]) + jnp.diag(sizes == 0))
+    return values[0], values[-1]
+
+
 def is_null(values: Array) -> Array:
     """Which eigenvalues are too small, beside the first, to be told from rounding in A."""
     return values <= (64 * epsilon()) ** 2 * values[0]
 
 
-def with_positive_peaks(vectors: Array) -> Array:
-    """Sign each column so that its largest entry is positive. Entries equal up to rounding go to the first."""
+def peak_signs(vectors: Array) -> Array:
+    """The (k,) signs of the columns' largest entries. Entries equal up to rounding go to the first."""
     sizes = jnp.abs(vectors)
     peaks = jnp.argmax(sizes >= (1 - epsilon() ** 0.5 / 8) * sizes.max(axis=0, keepdims=True), axis=0)
-    return jnp.where(jnp.take_along_axis(vectors, peaks[None], axis=0) < 0, -vectors, vectors)
+    return jnp.where(jnp.take_along_axis(vectors, peaks[None], axis=0)[0] < 0, -1, 1).astype(vectors.dtype)
+
+
+def with_positive_peaks(vectors: Array) -> Array:
+    """Sign each column so that its largest entry is positive."""
+    return vectors * peak_signs(vectors)[None]
+
+
+def singular_values(a: Array) -> Array:
+    """All of them, in decreasing order."""
+    return jnp.linalg.svd(a, compute_uv=False)
+
+
+def product_svd(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The U, s and V of ABᵀ = U·diag(s)·Vᵀ, for A and B of k columns, without forming the product."""
+    q_a, r_a = jnp.linalg.qr(a)
+    q_b, r_b = jnp.linalg.qr(after(q_a, b))
+    u, values, vt = jnp.linalg.svd(r_a @ after(q_b, r_b).T)
+    return q_a @ u, values, q_b @ vt.T
 
 
 def principal_axes(loadings: Array) -> tuple[Array, Array]:
     """The signed (d, k) axes U and decreasing lengths s for which U·diag(s) is a rotation of `loadings`."""
     axes, lengths, _ = jnp.linalg.svd(loadings, full_matrices=False)
     return with_positive_peaks(axes), lengths
+
+
+def principal_rotation(a: Array) -> Array:
+    """The (k, k) rotation that makes A's columns orthogonal, and puts them in order of length."""
+    return jnp.linalg.svd(a, full_matrices=False)[2].T
 
 
 def top_of_symmetric(matrix: Array, k: int) -> Eigenpairs:

@@ -16,6 +16,7 @@ from probdr._core.blocks import map_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
 from probdr._linalg import small
+from probdr._linalg.orthogonal import orthonormalize
 
 
 class Conditional(NamedTuple):
@@ -72,6 +73,21 @@ def condition(design: Array, targets: Array, observed: Array | None = None) -> C
     return Conditional(mean, root, targets - mask * (mean @ design.T), mask.sum(axis=1))
 
 
+def regress(design: Array, targets: Array, observed: Array | None, gains: Array, noise: Array) -> Array:
+    """Draw z for each target, where target i has the design D·diag(gains[i]). One row of gains serves all."""
+    if len(gains) == 1:
+        return condition(design * gains, targets, observed).draw(noise)
+    mask = jnp.ones_like(targets) if observed is None else observed.astype(targets.dtype)
+    mean, root = _with_gaps(design, targets * mask, mask, gains)
+    return mean + small.colour(root, noise.T).T
+
+
+def leverages(design: Array) -> Array:
+    """The (p,) diagonal of D Cov[z] Dᵀ, for a complete target."""
+    p, k = design.shape
+    return jnp.sum(orthonormalize(jnp.vstack([design, jnp.eye(k)]))[:p] ** 2, axis=1)
+
+
 @jax.custom_jvp
 def evidence(design: Array, targets: Array, observed: Array | None) -> tuple[Array, Array]:
     """Each target's `distance` and `log_normalizer`, with a derivative that skips the factorisation."""
@@ -104,17 +120,22 @@ def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
     return (targets @ q[:p]) @ root, root[:, :, None]
 
 
-def _with_gaps(design: Array, targets: Array, mask: Array) -> tuple[Array, Array]:
+def _with_gaps(design: Array, targets: Array, mask: Array, gains: Array | None = None) -> tuple[Array, Array]:
     """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots."""
     p, k = design.shape
-    precision = (_row_outer(design, design).T @ mask.T).reshape(k, k, -1) + jnp.eye(k)[:, :, None]
+    precision, pull = (_row_outer(design, design).T @ mask.T).reshape(k, k, -1), design.T @ targets.T
+    if gains is not None:
+        precision, pull = precision * gains.T[None] * gains.T[:, None], pull * gains.T
+    precision += jnp.eye(k)[:, :, None]
     root = small.inverse_root(precision, least_pivot=1.0)
-    mean = small.colour(root, small.whiten(root, design.T @ targets.T)).T
+    mean = small.colour(root, small.whiten(root, pull)).T
     cancellation = small.diagonal(precision) * small.diagonal(root) ** 2
 
     def orthogonally() -> tuple[Array, Array]:
-        solve = jax.vmap(_gram_schmidt, in_axes=(None, 0, 0))
-        means, roots = map_blocks(lambda block: solve(design, *block), (targets, mask), (p + k) * (k + 1))
+        def solve(row: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
+            return _gram_schmidt(design if row[2] is None else design * row[2][None], *row[:2])
+
+        means, roots = map_blocks(jax.vmap(solve), (targets, mask, gains), (p + k) * (k + 1))
         return means, jnp.moveaxis(roots, 0, -1)
 
     return redo_if(jnp.any(cancellation > epsilon() ** -0.5), jax.checkpoint(orthogonally), (mean, root))

@@ -3,6 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
+from probdr._core.kernel import epsilon
+from probdr._linalg.norms import column_norms, one_if_zero
+
 
 def procrustes(source: Array, target: Array) -> Array:
     """The orthogonal R that minimises ‖source·R − target‖ (Schönemann, 1966)."""
@@ -13,3 +16,22 @@ def procrustes(source: Array, target: Array) -> Array:
 def orthonormalize(a: Array) -> Array:
     """An orthonormal basis of A's columns. Of standard normal noise, it gives uniformly random directions."""
     return jnp.linalg.qr(a)[0]
+
+
+def complete_basis(a: Array) -> Array:
+    """A square orthogonal matrix whose first columns are A's, made orthonormal in order."""
+    q, r = jnp.linalg.qr(a, mode="complete")
+    return q.at[:, : a.shape[1]].multiply(jnp.where(jnp.diagonal(r) < 0, -1, 1)[None])
+
+
+def oblique_procrustes(source: Array, target: Array) -> Array:
+    """The M with columns of unit length for which source·M⁻ᵀ is the least-squares fit of `target`, rescaled.
+
+    A direction that neither matrix uses is matched orthogonally, so M stays invertible.
+    """
+    target = target / one_if_zero(column_norms(target))[None]
+    damping = epsilon() ** 0.5 * one_if_zero(jnp.abs(source).max())
+    turn = procrustes(source, target)
+    q, r = jnp.linalg.qr(jnp.vstack([source, damping * turn.T]))
+    matrix = jnp.linalg.solve((q.T @ jnp.vstack([target, epsilon() ** 0.5 * jnp.eye(len(r))])), r).T
+    return matrix / column_norms(matrix)[None]

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from probdr._core.control import redo_if
 from probdr._core.kernel import precise
@@ -35,6 +36,12 @@ def root_of_gram(matrix: Array) -> Array:
 
     root = jnp.linalg.cholesky(correlation).T
     return redo_if(jnp.isnan(root).any(), spectrally, root) * sizes[None]
+
+
+def unexplained_shares(a: Array) -> Array:
+    """The share of each column's squared length that lies outside the span of the others; NaN if A is singular."""
+    r = compress(a)
+    return 1 / jnp.sum(solve_triangular(r, jnp.eye(len(r))) ** 2, axis=1) / jnp.sum(r**2, axis=0)
 
 
 @jax.custom_jvp

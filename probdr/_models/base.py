@@ -13,7 +13,7 @@ from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct, brief, is_traced, static
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
 from probdr._data.names import Names
-from probdr._data.rows import Rows
+from probdr._data.rows import Rows, read_new_rows
 from probdr._models.symmetry import Symmetry
 
 _METHODS_OF_FITS = {
@@ -24,6 +24,11 @@ _METHODS_OF_FITS = {
     "impute",
     "log_prob",
     "sample",
+    "transform_y",
+    "predict",
+    "predict_proba",
+    "predict_x",
+    "predict_y",
 }
 
 
@@ -34,18 +39,25 @@ class Model(Struct, abc.ABC):
 
     _engines: ClassVar[tuple[str, ...]]
     """The engines that give this model's posterior, best first."""
+    _takes_y: ClassVar[bool] = False
+    _has_score: ClassVar[bool] = True
+    """Whether `select` can score it on held-out rows."""
     _symmetry: ClassVar[Symmetry]
 
     def __post_init__(self) -> None:
         self._coerce(as_count, "n_components")
 
     @abc.abstractmethod
-    def _read(self, x: Any, weights: Any = None) -> Any:
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Any:
         """Check training data on the host."""
 
     @abc.abstractmethod
     def _solve(self, data: Any, init: Any = None) -> "Fit":
         """Fit checked data. This neither warns nor raises, so an engine can trace it."""
+
+    def _for_scoring(self) -> "Model":
+        """The model whose fits `select` scores in place of this one's."""
+        return self
 
     def _require_single(self) -> None:
         if any(np.ndim(leaf) for leaf in jax.tree.leaves(self)):
@@ -78,21 +90,52 @@ class Fit(Struct, abc.ABC):
 
     _axes: ClassVar[dict[str, tuple[str, ...]]]
     """The fitted parameters, which are the fields that a Posterior draws, and what their axes run over."""
+    _derived: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Likewise, properties that a Posterior reports beside them."""
+    _unlisted: ClassVar[tuple[str, ...]] = ()
+    """The parameters that a summary leaves out."""
+    _takes_gaps: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         self._coerce(lambda _, value: value if isinstance(value, Array) else jnp.asarray(value, float), *self._axes)
 
-    @abc.abstractmethod
-    def _read(self, x: Any) -> Rows:
+    def _read(self, x: Any, y: Any = None) -> Rows:
         """Check new rows against the training columns."""
+        self._require_single()
+        if y is not None:
+            raise TypeError(f"{type(self.model).__name__} places a row from x alone, and takes no y here.")
+        return read_new_rows(x, self.columns, self._width, gaps=self._takes_gaps)
 
     @abc.abstractmethod
     def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
         """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
 
-    @abc.abstractmethod
+    def _debias(self, draws: dict[str, Array]) -> dict[str, Array]:
+        """Corrected (chain, draw, ...) bootstrap draws of the parameters that are known to be biased."""
+        return {}
+
     def _degeneracy(self) -> str:
         """What `Status.DEGENERATE` means for this fit, and the remedy."""
+        return "x has too few directions for this fit. Ask for fewer components."
+
+    def _invalidity(self) -> str:
+        """What `Status.INVALID_INPUT` means."""
+        labels = ", too few classes" * hasattr(self, "classes")
+        return (
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a bad weight or setting, "
+            f"an empty column{labels} or too few rows. Under jit or vmap, a table with gaps needs probdr.Masked."
+        )
+
+    def _names(self, axis: str) -> Names | None:
+        """The names along one of the axes of the parameters."""
+        return {"column": self.columns, "column_y": getattr(self, "columns_y", None)}.get(axis)
+
+    def _shown(self) -> dict[str, Any]:
+        return {name: value for name, value in self._parameters.items() if name not in self._unlisted}
+
+    @property
+    def _width(self) -> int:
+        return len(self._parameters["mean"])
 
     def check(self) -> Self:
         """Raise if the fit failed, warn if it is doubtful, and otherwise return it.
@@ -110,14 +153,11 @@ class Fit(Struct, abc.ABC):
     def _report(self, status: Status, prefix: str) -> None:
         name = type(self.model).__name__
         if status == Status.INVALID_INPUT:
-            raise ValueError(
-                f"{prefix}{name} was given invalid input: a NaN or infinite cell, a bad weight, an empty "
-                "column or fewer than two rows. Under jit or vmap, a table with gaps needs probdr.Masked."
-            )
+            raise ValueError(prefix + self._invalidity())
         if status == Status.NUMERICAL_FAILURE:
             raise ValueError(
                 f"{prefix}{name} met a numerical failure: a variance is out of the range of {float_dtype()}. "
-                "Rescale x, or set standardize=True."
+                f"Rescale x{', or set standardize=True' * hasattr(self.model, 'standardize')}."
             )
         if status == Status.MAX_ITER:
             remedy = " Raise max_iter, or go on with fit(x, init=fit)." * hasattr(self.model, "max_iter")
@@ -147,6 +187,6 @@ class Fit(Struct, abc.ABC):
             )
 
     def __repr__(self) -> str:
-        shown = [repr(self.model), *(f"{name}={brief(value)}" for name, value in self._parameters.items())]
+        shown = [repr(self.model), *(f"{name}={brief(value)}" for name, value in self._shown().items())]
         shown += [f"columns={self.columns}"] * (self.columns is not None) + [repr(self.info)]
         return f"{type(self).__name__}(\n" + "".join(f"    {line},\n" for line in shown) + ")"

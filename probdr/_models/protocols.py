@@ -55,8 +55,8 @@ class Generative(Protocol):
     def _from_sites(self, sites: dict[str, Any]) -> Fit:
         """The Fit, perhaps stacked, that these values of the sites of `generative` describe."""
 
-    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, Array]:
-        """A true Fit (from the prior, unless given), and the coordinates and rows that it generates."""
+    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, list[Array]]:
+        """A true Fit (from the prior, unless given), and the coordinates and views that it generates."""
 
 
 @runtime_checkable
@@ -65,3 +65,13 @@ class Imputes(Protocol):
 
     def _fill(self, rows: Rows) -> tuple[Array, Array]:
         """The (n, d) mean and deviation of each cell given the row's observed ones."""
+
+    def _as_predictions(self, mean: Array, std: Array) -> Any:
+        """Those as a `Prediction`, or as one for each of two views."""
+
+
+class Scored(Protocol):
+    """The Fit of a model that has a held-out score."""
+
+    def _score(self, rows: Rows) -> Array:
+        """(n,): higher is better, and more components do not raise it unless they help."""

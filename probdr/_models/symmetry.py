@@ -3,78 +3,94 @@
 A symmetry finds the (k, k) matrix that carries one fit onto another. Coordinates move with it as `z @ matrix`.
 """
 
+import abc
 import dataclasses
-from typing import Protocol
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._linalg.eigen import principal_axes
 from probdr._linalg.orthogonal import procrustes
 
 Parameters = dict[str, Array]
 
 
-class Symmetry(Protocol):
+class Symmetry(abc.ABC):
+    """Each is hashable, and so can be a static argument."""
+
+    @abc.abstractmethod
     def between(self, parameters: Parameters, reference: Parameters) -> Array:
         """The member of the symmetry that brings `parameters` closest to `reference`."""
 
+    @abc.abstractmethod
     def move(self, parameters: Parameters, matrix: Array) -> Parameters:
         """The same fit in the new coordinates."""
 
+    def reduce(self, parameters: Parameters) -> Parameters:
+        """A sampler's draw with all of the Fit's fields, and with any freedom beyond `between`'s taken out."""
+        return parameters
+
     def standard(self, parameters: Parameters) -> Parameters:
         """The same fit with its components in order and signed."""
-
-    def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
-        """Why these aligned (chain, draw, ...) draws should not be read axis by axis, if there is a reason."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Rotation:
-    """Any orthogonal map of the (d, k) field `loadings`, whose rows are in units of the field `scale`."""
-
-    loadings: str
-    scale: str
-
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        conversion = parameters[self.scale] / reference[self.scale]
-        return procrustes(conversion[:, None] * parameters[self.loadings], reference[self.loadings])
-
-    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
-        return parameters | {self.loadings: parameters[self.loadings] @ matrix}
-
-    def standard(self, parameters: Parameters) -> Parameters:
-        axes, lengths = principal_axes(parameters[self.loadings])
-        return parameters | {self.loadings: axes * lengths[None]}
-
-    def doubt(self, draws: Parameters, reference: Parameters) -> None:
-        return None
-
-
-@dataclasses.dataclass(frozen=True)
-class Sign:
-    """A flip of each row of the (k, d) field `components`, which are unit vectors."""
-
-    components: str
-
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        overlap = jnp.sum(parameters[self.components] * reference[self.components], axis=1)
-        return jnp.diag(jnp.where(overlap < 0, -1.0, 1.0))
-
-    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
-        return parameters | {self.components: matrix @ parameters[self.components]}
-
-    def standard(self, parameters: Parameters) -> Parameters:
         return parameters
 
     def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
-        cosines = np.einsum("cskd,kd->csk", draws[self.components], reference[self.components])
-        loose = np.flatnonzero(np.mean(cosines < np.cos(np.radians(25)), axis=(0, 1)) > 0.05)
+        """Why these aligned (chain, draw, ...) draws should not be read axis by axis, if there is a reason."""
+        return None
+
+
+class Rotation(Symmetry):
+    """Any orthogonal map of the fields `loadings`, each (d, k)."""
+
+    loadings: ClassVar[tuple[str, ...]] = ("loadings",)
+
+    @abc.abstractmethod
+    def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
+        """All of the loadings as one matrix, in units that the reference sets."""
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        return procrustes(self.comparable(parameters, reference), self.comparable(reference, reference))
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        return parameters | {name: parameters[name] @ matrix for name in self.loadings}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sign(Symmetry):
+    """A flip of each component.
+
+    Attributes:
+        duals: For each (k, d) field, the (d, k) field whose product with it has ones on the diagonal. `None`
+            says that its rows are unit vectors.
+        remedy: What to try when the components are not told apart.
+        followers: Other fields whose last axis runs over the components, and that flip with them.
+    """
+
+    duals: dict[str, str | None]
+    remedy: str
+    followers: tuple[str, ...] = ()
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        return jnp.diag(jnp.where(self._overlap(parameters, reference) < 0, -1.0, 1.0))
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        columns = {name: parameters[name] @ matrix for name in (*self.duals.values(), *self.followers) if name}
+        return parameters | columns | {name: matrix @ parameters[name] for name in self.duals}
+
+    def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
+        fixed = {name: values[None, None] for name, values in reference.items()}
+        squared_cosines = np.asarray(self._overlap(draws, fixed) * self._overlap(fixed, draws))
+        loose = np.flatnonzero(np.mean(squared_cosines < np.cos(np.radians(25)) ** 2, axis=(0, 1)) > 0.05)
         if not loose.size:
             return None
         return (
-            f"Components {loose.tolist()} turn by over 25° in more than 5% of the draws, as their eigenvalues "
-            "are close to others. Their single axes mean little, and their intervals cover too little. "
-            "PPCA's posterior is aligned by rotation, so ties among the kept components do not harm it."
+            f"Components {loose.tolist()} turn by over 25° in more than 5% of the draws, as their eigenvalues are "
+            "close to others or the rows are few. Their single axes mean little, and their intervals cover too "
+            f"little. Try {self.remedy}."
         )
+
+    def _overlap(self, a: Parameters, b: Parameters) -> Array:
+        """(..., k): like a cosine between the components of two fits."""
+        products = [a[name] * (b[dual].mT if dual else b[name]) for name, dual in self.duals.items()]
+        return jnp.concatenate(products, axis=-1).sum(axis=-1) / len(products)

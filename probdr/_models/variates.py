@@ -24,19 +24,25 @@ def standard_normals(key: Array, *shapes: tuple[int, ...]) -> list[Array]:
     return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
-def _exponential(pair: Array) -> Array:
+def exponential(pair: Array) -> Array:
+    """Standard exponentials, from the first two entries of the noise."""
     return (pair[0] ** 2 + pair[1] ** 2) / 2
 
 
-def _chi_square(noise: Array, df: Array) -> Array:
+def chi_square_noise(k: int) -> tuple[int, int]:
+    """The shape of the noise that k of `chi_square` take."""
+    return _CHI_SQUARE_NOISE, k
+
+
+def chi_square(noise: Array, df: Array) -> Array:
     """Marsaglia and Tsang (2000), at two more degrees of freedom, which a uniform's power then takes away."""
     candidates = noise[2:].reshape(3, _N_CANDIDATES, -1)
     shape = (df / 2 + 2 / 3)[None]
     y = jnp.maximum(candidates[0] / jnp.sqrt(9 * shape), -1)
     log_ratio = candidates[0] ** 2 / 2 + shape * (3 * (jnp.log1p(y) - y) - 3 * y**2 - y**3)
-    first = jnp.argmax(-_exponential(candidates[1:]) < log_ratio, axis=0, keepdims=True)
+    first = jnp.argmax(-exponential(candidates[1:]) < log_ratio, axis=0, keepdims=True)
     gamma = shape * (1 + jnp.take_along_axis(y, first, axis=0)) ** 3
-    return 2 * gamma[0] * jnp.exp(-2 * _exponential(noise) / df)
+    return 2 * gamma[0] * jnp.exp(-2 * exponential(noise) / df)
 
 
 def bartlett_noise(k: int) -> tuple[int, int]:
@@ -47,7 +53,7 @@ def bartlett_noise(k: int) -> tuple[int, int]:
 def bartlett_factor(noise: Array, n: int) -> Array:
     """An upper triangular (k, k) R for which RᵀR is distributed as EᵀE, for n ≥ k standard normal rows E."""
     k = noise.shape[1]
-    return jnp.diag(jnp.sqrt(_chi_square(noise[k:], n - jnp.arange(k, dtype=float)))) + jnp.triu(noise[:k], 1)
+    return jnp.diag(jnp.sqrt(chi_square(noise[k:], n - jnp.arange(k, dtype=float)))) + jnp.triu(noise[:k], 1)
 
 
 def inverse_gaussian_step(noise: Array, current: Array, power: float | Array, a: Array, b: Array) -> Array:
@@ -65,6 +71,6 @@ def inverse_gaussian_step(noise: Array, current: Array, power: float | Array, a:
         log_target = -(a * mode * (jnp.expm1(x) - x) + b / mode * (jnp.expm1(-x) + x)) / 2
         return log_target - jax.scipy.stats.logistic.logpdf(x / width)
 
-    proposal = width * jnp.log(_exponential(noise[:2]) / _exponential(noise[2:4]))
-    accepted = -_exponential(noise[4:]) < log_weight(proposal) - log_weight(jnp.log(current / mode))
+    proposal = width * jnp.log(exponential(noise[:2]) / exponential(noise[2:4]))
+    accepted = -exponential(noise[4:]) < log_weight(proposal) - log_weight(jnp.log(current / mode))
     return jnp.where(accepted, mode * jnp.exp(proposal), current)

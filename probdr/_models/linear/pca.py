@@ -11,11 +11,13 @@ from probdr._core.arguments import Key, as_switch
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
-from probdr._data.moments import Moments, read_rows_or_moments
-from probdr._data.rows import Rows, read_coordinates, read_new_rows
+from probdr._data.moments import Moments
+from probdr._data.rows import Rows, read_coordinates
+from probdr._data.training import read_table
 from probdr._linalg.eigen import is_null
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.base import Fit, Model
+from probdr._models.linear.ppca import PPCA
 from probdr._models.linear.spectrum import Spectrum, decompose
 from probdr._models.symmetry import Parameters, Sign
 
@@ -41,7 +43,7 @@ class PCA(Model):
     standardize: bool = static(default=False)
 
     _engines: ClassVar = ("bootstrap",)
-    _symmetry: ClassVar = Sign("components")
+    _symmetry: ClassVar = Sign({"components": None}, "PPCA, whose draws are aligned by rotation")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,15 +57,19 @@ class PCA(Model):
             key: Unused, as every route is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
         """
-        return self._solve(self._read(x, weights))._checked_if_concrete()
+        return self._solve(self._read(x, weights=weights))._checked_if_concrete()
 
-    def _read(self, x: Any, weights: Any = None) -> Rows | Moments:
-        return read_rows_or_moments(x, weights, self.n_components, gaps=False)
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
+        return read_table(x, weights, self.n_components, gaps=False)
 
     def _solve(self, data: Rows | Moments, init: Any = None) -> "PCAFit":
         spectrum = decompose(data, self.n_components, self.standardize, small_remainder=False)
         info, parameters = _from_spectrum(spectrum, self.whiten)
         return PCAFit(self, info, data.columns, **parameters)
+
+    def _for_scoring(self) -> PPCA:
+        """The error of a reconstruction falls with every component, but a held-out density does not."""
+        return PPCA(self.n_components, standardize=self.standardize)
 
 
 class PCAFit(Fit):
@@ -100,10 +106,6 @@ class PCAFit(Fit):
         """The (n, d) rows, in the data's units, at (n, k) coordinates."""
         self._require_single()
         return _reconstruct(self, read_coordinates(z, len(self.components)))
-
-    def _read(self, x: Any) -> Rows:
-        self._require_single()
-        return read_new_rows(x, self.columns, len(self.mean), gaps=False)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return _project(self, rows), None

@@ -5,14 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.kernel import is_staging, kernel
-from probdr._data.moments import Moments, summarize, summarize_quickly
+from probdr._core.kernel import kernel
+from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
-from probdr._data.tables import is_inspectable
 from probdr._linalg.eigen import is_large, survives_squaring, top_eigenpairs, with_positive_peaks
+from probdr._models.linear.streaming import is_worth_streaming
 from probdr._models.linear.units import Table, Units, tabulate
-
-_MIN_STREAMED_ENTRIES = 2**22
 
 
 class Spectrum(NamedTuple):
@@ -35,9 +33,9 @@ class Spectrum(NamedTuple):
 
 def decompose(data: Rows | Moments, k: int, standardize: bool, *, small_remainder: bool) -> Spectrum:
     """Decompose complete data. `small_remainder` asks for a remainder that is accurate even when tiny."""
-    if isinstance(data, Moments) or not _is_worth_streaming(data, k):
+    if isinstance(data, Moments) or not is_worth_streaming(data) or is_large(data.shape, k):
         return _decompose(data, k, standardize, small_remainder)
-    quick = _decompose(summarize_quickly(data), k, standardize, small_remainder)
+    quick = _decompose(summarize(data, quickly=True), k, standardize, small_remainder)
     if _is_trusted(quick, small_remainder):
         return quick
     return _decompose(summarize(data), k, standardize, small_remainder)
@@ -63,13 +61,6 @@ def _sum_of_squares(rows: Array, weights: Array) -> Array:
 def _decompose(data: Rows | Moments, k: int, standardize: bool, small_remainder: bool) -> Spectrum:
     # The barrier keeps the compiler from slowly folding a table that an enclosing `jit` has closed over.
     return spectrum_of(tabulate(lax.optimization_barrier(data), standardize), k, small_remainder)
-
-
-def _is_worth_streaming(rows: Rows, k: int) -> bool:
-    """Whether this is a big, tall table that the host can feed to the device a block at a time."""
-    n, d = rows.shape
-    on_host = is_inspectable(rows.values) and is_inspectable(rows.weights) and not is_staging()
-    return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not is_large((n, d), k) and on_host
 
 
 @kernel("small_remainder")

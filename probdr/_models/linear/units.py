@@ -12,8 +12,10 @@ from probdr._core.kernel import float_dtype
 from probdr._core.status import Status, flag
 from probdr._data.centring import centre, row_weights
 from probdr._data.moments import Moments
-from probdr._data.rows import LEAST_COUNT, Rows
-from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._data.rows import Rows
+from probdr._data.training import LEAST_COUNT
+from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
+from probdr._linalg.roots import compress
 
 
 class Units(NamedTuple):
@@ -28,6 +30,17 @@ class Units(NamedTuple):
         limits, total = jnp.finfo(float_dtype()), self.unit**2 * len(self.mean)
         in_range = (total < limits.max) & (self.unit**2 * limits.eps > limits.tiny)
         return flag(Status.NUMERICAL_FAILURE, ~(in_range & jnp.all(self.scale * limits.tiny < 1)), otherwise)
+
+    @property
+    def spread(self) -> Array:
+        """(d,): one working unit of each column."""
+        return self.scale * self.unit
+
+    def status_of_columns(self, otherwise: Array) -> Array:
+        """A numerical failure if some column's variance cannot be held in its own units."""
+        limits, variances = jnp.finfo(float_dtype()), self.spread**2
+        in_range = (variances < limits.max) & (variances * limits.eps > limits.tiny)
+        return flag(Status.NUMERICAL_FAILURE, ~in_range.all(), otherwise)
 
 
 class Table(NamedTuple):
@@ -54,13 +67,23 @@ class Table(NamedTuple):
         """(m, d) ones and zeros."""
         return jnp.ones_like(self.rows) if self.observed is None else self.observed.astype(self.rows.dtype)
 
+    @property
+    def root(self) -> Array:
+        """At most d rows with the same scatter."""
+        rows = safe_sqrt(self.weights)[:, None] * self.rows
+        return compress(rows) if len(rows) > rows.shape[1] else rows
+
 
 def tabulate(data: Rows | Moments, standardize: bool) -> Table:
-    """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1."""
+    """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1.
+
+    The columns of a second view follow those of the first.
+    """
     if isinstance(data, Moments):
         count, mean, rows, observed = data.count, data.mean, data.root, None
         weights = jnp.ones(len(rows))
     else:
+        data = data.joined()
         middle, rows = centre(data)
         count, mean, weights = middle.weight, middle.mean, row_weights(data)
         observed = None if data.observed is None else data.observed & (weights > 0)[:, None]

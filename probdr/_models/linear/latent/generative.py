@@ -12,14 +12,15 @@ from jax import Array
 from probdr._core.kernel import precise
 from probdr._core.status import nan_unless
 from probdr._data.rows import Rows
-from probdr._models.linear.ppca.factors import Factors
-from probdr._models.linear.ppca.priors import FixedScale, LearnedScale, Priors
+from probdr._models.linear.latent.factors import Factors
+from probdr._models.linear.latent.priors import Priors
 
 
 @precise
 def sites(
     shape: tuple[int, ...],
     k: int,
+    noise_per_column: bool,
     priors: Priors,
     centre: Array,
     scale: Array,
@@ -29,10 +30,9 @@ def sites(
     """Sample the parameters, then the rows. `data` of `None` simulates them."""
     n, d = shape
     mean = numpyro.sample("mean", dist.Normal(centre, priors.mean_scale * scale).to_event(1))
-    loadings = numpyro.sample("loadings", _Loadings(priors.loadings, d, k))
-    if loadings.ndim != 2:
-        raise ValueError("generative cannot run inside a plate. Call it for each group, under handlers.scope.")
-    noise_variance = numpyro.sample("noise_variance", dist.Gamma(0.5, 0.5 / priors.noise_scale**2))
+    loadings = loadings_site("loadings", priors.loadings, d, k)
+    squares = dist.Gamma(0.5, 0.5 / priors.noise_scale**2)
+    noise_variance = numpyro.sample("noise_variance", squares.expand([d]).to_event(1) if noise_per_column else squares)
     factors = Factors(mean, scale, loadings, noise_variance)
     values, observed = (None, None) if data is None else (jnp.asarray(data.values), data.observed)
 
@@ -43,6 +43,14 @@ def sites(
         cells = dist.Normal(factors.decode(z), factors.deviations[None])
         cells = cells if observed is None else cells.mask(observed)
         return factors._asdict() | {"z": z, "x": numpyro.sample("x", cells.to_event(1), obs=values)}
+
+
+def loadings_site(name: str, prior: Any, d: int, k: int) -> Array:
+    """Sample (d, k) loadings."""
+    loadings = numpyro.sample(name, _Loadings(prior, d, k))
+    if loadings.ndim != 2:
+        raise ValueError("generative cannot run inside a plate. Call it for each group, under handlers.scope.")
+    return loadings
 
 
 def scale_site(scale: Array, simulating: bool) -> Array:
@@ -60,7 +68,7 @@ class _Loadings(dist.Distribution):
     support = dist.constraints.real_matrix
     pytree_data_fields = ("prior",)
 
-    def __init__(self, prior: FixedScale | LearnedScale, d: int, k: int) -> None:
+    def __init__(self, prior: Any, d: int, k: int) -> None:
         self.prior = prior
         super().__init__(event_shape=(d, k))
 

@@ -5,16 +5,16 @@ import numpy as np
 from jax import Array
 
 from probdr._core.pytree import Struct
-from probdr._models.linear.ppca.factors import Factors, noise_floor
-from probdr._models.linear.ppca.problem import Problem
+from probdr._models.linear.latent.factors import Factors, noise_floor
+from probdr._models.linear.latent.problem import Problem
 from probdr._models.symmetry import Parameters
 
 
 class Whitened(Struct):
-    """The loadings are W = V L + B, with V the fitted axes, L lower triangular and B orthogonal to V.
+    """In units of the guessed noise, the loadings are W = V L + B, with V the fitted axes and B orthogonal to V.
 
-    A triangular L takes out the rotation, along which a sampler would otherwise wander. Every block is then
-    divided by its large-sample standard error.
+    L is lower triangular, which takes out the rotation, along which a sampler would otherwise wander. Every block
+    is then divided by its large-sample standard error.
     """
 
     problem: Problem
@@ -22,7 +22,7 @@ class Whitened(Struct):
     @property
     def size(self) -> int:
         d, k = self.problem.guess.axes.shape
-        return 1 + d + d * k
+        return self.problem.guess.noise_variance.size + d + d * k
 
     def log_density(self, position: Array) -> Array:
         factors, log_jacobian = self._unfold(position)
@@ -36,26 +36,28 @@ class Whitened(Struct):
         return self._unfold(position)[0]
 
     def _unfold(self, position: Array) -> tuple[Factors, Array]:
-        mean, axes, lengths, noise = self.problem.guess
-        d, k = axes.shape
+        mean, axes, lengths, noise, shares = self.problem.guess
+        (d, k), deviation = axes.shape, jnp.sqrt(noise)
         # Along the axes every row informs, gaps or not. Across them, a column has only its own cells.
-        n, n_across = self.problem.n, self.problem.n_cells / d
-        noise_step, mean_step, steps = position[0], position[1 : 1 + d], position[1 + d :].reshape(d, k)
-        spreads = jnp.sqrt(lengths**2 + noise)
-        along, across = spreads / n**0.5, jnp.sqrt(noise / n_across)
+        n, n_cells = self.problem.n, self.problem.n_cells
+        noise_step, mean_step, steps = jnp.split(position, [noise.size, noise.size + d])
+        noise_step, steps = noise_step.reshape(noise.shape), steps.reshape(d, k)
+        spreads = jnp.sqrt(lengths**2 + 1)
+        along, across = spreads / n**0.5, self.problem.counts.mean() ** -0.5
 
-        mean += across * mean_step + axes @ ((along - across) * (mean_step @ axes))
+        mean += deviation * (across * mean_step + axes @ ((along - across) * (mean_step @ axes)))
 
         weakness = spreads / lengths
         within = axes.T @ steps
         log_stretch = jnp.diagonal(within) * jnp.minimum(weakness**2 / (2 * n) ** 0.5, 0.5)
         lower = jnp.diag(lengths * jnp.exp(log_stretch)) + jnp.tril(along[:, None] * within * weakness[None], -1)
-        loadings = axes @ lower + across * (steps - axes @ within) * weakness[None]
+        loadings = deviation.reshape(-1, 1) * (axes @ lower + across * (steps - axes @ within) * weakness[None])
 
         # The upper triangle of `within` moves nothing, and so is given a density of its own.
         log_jacobian = log_stretch @ np.arange(k, 0, -1.0) - 0.5 * jnp.sum(jnp.triu(within, 1) ** 2)
 
-        log_growth = noise_step * jnp.sqrt(2 / jnp.maximum(self.problem.n_cells - (n + d - k) * k, 4))
+        freedom = n_cells - (n + d - k) * k if shares is None else n_cells * shares**2
+        log_growth = noise_step * jnp.sqrt(2 / jnp.maximum(freedom, 4))
         above_floor = noise * jnp.exp(log_growth)
         noise = above_floor + noise_floor(d)
-        return Factors.unscaled(mean, loadings, noise), log_jacobian + jnp.log(above_floor / noise)
+        return Factors.unscaled(mean, loadings, noise), log_jacobian + jnp.log(above_floor / noise).sum()

@@ -12,7 +12,7 @@ from jax import Array
 from probdr._core.blocks import sum_blocks
 from probdr._core.kernel import epsilon
 from probdr._linalg import small
-from probdr._models.linear.ppca.factors import Factors, noise_floor
+from probdr._models.linear.latent.factors import Factors, noise_floor
 from probdr._models.linear.units import Table
 
 
@@ -23,7 +23,8 @@ class _Sums(NamedTuple):
     outer: Array  # (k + 1, k + 1, d), of E[u] E[u]ᵀ.
     covariance: Array  # (k, k, d), of Cov[z].
     cross: Array  # (k + 1, d), of E[u] times the residual.
-    misfit: Array  # Of the expected squared error, in units of the noise.
+    residual: Array  # (d,), of the squared residual, in units of the noise.
+    leverage: Array  # (d,), of wᵀ Cov[z] w, likewise; or their total, where σ² is shared.
     moments: Array  # (k + 1, k + 1), of E[uuᵀ].
 
 
@@ -31,18 +32,21 @@ def em_step(table: Table, factors: Factors) -> tuple[Array, Factors, Array]:
     """The negative log-likelihood at `factors`, the next point, and the nats that the step is sure to gain."""
     d, k = factors.loadings.shape
     sums = _expect(table, factors)
-    n_cells = jnp.sum(sums.outer[k, k])
-    deviation = jnp.sqrt(factors.noise_variance)
+    counts, old_noise = sums.outer[k, k], factors.noise_variance
 
     normal = sums.outer + jnp.pad(sums.covariance, ((0, 1), (0, 1), (0, 0)))
     normal += 16 * epsilon() * jnp.eye(k + 1)[:, :, None] * normal  # Damping keeps a singular system finite.
-    pull = jnp.sum(sums.covariance * (factors.loadings.T / deviation)[None], axis=1)
+    pull = jnp.sum(sums.covariance * factors.design.T[None], axis=1)
     root = small.inverse_root(normal, least_pivot=epsilon() ** 2)
     slope = small.whiten(root, sums.cross - jnp.pad(pull, ((0, 1), (0, 0))))
-    change, explained = deviation * small.colour(root, slope), jnp.sum(slope**2)
+    change, explained = jnp.sqrt(old_noise).reshape(1, -1) * small.colour(root, slope), jnp.sum(slope**2, axis=0)
     loadings, mean = factors.loadings + change[:k].T, factors.mean + change[k]
-    shrinkage = jnp.maximum((sums.misfit - explained) / n_cells, epsilon() ** 0.5)
-    noise = jnp.maximum(shrinkage * factors.noise_variance, noise_floor(d))
+    if factors.per_column:
+        noise, rest = rescale_noise(old_noise, sums.residual - explained, sums.leverage, counts)
+    else:
+        shrinkage = (jnp.sum(sums.residual - explained) + sums.leverage) / counts.sum()
+        noise = jnp.maximum(jnp.maximum(shrinkage, epsilon() ** 0.5) * old_noise, noise_floor(d))
+        rest = counts.sum() / 4 * jnp.log(noise / old_noise) ** 2
 
     # The expansion: fit a mean and covariance to z too, and fold them into the mean and the loadings.
     n = sums.moments[k, k]
@@ -52,11 +56,24 @@ def em_step(table: Table, factors: Factors) -> tuple[Array, Factors, Array]:
     image = Factors.unscaled(mean + loadings @ centre, expanded, noise)
 
     # Gains come from the step's size. A difference of two likelihoods would be rounding error by the end.
-    regression = explained / 2 - 4 * epsilon() ** 2 * n_cells * d / factors.noise_variance
-    rest = n_cells / 4 * jnp.log(noise / factors.noise_variance) ** 2
+    regression = jnp.sum(explained / 2 - 4 * epsilon() ** 2 * counts * d / old_noise)
     rest += n / 2 * jnp.sum(centre**2) + n / 4 * jnp.sum((spread - jnp.eye(k)) ** 2)
-    gain = jnp.maximum(regression, 0) + jnp.maximum(rest - 16 * epsilon() ** 2 * n_cells, 0)
-    return (sums.deviance + n_cells * jnp.log(factors.noise_variance)) / 2, image, gain
+    gain = jnp.maximum(regression, 0) + jnp.maximum(rest - 16 * epsilon() ** 2 * counts.sum(), 0)
+    return (sums.deviance + jnp.sum(counts * jnp.log(old_noise))) / 2, image, gain
+
+
+def rescale_noise(noise: Array, residual: Array, leverage: Array, counts: Array) -> tuple[Array, Array]:
+    """The next variance of each column's noise, and about the nats that it gains.
+
+    EM's step divides by the count, and crawls as a variance nears zero. This one divides by the degrees of
+    freedom (MacKay, 1992), and gets there geometrically. It stops where the noise no longer matters.
+    """
+    share = jnp.maximum(1 - leverage / counts, epsilon())
+    ratio = jnp.clip(residual / counts / share, 0.01, 100)
+    least = jnp.minimum(max(epsilon() ** 0.5, 1e-6) / share, 1)
+    following = jnp.maximum(noise * jnp.maximum(ratio, least), noise_floor(len(noise)))
+    rounding = 16 * epsilon() * (1 / share + (len(noise) / noise) ** 0.5 / counts**0.5)
+    return following, jnp.sum(counts * share / 4 * jnp.maximum(jnp.abs(jnp.log(following / noise)) - rounding, 0) ** 2)
 
 
 def _expect(table: Table, factors: Factors) -> _Sums:
@@ -70,14 +87,17 @@ def _expect(table: Table, factors: Factors) -> _Sums:
         weighted = u * weights[None]
         covariance = small.inverse(latent.root) * weights[None, None]
         mask = observed.astype(rows.dtype)
-        # Over a row's observed cells, Σ wᵀ Cov[z] w = σ² (k − tr Cov[z]).
-        misfit = weights @ (jnp.sum(latent.residual**2, axis=1) + k) - small.diagonal(covariance).sum()
+        if factors.per_column:  # As sums of squares, so that a leverage near 1 keeps its distance from 1.
+            leverage = weights @ (mask * sum((latent.root[j].T @ factors.design.T) ** 2 for j in range(k)))
+        else:  # Over a row's observed cells, Σ wᵀ Cov[z] w = σ² (k − tr Cov[z]).
+            leverage = k * weights.sum() - small.diagonal(covariance).sum()
         return _Sums(
             deviance=weights @ (latent.distance + latent.log_normalizer),
             outer=(weighted[:, None] * u[None]) @ mask,
             covariance=covariance @ mask,
             cross=weighted @ latent.residual,
-            misfit=misfit,
+            residual=weights @ latent.residual**2,
+            leverage=leverage,
             moments=weighted @ u.T + jnp.pad(covariance.sum(axis=-1), (0, 1)),
         )
 

@@ -1,0 +1,105 @@
+"""The sums behind `Moments`: a centre for each class, and one scatter about those centres."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import float_dtype, kernel
+from probdr._core.pytree import Struct
+from probdr._core.status import nan_unless
+from probdr._data.centring import Centre, centre, centre_classes, pool, row_weights
+from probdr._data.labels import Labels
+from probdr._data.rows import Rows
+from probdr._data.tables import Floats
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._linalg.roots import compress, gram, root_of_gram
+
+
+class Groups(Struct):
+    """Rows in g groups: one for each class, or one in all if there are no labels.
+
+    Attributes:
+        count: (g,).
+        origin, offset: (g, d) each; their sum is the group's mean.
+        root: (m, d), a root of the scatter within groups.
+    """
+
+    count: Array
+    origin: Array
+    offset: Array
+    root: Array
+
+    @property
+    def centres(self) -> Centre:
+        return Centre(self.count, self.origin, self.offset)
+
+    def overall(self) -> tuple[Centre, Array]:
+        """The centre of all rows, and the (g, d) means less it, which are zero for an empty group."""
+        total, origin = self.count.sum(), self.origin[self.count.argmax()]
+        steps = jnp.where(self.count[:, None] == 0, 0, self.origin - origin[None] + self.offset)
+        offset = (self.count / one_if_zero(total)) @ steps
+        return Centre(total, origin, offset), jnp.where(self.count[:, None] == 0, 0, steps - offset[None])
+
+    def residuals(self, rows: Rows) -> Array:
+        """Labelled rows, less the means of their classes."""
+        return rows.values - self.origin[rows.y.codes] - self.offset[rows.y.codes]
+
+
+@kernel()
+def group(rows: Rows) -> Groups:
+    """The sums of complete rows. A root of fewer rows than columns is not filled out."""
+    centres, centred = _centre_groups(rows)
+    return Groups(*centres, compress(centred) if len(centred) > centred.shape[1] else centred)
+
+
+@kernel()
+def merge_groups(a: Groups, b: Groups) -> Groups:
+    """The sums of two sets of rows, whose groups correspond."""
+    centres, between = jax.vmap(pool)(a.centres, b.centres)
+    return Groups(*centres, compress(jnp.vstack([a.root, b.root, between])))
+
+
+def group_in_blocks(rows: Rows) -> Groups:
+    """As `group`, feeding the device a block at a time."""
+    blocks = rows.blocks()
+    total = group(next(blocks))
+    for block in blocks:
+        total = merge_groups(jax.block_until_ready(total), group(block))
+    return total
+
+
+def group_quickly(rows: Rows) -> Groups:
+    """As `group_in_blocks`, by Gram matrices: several times faster, but small directions drown in rounding."""
+    g, d = rows.y.n_classes if isinstance(rows.y, Labels) else 1, rows.width + rows.width_y
+    zeros: Floats = np.zeros((g, d), float_dtype())
+    scatter: Floats = np.zeros((d, d), float_dtype())
+    centres = Centre(zeros[:, 0], zeros, zeros)
+    for block in rows.blocks():
+        centres, scatter = _add_scatter(centres, jax.block_until_ready(scatter), block)
+    return Groups(*centres, _root(centres, scatter))
+
+
+def _centre_groups(rows: Rows) -> tuple[Centre, Array]:
+    """Each group's centre, and the rows less it, times the root of their weights."""
+    if isinstance(rows.y, Labels):
+        centres, centred = centre_classes(rows)
+    else:
+        middle, centred = centre(rows.joined())
+        centres = jax.tree.map(lambda part: part[None], middle)
+    return centres, safe_sqrt(row_weights(rows))[:, None] * centred
+
+
+@kernel()
+def _add_scatter(centres: Centre, scatter: Array, rows: Rows) -> tuple[Centre, Array]:
+    own, centred = _centre_groups(rows)
+    centres, between = jax.vmap(pool)(centres, own)
+    return centres, scatter + gram(centred) + between.T @ between
+
+
+@kernel()
+def _root(centres: Centre, scatter: Array) -> Array:
+    """NaN if a column's squares underflowed, which would pass it off as constant."""
+    variances, limits = jnp.diagonal(scatter) / centres.weight.sum(), jnp.finfo(scatter.dtype)
+    constant = (variances == 0) & jnp.all(centres.offset == 0, axis=0)
+    return nan_unless(jnp.all(constant | (variances * limits.eps > limits.tiny)), root_of_gram(scatter))

@@ -1,0 +1,123 @@
+"""Training data: rows or their `Moments`, checked against the number of components that is asked of them."""
+
+from typing import Any
+
+import numpy as np
+
+from probdr._core.pytree import is_traced
+from probdr._core.status import DataWarning, warn
+from probdr._data.moments import Moments
+from probdr._data.names import name_columns
+from probdr._data.rows import Rows, read_labelled_rows, read_paired_rows, read_rows
+from probdr._data.tables import is_inspectable
+
+LEAST_COUNT = 1.999
+"""A fit needs two rows' worth of weight, give or take rounding."""
+
+
+def read_table(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
+    """One table. Of `Moments` that hold more, only x is used."""
+    if isinstance(x, Moments):
+        return _read_moments(x._of_x(), None, weights, k, "x alone")
+    return _check_rows(read_rows(x, gaps=gaps, weights=weights), k)
+
+
+def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
+    """Two views of the same rows."""
+    data: Rows | Moments
+    if isinstance(x, Moments):
+        data = _read_moments(x, y, weights, k, "two views")
+    elif y is None:
+        raise TypeError("This model relates two views of the same rows, so it needs y as well as x.")
+    else:
+        data = _check_rows(read_paired_rows(x, y, weights, gaps=gaps), k)
+        _check_cells(data.y.replace(weights=data.weights), "y")
+        if data.on_host and data.has_gaps and _counts(data) @ (data.is_seen & data.y.is_seen) < LEAST_COUNT:
+            raise ValueError("Fewer than two rows have a cell in both x and y, so nothing relates the views.")
+    require_size(k, data.width_y, "y", "columns")
+    return data
+
+
+def read_classes(x: Any, y: Any, weights: Any, k: int) -> tuple[Rows | Moments, int | None]:
+    """Labelled rows, and the number of classes that occur, if the host can see it."""
+    data: Rows | Moments
+    if isinstance(x, Moments):
+        data = _read_moments(x, y, weights, k, "labelled rows")
+        counts = None if x.by_class is None or is_traced(x) else np.asarray(x.by_class.count)
+    elif y is None:
+        raise TypeError("This model separates classes, so it needs a label for each row as y.")
+    else:
+        data = _check_rows(read_labelled_rows(x, y, weights), k)
+        is_known = is_inspectable(data.y.codes) and is_inspectable(data.weights)
+        counts = np.bincount(data.y.codes, _counts(data)) if is_known else None
+    if counts is None:
+        return data, None
+    present = np.flatnonzero(counts)
+    if len(present) < 2:
+        raise ValueError(f"y holds a single class, {(data.classes or ())[present[0]]!r}; at least two are needed.")
+    if counts.sum() < len(present) + LEAST_COUNT - 1:
+        raise ValueError(
+            f"y has {len(present)} classes in {counts.sum():g} rows, which leaves no spread within a class. "
+            "It must hold labels, not measurements."
+        )
+    return data, len(present)
+
+
+def require_size(k: int, size: float, argument: str, noun: str) -> None:
+    """Refuse more components than `argument` has rows or columns."""
+    if k > size:
+        raise ValueError(f"n_components is {k}, but {argument} has only {size:g} {noun}. Ask for fewer components.")
+
+
+def _read_moments(moments: Moments, y: Any, weights: Any, k: int, contents: str) -> Moments:
+    for name, value in [("y", y), ("weights", weights)]:
+        if value is not None:
+            raise ValueError(f"Moments have no rows to match. Pass {name} to Moments.from_data instead.")
+    if moments._contents != contents:
+        raise ValueError(
+            f"This model needs Moments of {contents}, not of {moments._contents}. In Moments.from_data(x, y), "
+            "a 1-D y is labels and a 2-D y is a second view."
+        )
+    require_size(k, moments.width, "x", "columns")
+    if not is_traced(moments.count):
+        if moments.count < LEAST_COUNT:
+            raise ValueError("These Moments hold fewer than the two rows that a fit needs.")
+        if moments.classes is None:
+            require_size(k, float(moments.count), "x", "rows")
+    return moments
+
+
+def _check_rows(rows: Rows, k: int) -> Rows:
+    if rows.shape[0] < 2:
+        raise ValueError("x has only one row; a fit needs at least two.")
+    _check_cells(rows, "x")
+    require_size(k, rows.width, "x", "columns")
+    if rows.classes is None:
+        require_size(k, rows.shape[0], "x", "rows")
+    return rows
+
+
+def _counts(rows: Rows) -> np.ndarray:
+    return np.ones(rows.shape[0]) if rows.weights is None else np.asarray(rows.weights)
+
+
+def _check_cells(rows: Rows, argument: str) -> None:
+    """Refuse rows that cannot give every column a mean, and the table a variance."""
+    if not (is_inspectable(rows.weights) and is_inspectable(rows.observed)):
+        return
+    weights = _counts(rows)
+    if weights.sum() < LEAST_COUNT:
+        raise ValueError(
+            f"weights count repeats of a row, so they must add up to at least 2, not {weights.sum():.4g}. "
+            "Scale relative weights to add up to the number of rows."
+        )
+    if rows.observed is None:
+        return
+    observed = np.asarray(rows.observed) & (weights > 0)[:, None]
+    if (empty := np.flatnonzero(~observed.any(axis=0))).size:
+        raise ValueError(f"{argument} has no observed cell in {name_columns(rows.columns, empty)}. Drop it.")
+    if weights[observed.any(axis=1)].sum() < LEAST_COUNT:
+        raise ValueError(f"{argument} has only one row that is not empty; a fit needs at least two.")
+    if (lone := np.flatnonzero(np.count_nonzero(observed, axis=0) == 1)).size:
+        culprits = name_columns(rows.columns, lone)
+        warn(f"{argument} has only one observed cell in {culprits}, which says nothing of a spread.", DataWarning)

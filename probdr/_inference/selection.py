@@ -1,0 +1,125 @@
+"""Choosing the number of components by cross-validation."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import jax
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import float_dtype
+from probdr._core.pytree import Struct
+from probdr._core.status import ConvergenceWarning, Status, warn
+from probdr._data.labels import Labels
+from probdr._data.rows import Rows, require_rows
+from probdr._inference.prepare import require_host, require_model
+from probdr._inference.progress import progress_bar
+from probdr._models.base import Model
+from probdr._models.protocols import Scored
+
+
+class Selection(Struct):
+    """The result of `select`. Each array has an entry for each candidate.
+
+    Attributes:
+        n_components: The candidates, increasing.
+        score: The mean held-out score of a row. Higher is better.
+        standard_error: Of that mean, across rows.
+        difference_error: The standard error of its difference from the highest score. It is the one to compare
+            candidates by, as they are all scored on the same rows.
+        best: The smallest candidate that is within one `difference_error` of the highest score.
+    """
+
+    n_components: np.ndarray
+    score: np.ndarray
+    standard_error: np.ndarray
+    difference_error: np.ndarray
+    best: int
+
+    def __repr__(self) -> str:
+        lines = [f"{'n_components':>12}{'score':>12}{'standard_error':>16}{'difference_error':>18}"]
+        columns = self.n_components, self.score, self.standard_error, self.difference_error
+        for k, score, error, paired in zip(*columns, strict=True):
+            lines.append(f"{k:>12}{score:>12.6g}{error:>16.2g}{paired:>18.2g}" + "  best" * (k == self.best))
+        return "\n".join(lines)
+
+
+def select(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    n_components: Iterable[int],
+    key: Key,
+    n_folds: int = 5,
+    progress: bool = True,
+) -> Selection:
+    """Score each candidate size on rows that its fit did not see.
+
+    A generative model is scored by its log-density, and PCA by that of the matching PPCA. CCA is scored by how
+    well each variate predicts its partner, and FisherDiscriminant by the log-probability of the label.
+
+    Args:
+        model: The settings. Its own `n_components` is ignored.
+        x, y, key, progress: As for `gibbs`.
+        n_components: The candidates, such as `range(1, 8)`. Each compiles its own fit.
+        n_folds: The parts into which the rows are dealt at random, each class evenly.
+
+    >>> import numpy as np, probdr
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(200, 2)) @ rng.normal(size=(2, 8)) + 0.5 * rng.normal(size=(200, 8))
+    >>> probdr.select(probdr.PPCA(1), x, n_components=[1, 2, 3], key=0).best
+    2
+    """
+    require_model(model)
+    if not model._has_score:
+        raise TypeError(f"{type(model).__name__} has no held-out score, as more components always keep more of x.")
+    require_host("select", model, x, y, key)
+    sizes = _read_candidates(n_components)
+    rows = require_rows(model.replace(n_components=sizes[-1])._read(x, y), "select")
+    folds = _deal(rows, as_key(key), as_count("n_folds", n_folds, minimum=2))
+
+    scores, unconverged = np.empty((len(sizes), len(folds))), set()
+    with progress_bar(len(sizes) * n_folds, "select", progress) as bar:
+        for own, k in zip(scores, sizes, strict=True):
+            candidate = model.replace(n_components=k)._for_scoring()
+            for fold in range(n_folds):
+                fit = candidate._solve(rows.replace(weights=(folds != fold).astype(float_dtype())))
+                own[folds == fold] = np.asarray(cast(Scored, fit)._score(rows))[folds == fold]
+                if fit.info.failed or not np.isfinite(own[folds == fold]).all():
+                    candidate._solve(rows).check()  # The fault may not lie with the fold.
+                    raise ValueError(
+                        f"With a fold held out, x cannot be fitted with {k} components. Raise n_folds, or drop the "
+                        "columns that have few observed cells, or the classes that have few rows."
+                    )
+                unconverged |= {k} if fit.info.status == int(Status.MAX_ITER) else set()
+                bar.update()
+    if unconverged:
+        warn(f"Fits with {sorted(unconverged)} components had not converged. Raise max_iter.", ConvergenceWarning)
+    return _compare(np.array(sizes), scores)
+
+
+def _read_candidates(n_components: Any) -> list[int]:
+    if not isinstance(n_components, Iterable) or getattr(n_components, "ndim", 1) == 0:
+        raise TypeError(f"n_components must list the candidates, such as range(1, 8), not {n_components!r}.")
+    if not (sizes := sorted({as_count("n_components", k) for k in n_components})):
+        raise ValueError("n_components holds no candidate.")
+    return sizes
+
+
+def _deal(rows: Rows, key: Array, n_folds: int) -> np.ndarray:
+    """Each row's fold."""
+    n = rows.shape[0]
+    if n_folds > n:
+        raise ValueError(f"n_folds is {n_folds}, but x has only {n} rows.")
+    order = np.asarray(jax.random.permutation(key, n))
+    if isinstance(rows.y, Labels):
+        order = order[np.argsort(np.asarray(rows.y.codes)[order], kind="stable")]
+    return np.argsort(order) % n_folds
+
+
+def _compare(sizes: np.ndarray, scores: np.ndarray) -> Selection:
+    means = scores.mean(axis=1)
+    errors, paired = np.std([scores, scores - scores[means.argmax()]], axis=2, ddof=1) / scores.shape[1] ** 0.5
+    return Selection(sizes, means, errors, paired, int(sizes[np.argmax(means + paired >= means.max())]))

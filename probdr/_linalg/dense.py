@@ -1,0 +1,137 @@
+"""Gaussians with a full covariance, for rows with gaps.
+
+Each pattern of gaps needs its own factorisation. The columns come as two views, and while rows lack only whole
+views there are just four patterns. Otherwise each row is its own.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.control import redo_if
+from probdr._core.kernel import epsilon, precise
+from probdr._linalg import small
+
+T = TypeVar("T")
+
+_MAX_UNSPLIT = 32
+
+
+@jax.custom_jvp
+def inverse_root(matrix: Array) -> Array:
+    """The lower triangular T with A⁻¹ = TᵀT, whatever the units of A's columns.
+
+    It is array code, so any number of them can run at once under `vmap`, which LAPACK calls cannot.
+    """
+    scales = lax.rsqrt(jnp.diagonal(matrix))
+    return _by_halves(scales[:, None] * matrix * scales[None]) * scales[None]
+
+
+@inverse_root.defjvp
+@precise
+def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    root = inverse_root(*primals)
+    change = root @ (tangents[0] + tangents[0].T) @ root.T / 2
+    return root, (jnp.diag(jnp.diagonal(change)) / 2 - jnp.tril(change)) @ root
+
+
+def _by_halves(matrix: Array) -> Array:
+    if len(matrix) <= _MAX_UNSPLIT:
+        return small.inverse_root(matrix, epsilon())
+    half = len(matrix) // 2
+    top = _by_halves(matrix[:half, :half])
+    across = matrix[half:, :half] @ top.T
+    bottom = _by_halves(matrix[half:, half:] - across @ across.T)
+    return jnp.block([[top, jnp.zeros_like(across.T)], [-bottom @ across @ top, bottom]])
+
+
+def log_determinant(root: Array) -> Array:
+    """log det A, from its inverse root."""
+    return -2 * jnp.log(jnp.diagonal(root)).sum()
+
+
+def least_eigenvalue(matrix: Array) -> Array:
+    """Of a symmetric matrix, with no derivative."""
+    return jnp.linalg.eigvalsh(lax.stop_gradient(matrix))[0]
+
+
+class Pattern(NamedTuple):
+    """The marginal of the observed columns: which they are, and an inverse root that is zero in the others."""
+
+    observed: Array
+    root: Array
+    log_normalizer: Array
+
+    @classmethod
+    def of(cls, covariance: Array, observed: Array) -> "Pattern":
+        both = observed[:, None] & observed[None]
+        root = inverse_root(jnp.where(both, covariance, jnp.eye(len(covariance))))
+        return cls(observed, root * both, log_determinant(root) + observed.sum() * math.log(2 * math.pi))
+
+    def log_density(self, residuals: Array) -> Array:
+        """Of (m, d) rows, less the mean."""
+        return -0.5 * (jnp.sum((residuals @ self.root.T) ** 2, axis=1) + self.log_normalizer)
+
+    def fill(self, covariance: Array, residuals: Array) -> tuple[Array, Array]:
+        """The (m, d) rows with their gaps at their expected values, and the gaps' (d, d) covariance."""
+        explained, missing = self.root @ covariance, ~self.observed
+        filled = jnp.where(missing[None], (residuals @ self.root.T) @ explained, residuals)
+        return filled, (covariance - explained.T @ explained) * (missing[:, None] & missing[None])
+
+
+class Gaps(NamedTuple):
+    """The (n, d) observed cells, or `None` if all are, and the number of columns in the first view."""
+
+    observed: Array | None
+    width: int
+
+    def map(self, function: Callable[[Pattern, Array], T], covariance: Array, residuals: Array) -> T:
+        """Row-wise results of `function(pattern, rows)`, which takes rows that share a pattern."""
+        n, d = residuals.shape
+        if self.observed is None:
+            return function(Pattern.of(covariance, jnp.ones(d, bool)), residuals)
+        masks, kinds, is_ragged = self._whole_views(self.observed)
+        each = jax.vmap(lambda mask: function(Pattern.of(covariance, mask), residuals))(masks)
+
+        def of_row(row: tuple[Array, Array]) -> T:
+            return jax.tree.map(lambda leaf: leaf[0], function(Pattern.of(covariance, row[0]), row[1][None]))
+
+        def row_by_row() -> T:
+            return map_blocks(jax.checkpoint(jax.vmap(of_row)), (self.observed, residuals), d * d)
+
+        return redo_if(is_ragged, row_by_row, jax.tree.map(lambda leaf: leaf[kinds, jnp.arange(n)], each))
+
+    def sum(
+        self, function: Callable[[Pattern, Array, Array], T], covariance: Array, residuals: Array, weights: Array
+    ) -> T:
+        """The total of `function(pattern, rows, weights)`, which must be a weighted sum over its rows."""
+        d = len(covariance)
+        if self.observed is None:
+            return function(Pattern.of(covariance, jnp.ones(d, bool)), residuals, weights)
+        masks, kinds, is_ragged = self._whole_views(self.observed)
+
+        def total(masks: Array, rows: Array, weights: Array) -> T:
+            def of_pattern(mask: Array, rows: Array, weights: Array) -> T:
+                return function(Pattern.of(covariance, mask), rows, weights)
+
+            each = jax.vmap(of_pattern, (0, 0 if rows.ndim == 3 else None, 0))(masks, rows, weights)
+            return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
+
+        def of_block(block: tuple[Array, Array, Array], real: Array) -> T:
+            return total(block[0], block[1][:, None], (block[2] * real)[:, None])
+
+        quick = total(masks, residuals, weights[None] * (kinds[None] == jnp.arange(4)[:, None]))
+        return redo_if(is_ragged, lambda: sum_blocks(of_block, (self.observed, residuals, weights), d * d), quick)
+
+    def _whole_views(self, observed: Array) -> tuple[Array, Array, Array]:
+        """The four patterns, each row's, and whether some row has none of them."""
+        in_x = np.arange(observed.shape[1]) < self.width
+        masks = jnp.array([in_x & ~in_x, in_x, ~in_x, in_x | ~in_x])
+        kinds = observed[:, 0] + 2 * observed[:, -1].astype(jnp.int32)
+        return masks, kinds, jnp.any(masks[kinds] != observed)

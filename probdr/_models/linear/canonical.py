@@ -1,0 +1,63 @@
+"""Canonical pairs of two views, which CCA and PCCA share: whiten each, and decompose their cross-product."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.control import after
+from probdr._core.kernel import epsilon
+from probdr._linalg.eigen import peak_signs, singular_values, top_eigenpairs
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.orthogonal import orthonormalize
+from probdr._linalg.roots import compress
+from probdr._linalg.whitening import whitener
+
+
+class Canonical(NamedTuple):
+    """k pairs, in order of correlation. Each view's part has unit variance, or is zero if the pair is null.
+
+    Attributes:
+        correlations: (k,).
+        weights: (d + d_y, k), which give the variates.
+        loadings: (d + d_y, k), each column's covariance with its own view's variates.
+        log_wilks: (k,), the sum of log(1 − ρ²) from each pair to the very last.
+        ranks: (2,), of the views.
+        status: Of the eigenproblem.
+    """
+
+    correlations: Array
+    weights: Array
+    loadings: Array
+    log_wilks: Array
+    ranks: Array
+    status: Array
+
+
+def canonical_pairs(root: Array, d: int, k: int, ridge: float | Array) -> Canonical:
+    """From a root of the joint covariance, whose first d columns are the first view's."""
+    x, y = root[:, :d], root[:, d:]
+    whiten_x = whitener(x, ridge)
+    whiten_y = whitener(after(whiten_x.values, y), ridge)
+    white_x, white_y = whiten_x(x.T), whiten_y(y.T)
+    cross = (compress(white_y) if len(white_y) > len(root) else white_y) @ after(whiten_y.values, white_x).T
+    pairs = top_eigenpairs(cross, jnp.ones(len(cross)), k)
+    partners = orthonormalize(white_y @ (white_x.T @ pairs.vectors))
+
+    ranks = jnp.stack([whiten_x.rank, whiten_y.rank])
+    exists = (jnp.arange(k) < ranks.min())[None]
+    a, b = _with_unit_variance(x, whiten_x(pairs.vectors) * exists), _with_unit_variance(y, whiten_y(partners) * exists)
+    a *= peak_signs(a)[None]
+    correlations = jnp.sum((x @ a) * (y @ b), axis=0)
+    b *= jnp.where(correlations < 0, -1, 1)[None]
+    order = jnp.argsort(-jnp.abs(correlations))  # A ridge can leave them out of order.
+
+    every = singular_values(after(partners, cross))
+    log_wilks = jnp.cumsum(jnp.log(jnp.maximum(1 - every**2, epsilon()))[::-1])[::-1][:k]
+    weights, loadings = jnp.vstack([a, b]), jnp.vstack([x.T @ (x @ a), y.T @ (y @ b)])
+    correlations = jnp.minimum(jnp.abs(correlations), 1)
+    return Canonical(correlations[order], weights[:, order], loadings[:, order], log_wilks, ranks, pairs.status)
+
+
+def _with_unit_variance(root: Array, weights: Array) -> Array:
+    return weights / one_if_zero(column_norms(root @ weights))[None]

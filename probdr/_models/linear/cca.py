@@ -1,0 +1,224 @@
+"""Canonical correlation analysis."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_amount
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import is_traced
+from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
+from probdr._data.moments import Moments
+from probdr._data.names import Names
+from probdr._data.rows import Rows, read_new_rows
+from probdr._data.training import read_views
+from probdr._linalg.norms import one_if_zero
+from probdr._models.base import Fit, Model
+from probdr._models.linear.canonical import canonical_pairs
+from probdr._models.linear.streaming import condense
+from probdr._models.linear.units import tabulate
+from probdr._models.symmetry import Parameters, Sign
+
+
+class CCA(Model):
+    """The k pairs of directions (a, b) that maximise the correlation of xᵀa with yᵀb (Hotelling, 1936).
+
+    Args:
+        n_components: k.
+        ridge: Add this share of each column's variance to the diagonal of each view's covariance. It is needed
+            when the views have about as many columns between them as there are rows.
+
+    >>> import probdr
+    >>> x, y = [[1, 0], [2, 1], [3, 0], [4, 1], [5, 1]], [[2], [1], [4], [3], [6]]
+    >>> round(float(probdr.CCA(1).fit(x, y).correlations[0]), 2)
+    0.94
+    """
+
+    _: KW_ONLY
+    ridge: float | Array = 0.0
+
+    _engines: ClassVar = ("bootstrap",)
+    _takes_y: ClassVar = True
+    _symmetry: ClassVar = Sign(
+        {"components": "loadings", "components_y": "loadings_y"},
+        "a ridge, or PCCA, whose draws are aligned by rotation",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_amount, "ridge")
+
+    def fit(self, x: Any, y: Any = None, *, key: Key | None = None, weights: Any = None) -> "CCAFit":
+        """Fit two complete views of the same rows, or their `Moments`.
+
+        Args:
+            x, y: (n, d) and (n, d_y), paired by position.
+            key: Unused, as the fit is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+        """
+        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
+        self._require_single()
+        return read_views(x, y, weights, self.n_components, gaps=False)
+
+    def _solve(self, data: Rows | Moments, init: Any = None) -> "CCAFit":
+        info, parameters = _solve(condense(data), self.n_components, self.ridge)
+        return CCAFit(self, info, data.columns, data.columns_y, **parameters)
+
+
+class Significance(NamedTuple):
+    """For each pair, Bartlett's test that its correlation and all later ones are zero. Each field is (k,).
+
+    Read from the top, and stop at the first p-value that is not small.
+    """
+
+    statistic: Array
+    df: Array
+    p_value: Array
+
+
+class CCAFit(Fit):
+    """The result of `CCA.fit`. Its `info.objective` is minus the sum of the correlations.
+
+    Attributes:
+        mean, mean_y: (d,) and (d_y,).
+        correlations: (k,), decreasing: those of the training variates, with or without a ridge.
+        components, components_y: (k, d) and (k, d_y), which give variates of unit variance (divisor n − 1).
+        loadings, loadings_y: (d, k) and (d_y, k), each column's covariance with its own view's variates.
+        scale, scale_y: The columns' standard deviations. `loadings / scale[:, None]` are correlations.
+        log_wilks: (k,), the log of Wilks' Λ from each pair on.
+        n_rows, rank, rank_y: The rows, and the independent columns of each view.
+        columns_y: The names of y's columns, or `None`.
+    """
+
+    model: CCA
+    columns_y: Names | None
+    correlations: Array
+    mean: Array
+    mean_y: Array
+    components: Array
+    components_y: Array
+    loadings: Array
+    loadings_y: Array
+    scale: Array
+    scale_y: Array
+    log_wilks: Array
+    n_rows: Array
+    rank: Array
+    rank_y: Array
+
+    _axes: ClassVar = {
+        "correlations": ("component",),
+        "mean": ("column",),
+        "mean_y": ("column_y",),
+        "components": ("component", "column"),
+        "components_y": ("component", "column_y"),
+        "loadings": ("column", "component"),
+        "loadings_y": ("column_y", "component"),
+        "scale": ("column",),
+        "scale_y": ("column_y",),
+        "log_wilks": ("component",),
+        "n_rows": (),
+        "rank": (),
+        "rank_y": (),
+    }
+    _unlisted: ClassVar = ("scale", "scale_y", "log_wilks", "n_rows", "rank", "rank_y")
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) variates of (n, d) rows of the first view."""
+        return self._locate(self._read(x))[0]
+
+    def transform_y(self, y: Any) -> Array:
+        """The (n, k) variates of (n, d_y) rows of the second view."""
+        return self._locate(self._read(None, y))[0]
+
+    def significance(self) -> Significance:
+        """Bartlett's (1941) χ² test of each pair. It assumes normal rows, and no ridge."""
+        self._require_single()
+        if not is_traced(self) and (self.model.ridge > 0 or self._spare_rows < 0):
+            raise ValueError(
+                "Bartlett's test needs ridge=0, and more rows than the views have columns between them. "
+                "Otherwise, use probdr.select to see how many pairs hold up on new rows."
+            )
+        return _bartlett(self)
+
+    @property
+    def standardized_loadings(self) -> Array:
+        """(d, k): the correlation of each column of x with each of its variates."""
+        return self.loadings / self.scale[..., None]
+
+    @property
+    def _spare_rows(self) -> Array:
+        return self.n_rows - self.rank - self.rank_y - 1
+
+    def _read(self, x: Any, y: Any = None) -> Rows:
+        """Rows of y come as the second view of a table with no columns."""
+        self._require_single()
+        if y is None:
+            return read_new_rows(x, self.columns, len(self.mean), gaps=False)
+        if x is not None:
+            raise TypeError("CCA gives each view its own variates, so pass x or y. PCCA places a row from both.")
+        rows = read_new_rows(y, self.columns_y, len(self.mean_y), gaps=False, argument="y")
+        return Rows(rows.values[:, :0], y=rows)
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        if rows.y is None:
+            return _project(self.mean, self.components, rows), None
+        return _project(self.mean_y, self.components_y, rows.y), None
+
+    def _score(self, rows: Rows) -> Array:
+        """How much of the squared variates of y is explained by predicting each from its partner."""
+        predicted, actual = self.correlations[None] * self.transform(rows.values), self.transform_y(rows.y.values)
+        return jnp.sum(actual**2 - (actual - predicted) ** 2, axis=1)
+
+    def _debias(self, draws: Parameters) -> Parameters:
+        """On Fisher's z scale, take the resamples' bias off the estimate, and floor their spread."""
+        z, estimate = (jnp.arctanh(jnp.minimum(r, 1 - epsilon())) for r in (draws["correlations"], self.correlations))
+        middle, spread = z.mean(axis=(0, 1), keepdims=True), z.std(axis=(0, 1), keepdims=True)
+        least = jnp.where(self.model.ridge > 0, self.n_rows - 3, self._spare_rows).clip(1) ** -0.5
+        stretch = jnp.maximum(least / one_if_zero(spread), 1)
+        return {"correlations": jnp.tanh(jnp.maximum(2 * estimate[None, None] - middle + stretch * (z - middle), 0))}
+
+    def _degeneracy(self) -> str:
+        rank = int(np.minimum(self.rank, self.rank_y).min())
+        if rank < self.model.n_components:
+            return f"One view has rank {rank}, so the pairs after that are null, and zero. Ask for fewer components."
+        return (
+            "The views have as many columns between them as there are rows, so some correlations are 1 whatever "
+            "the data. Set a ridge, such as CCA(k, ridge=0.1)."
+        )
+
+
+@kernel("k")
+def _solve(data: Rows | Moments, k: int, ridge: float | Array) -> tuple[Info, Parameters]:
+    table, d = tabulate(jax.lax.optimization_barrier(data), standardize=True), data.width
+    mean, scale, unit = table.units
+    pairs = canonical_pairs(table.root * (unit / jnp.sqrt(table.n_rows - 1)), d, k, ridge)
+    components, loadings = pairs.weights.T / scale[None], scale[:, None] * pairs.loadings
+    parameters = {"correlations": pairs.correlations, "log_wilks": pairs.log_wilks, "n_rows": table.n_rows}
+    for suffix, view, rank in [("", slice(d), pairs.ranks[0]), ("_y", slice(d, None), pairs.ranks[1])]:
+        own = {"mean": mean[view], "scale": scale[view], "components": components[:, view], "loadings": loadings[view]}
+        parameters |= {name + suffix: value for name, value in (own | {"rank": rank.astype(float)}).items()}
+    saturated = (ridge == 0) & (pairs.ranks.sum() > table.n_rows - 1)
+    status = flag(Status.DEGENERATE, saturated | (pairs.ranks.min() < k), jnp.maximum(table.status, pairs.status))
+    status = flag(Status.INVALID_INPUT, jnp.logical_not(ridge >= 0), status)
+    return nan_if_failed(Info(status, jnp.int32(0), -pairs.correlations.sum()), parameters)
+
+
+@kernel()
+def _project(mean: Array, components: Array, rows: Rows) -> Array:
+    return nan_unless(rows.finite, (rows.values - mean[None]) @ components.T)
+
+
+@kernel()
+def _bartlett(fit: CCAFit) -> Significance:
+    earlier = jnp.arange(fit.model.n_components)
+    statistic = -(fit.n_rows - 1 - (fit.rank + fit.rank_y + 1) / 2) * fit.log_wilks
+    df = jnp.maximum(fit.rank - earlier, 0) * jnp.maximum(fit.rank_y - earlier, 0)
+    p_value = jnp.where(df == 0, 1, jax.scipy.stats.chi2.sf(statistic, one_if_zero(df)))
+    return nan_unless((fit.model.ridge == 0) & (fit._spare_rows >= 0), Significance(statistic, df, p_value))

@@ -1,0 +1,153 @@
+"""Keeping k of the original columns."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.arguments import Key
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import static
+from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
+from probdr._data.groups import Groups
+from probdr._data.moments import Moments, summarize, sums_by_class
+from probdr._data.rows import Rows
+from probdr._data.training import read_classes, read_table
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.roots import compress
+from probdr._models.base import Fit, Model
+from probdr._models.linear.streaming import is_worth_streaming
+from probdr._models.linear.units import tabulate
+
+
+class FeatureSelection(Model):
+    """Keep k of the original columns.
+
+    Without labels, each step takes the column that most improves the least-squares reconstruction of the
+    standardised table (Farahat, Ghodsi and Kamel, 2011). With labels, columns are ranked one by one, by their
+    scatter between classes over that within.
+
+    Args:
+        n_components: k.
+
+    >>> import probdr
+    >>> x = [[1, 2, 0], [2, 4, 1], [3, 6, 1], [4, 8, 0]]
+    >>> probdr.FeatureSelection(2).fit(x).indices.tolist()
+    [0, 2]
+    """
+
+    _engines: ClassVar = ()
+    _has_score: ClassVar = False
+    _takes_y: ClassVar = True
+
+    def fit(self, x: Any, y: Any = None, *, key: Key | None = None, weights: Any = None) -> "FeatureSelectionFit":
+        """Choose among the columns of complete rows, or of their `Moments`.
+
+        Args:
+            x: The (n, d) rows.
+            y: The (n,) labels, if any. Pass them into `jit` or `vmap` as `Labels`.
+            key: Unused, as the choice is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+        """
+        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
+        if y is None and not (isinstance(x, Moments) and x.classes):
+            return read_table(x, weights, self.n_components, gaps=False)
+        return read_classes(x, y, weights, self.n_components)[0]
+
+    def _solve(self, data: Rows | Moments, init: Any = None) -> "FeatureSelectionFit":
+        summary = summarize(data) if isinstance(data, Rows) and is_worth_streaming(data) else data
+        if data.classes is None:
+            chosen = _by_reconstruction(summary, self.n_components)
+        else:
+            chosen = _by_ratio(sums_by_class(summary), self.n_components)
+        return FeatureSelectionFit(self, chosen[0], data.columns, *chosen[1:], data.width)
+
+
+class FeatureSelectionFit(Fit):
+    """The result of `FeatureSelection.fit`. Its `info.objective` is minus the sum of the scores.
+
+    Attributes:
+        indices: (k,) positions of the columns kept, best first. They are −1 in a fit that failed.
+        scores: (k,): the share of the standardised table's variance that each adds, or its Fisher ratio.
+        width: d.
+    """
+
+    model: FeatureSelection
+    indices: Array
+    scores: Array
+    width: int = static()
+
+    _axes: ClassVar = {"scores": ("component",)}
+
+    @property
+    def names(self) -> list[Any]:
+        """The names of the columns kept, or their positions if they have none. It runs on the host."""
+        self._require_single()
+        return [(self.columns or range(self.width))[j] for j in self.check().indices.tolist()]
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) columns kept of (n, d) rows, in the order of `indices` and in their own units."""
+        return self._locate(self._read(x))[0]
+
+    @property
+    def _width(self) -> int:
+        return self.width
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        return _take(self, rows), None
+
+    def _invalidity(self) -> str:
+        rank = np.min(np.where(self.info.failed, self.info.n_iter, self.width))
+        if rank < 0:
+            return super()._invalidity()
+        return f"n_components is {self.model.n_components}, but x has rank {rank}. Ask for fewer components."
+
+    def _shown(self) -> dict[str, Any]:
+        return {"indices": self.indices} | super()._shown()
+
+
+@kernel("k")
+def _by_reconstruction(data: Rows | Moments, k: int) -> tuple[Info, Array, Array]:
+    """Gram–Schmidt, pivoting on ‖Aᵀe‖² / ‖e‖²: the variance that a column's residual e explains."""
+    table = tabulate(lax.optimization_barrier(data), standardize=True)
+    root = table.root / one_if_zero(column_norms(table.root))[None]
+
+    def step(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        sizes, reaches = (jnp.sum(part**2, axis=0) for part in state)
+        gains = jnp.where(sizes > epsilon(), reaches / one_if_zero(sizes), 0)
+        best = _first_of_the_largest(gains)
+        overlaps = state[0][:, best] @ state[0] / one_if_zero(sizes[best])
+        residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in state)
+        return (residuals, images), (best, gains[best])
+
+    _, (indices, gains) = lax.scan(step, (root, compress(root.T) @ root), length=k)
+    rank = jnp.where(table.status == int(Status.CONVERGED), jnp.count_nonzero(gains), -1)
+    return _result(flag(Status.INVALID_INPUT, rank < k, table.status), rank, indices, gains / jnp.sum(root**2))
+
+
+@kernel("k")
+def _by_ratio(groups: Groups, k: int) -> tuple[Info, Array, Array]:
+    middle, steps = groups.overall()
+    between = column_norms(steps, groups.count)
+    ratios = (between / one_if_zero(jnp.maximum(column_norms(groups.root), epsilon() * between))) ** 2
+    indices = jnp.argsort(-ratios)[:k]
+    valid = jnp.isfinite(middle.mean).all() & jnp.isfinite(ratios).all() & (jnp.count_nonzero(groups.count) > 1)
+    return _result(flag(Status.INVALID_INPUT, ~valid), jnp.where(valid, 0, -1), indices, ratios[indices])
+
+
+def _first_of_the_largest(values: Array) -> Array:
+    """So that rounding does not choose between a column and its copy."""
+    return jnp.argmax(values >= (1 - 128 * epsilon()) * values.max())
+
+
+def _result(status: Array, n_iter: Array, indices: Array, scores: Array) -> tuple[Info, Array, Array]:
+    info, scores = nan_if_failed(Info(status, n_iter.astype(jnp.int32), -scores.sum()), scores)
+    return info, jnp.where(info.failed, -1, indices).astype(jnp.int32), scores
+
+
+@kernel()
+def _take(fit: FeatureSelectionFit, rows: Rows) -> Array:
+    return nan_unless(rows.finite & ~fit.info.failed, rows.values[:, fit.indices])

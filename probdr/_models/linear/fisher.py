@@ -1,0 +1,244 @@
+"""Fisher's linear discriminant."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_amount, as_switch
+from probdr._core.control import after
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import static
+from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
+from probdr._data.groups import Groups
+from probdr._data.labels import decode
+from probdr._data.moments import Moments, sums_by_class
+from probdr._data.names import Names
+from probdr._data.rows import Rows, require_rows
+from probdr._data.training import read_classes
+from probdr._linalg.eigen import peak_signs, top_eigenpairs
+from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
+from probdr._linalg.whitening import whitener
+from probdr._models.base import Fit, Model
+from probdr._models.linear.shrinkage import ledoit_wolf
+from probdr._models.linear.streaming import condense
+from probdr._models.symmetry import Parameters, Sign
+
+_FLOOR = 1e-3
+"""The within-class variance, in standard units, that is given to a direction which has none."""
+
+
+@jax.tree_util.register_static
+class _Word(str):
+    """A word in place of a continuous setting. It is part of the tree's structure, as text cannot be traced."""
+
+
+class FisherDiscriminant(Model):
+    """The k directions a that maximise aᵀBa / aᵀWa, scatter between classes over that within (Fisher, 1936).
+
+    Args:
+        n_components: k, which must be below the number of classes.
+        shrinkage: The share, from 0 to 1, by which W moves toward its diagonal. "auto" is Ledoit and Wolf's
+            (2004) estimate, which needs the rows rather than their `Moments`.
+        balanced: Count each class once in B, about the mean of all rows. Predictions are unchanged.
+
+    >>> import probdr
+    >>> x, y = [[0.0, 1.0], [1.0, 3.0], [0.5, 1.5], [4.0, 2.0], [5.0, 1.0]], ["cat", "cat", "cat", "owl", "owl"]
+    >>> probdr.FisherDiscriminant(1).fit(x, y).predict([[4.5, 3.0]]).tolist()
+    ['owl']
+    """
+
+    _: KW_ONLY
+    shrinkage: float | Array | str = 0.0
+    balanced: bool = static(default=False)
+
+    _engines: ClassVar = ("bootstrap",)
+    _takes_y: ClassVar = True
+    _symmetry: ClassVar = Sign({"components": "loadings"}, "shrinkage, or fewer components", followers=("centroids",))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_switch, "balanced")
+        self._coerce(_as_shrinkage, "shrinkage")
+
+    def fit(self, x: Any, y: Any = None, *, key: Key | None = None, weights: Any = None) -> "FisherDiscriminantFit":
+        """Fit complete, labelled rows, or their `Moments`.
+
+        Args:
+            x: The (n, d) rows.
+            y: The (n,) labels. Pass them into `jit` or `vmap` as `Labels`.
+            key: Unused, as the fit is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+        """
+        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
+        self._require_single()
+        data, n_classes = read_classes(x, y, weights, self.n_components)
+        n_classes = n_classes or len(data.classes or ())
+        if self.n_components >= n_classes:
+            raise ValueError(
+                f"n_components is {self.n_components}, but {n_classes} classes give at most {n_classes - 1} "
+                "discriminants. Ask for fewer components."
+            )
+        return data
+
+    def _solve(self, data: Rows | Moments, init: Any = None) -> "FisherDiscriminantFit":
+        shrinkage: Any = self.shrinkage
+        groups = sums_by_class(condense(data))
+        if isinstance(shrinkage, str):
+            shrinkage = ledoit_wolf(require_rows(data, 'shrinkage="auto"'), groups)
+        info, parameters = _solve(groups, self.n_components, shrinkage, self.balanced)
+        return FisherDiscriminantFit(self, info, data.columns, data.classes, **parameters)
+
+
+class FisherDiscriminantFit(Fit):
+    """The result of `FisherDiscriminant.fit`. Its `info.objective` is minus the sum of the eigenvalues.
+
+    Attributes:
+        classes: The c classes, in the order of the columns of `predict_proba`.
+        eigenvalues: (k,) ratios of between-class to within-class scatter, decreasing.
+        explained_variance_ratio: (k,) their shares of the sum of all such eigenvalues.
+        mean: (d,), of all rows.
+        components: (k, d), which give coordinates of unit variance within classes (divisor n − c, after shrinkage).
+        loadings: (d, k), each column's within-class covariance with the coordinates.
+        scale: (d,) within-class standard deviations.
+        priors: (c,) class frequencies.
+        centroids: (c, k), the coordinates of the class means.
+        coefficients, intercepts: (c, d) and (c,), which give each class's log-likelihood from `x - mean`.
+        shrinkage: The share that was used.
+    """
+
+    model: FisherDiscriminant
+    classes: Any
+    eigenvalues: Array
+    explained_variance_ratio: Array
+    mean: Array
+    components: Array
+    loadings: Array
+    scale: Array
+    priors: Array
+    centroids: Array
+    coefficients: Array
+    intercepts: Array
+    shrinkage: Array
+
+    _axes: ClassVar = {
+        "eigenvalues": ("component",),
+        "explained_variance_ratio": ("component",),
+        "mean": ("column",),
+        "components": ("component", "column"),
+        "loadings": ("column", "component"),
+        "scale": ("column",),
+        "priors": ("class",),
+        "centroids": ("class", "component"),
+        "coefficients": ("class", "column"),
+        "intercepts": ("class",),
+        "shrinkage": (),
+    }
+    _unlisted: ClassVar = ("scale", "coefficients", "intercepts")
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) coordinates of (n, d) rows."""
+        return self._locate(self._read(x))[0]
+
+    def predict_proba(self, x: Any) -> Array:
+        """The (n, c) probabilities of `classes`, taken as normal with one covariance. They do not depend on k."""
+        return _probabilities(self, self._read(x))
+
+    def predict(self, x: Any) -> np.ndarray:
+        """The (n,) most probable classes, in your own labels. It runs on the host."""
+        probabilities = self.predict_proba(x)
+        labels = decode(self.classes, probabilities.argmax(axis=1))
+        if np.isnan(probabilities).any():
+            raise ValueError("No class can be predicted: the fit failed, or a row is invalid or far out of range.")
+        return labels
+
+    @property
+    def standardized_loadings(self) -> Array:
+        """(d, k): the within-class correlation of each column with each coordinate."""
+        return self.loadings / self.scale[..., None]
+
+    def _names(self, axis: str) -> Names | None:
+        return self.classes if axis == "class" else super()._names(axis)
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        return _project(self, rows), None
+
+    def _score(self, rows: Rows) -> Array:
+        """The log-probability of each row's own label, given only its k coordinates."""
+        distances = jnp.sum((_project(self, rows)[:, None] - self.centroids[None]) ** 2, axis=2)
+        probabilities = jax.nn.softmax(jnp.log(self.priors)[None] - distances / 2)
+        return jnp.log(jnp.take_along_axis(probabilities, rows.y.codes[:, None], axis=1)[:, 0] + 1e-6)
+
+    def _degeneracy(self) -> str:
+        return (
+            "Some direction separates the classes but has no spread within them, so its variance was floored, and "
+            "predict_proba is overconfident. A column may give the label away; if there are about as many columns "
+            'as rows, set shrinkage="auto".'
+        )
+
+
+def _as_shrinkage(name: str, value: Any) -> float | Array | str:
+    if not isinstance(value, str):
+        return as_amount(name, value, most=1)
+    if value != "auto":
+        raise ValueError(f'{name} must be "auto" or a number from 0 to 1, not {value!r}.')
+    return _Word(value)
+
+
+@kernel("k", "balanced")
+def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> tuple[Info, Parameters]:
+    (n, origin, offset), steps = groups.overall()
+    shrinkage = jnp.asarray(shrinkage, float)
+    present = groups.count > 0
+    n_within = n - present.sum()
+    valid = (present.sum() > k) & (n_within > 0.999) & (shrinkage >= 0) & (shrinkage <= 1)
+    valid &= jnp.isfinite(origin + offset).all() & jnp.isfinite(groups.count).all()
+
+    within, between = column_norms(groups.root) / jnp.sqrt(n_within), column_norms(steps, groups.count / n)
+    is_perfect = within < 64 * epsilon() * between
+    scale = one_if_zero(jnp.where(is_perfect, _FLOOR**0.5 * between, within))
+    root, steps = (jnp.where(valid, part / scale[None], 0) for part in (groups.root / jnp.sqrt(n_within), steps))
+    whiten = whitener(safe_sqrt(1 - shrinkage) * root, shrinkage)
+
+    # Where no row varies, the means either agree, as with a repeated column, or separate the classes perfectly.
+    escapes = (shrinkage == 0) & (jnp.sum(whiten.outside(steps.T) ** 2) > 64 * epsilon() * (1 + jnp.sum(steps**2)))
+    gain = jnp.where(escapes, _FLOOR**-0.5, (shrinkage > 0) / jnp.sqrt(one_if_zero(shrinkage)))
+    means = whiten(after(whiten.values, steps.T), gain).T
+    shares = jnp.where(valid, (present * n / present.sum() if balanced else groups.count) / n_within, 0)
+    values, axes, n_iter, status = top_eigenpairs(means, shares, k)
+
+    directions = whiten(axes, gain)
+    directions *= peak_signs(directions)[None]
+    floored = jnp.where(escapes, _FLOOR, 0) * whiten.outside(directions)
+    loadings = whiten.rows.T @ (whiten.rows @ directions) + shrinkage * directions + floored
+    parameters = {
+        "eigenvalues": values,
+        "explained_variance_ratio": values / one_if_zero(shares @ jnp.sum(means**2, axis=1)),
+        "mean": origin + offset,
+        "components": directions.T / scale[None],
+        "loadings": scale[:, None] * loadings,
+        "scale": scale,
+        "priors": groups.count / n,
+        "centroids": steps @ directions,
+        "coefficients": whiten(means.T, gain).T / scale[None],
+        "intercepts": -jnp.sum(means**2, axis=1) / 2,
+        "shrinkage": shrinkage,
+    }
+    status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, escapes | is_perfect.any(), status))
+    return nan_if_failed(Info(status, n_iter, -values.sum()), parameters)
+
+
+@kernel()
+def _project(fit: FisherDiscriminantFit, rows: Rows) -> Array:
+    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
+
+
+@kernel()
+def _probabilities(fit: FisherDiscriminantFit, rows: Rows) -> Array:
+    scores = (rows.values - fit.mean[None]) @ fit.coefficients.T + (fit.intercepts + jnp.log(fit.priors))[None]
+    return nan_unless(rows.finite, jax.nn.softmax(scores))

@@ -1,0 +1,158 @@
+"""What PCCA learns, and what can be done with it."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import float_dtype, kernel
+from probdr._core.status import nan_unless
+from probdr._data.names import Names
+from probdr._data.rows import Rows, check_pairing, read_new_rows
+from probdr._models.base import Fit
+from probdr._models.embedding import Embedding
+from probdr._models.linear.pcca.views import Views
+from probdr._models.prediction import Prediction
+
+
+class PCCAFit(Fit):
+    """The result of `PCCA.fit`. Its `info.objective` is the negative log-likelihood of the observed cells.
+
+    Its methods take (n, d) x, (n, d_y) y or both, and either may have gaps.
+
+    Attributes:
+        correlations: (k,) canonical correlations, decreasing.
+        mean, mean_y: (d,) and (d_y,).
+        loadings, loadings_y: (d, k) and (d_y, k), in the data's units: each column's covariance with its view's
+            canonical variates, times the root of the correlations.
+        noise_covariance, noise_covariance_y: (d, d) and (d_y, d_y), with divisor n.
+        columns_y: The names of y's columns, or `None`.
+    """
+
+    columns_y: Names | None
+    mean: Array
+    mean_y: Array
+    loadings: Array
+    loadings_y: Array
+    noise_covariance: Array
+    noise_covariance_y: Array
+    correlations: Array
+
+    _axes: ClassVar = {
+        "mean": ("column",),
+        "mean_y": ("column_y",),
+        "loadings": ("column", "component"),
+        "loadings_y": ("column_y", "component"),
+        "noise_covariance": ("column", "column"),
+        "noise_covariance_y": ("column_y", "column_y"),
+        "correlations": ("component",),
+    }
+
+    def transform(self, x: Any = None, y: Any = None) -> Array:
+        """The (n, k) posterior means of z."""
+        return self._locate(self._read(x, y))[0]
+
+    def embed(self, x: Any = None, y: Any = None) -> Embedding:
+        """The posterior of z for each row, taking the fitted parameters as known.
+
+        With few rows these regions are far too small. `probdr.infer(model, x, y, key=key)` has honest ones.
+        """
+        return Embedding(*self._locate(self._read(x, y)), "conditional")
+
+    def predict_y(self, x: Any) -> Prediction:
+        """The (n, d_y) second view of each row, from its first, taking the fitted parameters as known."""
+        return self._as_predictions(*self._fill(self._read(x)))[1]
+
+    def predict_x(self, y: Any) -> Prediction:
+        """The (n, d) first view of each row, from its second, taking the fitted parameters as known."""
+        return self._as_predictions(*self._fill(self._read(None, y)))[0]
+
+    def impute(self, x: Any = None, y: Any = None) -> tuple[Array, Array]:
+        """Both views with each gap filled by its expected value, in the training tables' column order."""
+        return self._split(self._fill(self._read(x, y))[0])
+
+    def log_prob(self, x: Any = None, y: Any = None) -> Array:
+        """The (n,) log-densities of the rows' observed cells, in the data's units."""
+        return self._score(self._read(x, y))
+
+    def sample(self, key: Key, n: int) -> tuple[Array, Array]:
+        """Both views of n new rows, noise included."""
+        self._require_single()
+        return self._split(self._simulate(as_key(key), as_count("n", n))[1])
+
+    @property
+    @kernel()
+    def standardized_loadings(self) -> Array:
+        """(d, k): the correlation of each column of x with z."""
+        return _standardize(self.loadings, self.noise_covariance)
+
+    @property
+    @kernel()
+    def standardized_loadings_y(self) -> Array:
+        """(d_y, k): the correlation of each column of y with z."""
+        return _standardize(self.loadings_y, self.noise_covariance_y)
+
+    @property
+    def _views(self) -> Views:
+        return Views.of(self._parameters)
+
+    def _read(self, x: Any, y: Any = None) -> Rows:
+        """Both views side by side. One that is absent is all gaps."""
+        self._require_single()
+        expected = [("x", x, self.columns, len(self.mean)), ("y", y, self.columns_y, len(self.mean_y))]
+        given = {
+            name: read_new_rows(table, columns, width, gaps=True, argument=name)
+            for name, table, columns, width in expected
+            if table is not None
+        }
+        if not given:
+            raise TypeError("Pass x, y or both.")
+        lengths = [rows.shape[0] for rows in given.values()]
+        check_pairing(x, lengths[0], y, lengths[-1])
+        first, second = (given.get(name) or _absent(lengths[0], width) for name, *_, width in expected)
+        return _join(first.replace(y=second))
+
+    @kernel()
+    def _locate(self, rows: Rows) -> tuple[Array, Array]:
+        return nan_unless(rows.finite, self._views.locate(rows.values, rows.observed))
+
+    @kernel()
+    def _fill(self, rows: Rows) -> tuple[Array, Array]:
+        return nan_unless(rows.finite, self._views.fill(rows.values, rows.observed))
+
+    @kernel()
+    def _score(self, rows: Rows) -> Array:
+        rows = rows.joined()
+        return nan_unless(rows.finite, self._views.log_density(rows.values, rows.observed))
+
+    @kernel("n")
+    def _simulate(self, key: Array, n: int) -> tuple[Array, Array]:
+        return self._views.simulate(key, n)
+
+    def _split(self, table: Array) -> tuple[Array, Array]:
+        return table[:, : len(self.mean)], table[:, len(self.mean) :]
+
+    def _as_predictions(self, mean: Array, std: Array) -> tuple[Prediction, ...]:
+        return tuple(map(Prediction, self._split(mean), self._split(std), (self.columns, self.columns_y)))
+
+    def _degeneracy(self) -> str:
+        return (
+            "Some combination of columns has no noise, so its variance was floored, and fit.embed is overconfident. "
+            "A column may be constant or repeat others: drop it. Or the views have about as many columns between "
+            "them as there are complete rows: reduce each by PCA first, or use CCA with a ridge."
+        )
+
+
+@kernel()
+def _join(rows: Rows) -> Rows:
+    return rows.joined()
+
+
+def _absent(n: int, width: int) -> Rows:
+    return Rows(np.zeros((n, width), float_dtype()), np.zeros((n, width), bool))
+
+
+def _standardize(loadings: Array, noise: Array) -> Array:
+    return loadings / jnp.sqrt(jnp.diagonal(noise, axis1=-2, axis2=-1) + jnp.sum(loadings**2, axis=-1))[..., None]

@@ -1,0 +1,67 @@
+"""PCCA's Gibbs sweep: the gaps and the mean with z integrated out, then z, the loadings and the noise."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import block_diag
+
+from probdr._core.pytree import Struct
+from probdr._linalg.dense import inverse_root
+from probdr._linalg.eigen import principal_rotation
+from probdr._linalg.lowrank import condition
+from probdr._models.linear.latent.gibbs import standing_for
+from probdr._models.linear.pcca.coordinates import Whitened
+from probdr._models.linear.pcca.problem import Problem
+from probdr._models.linear.pcca.views import Views, noise_floor
+from probdr._models.symmetry import Parameters
+from probdr._models.variates import bartlett_noise, standard_normals
+
+
+class Sweep(Struct):
+    """A `Chain` whose state is the parameters, in working units."""
+
+    problem: Problem
+
+    def start(self, key: Array) -> Views:
+        coordinates = Whitened(self.problem)
+        return coordinates.views(jax.random.normal(key, (coordinates.size,)))
+
+    def step(self, key: Array, views: Views) -> Views:
+        problem, prior = self.problem, self.problem.priors.loadings
+        n, (d, k), rows = problem.n, views.loadings.shape, problem.rows
+        noise_priors = [problem.noise_prior(view) for view in views.parts]
+        shapes = (d,), (len(rows), k), bartlett_noise(k), prior.rescale_noise(k), (k, d)
+        if problem.observed is not None:
+            key, gaps_key = jax.random.split(key)
+            rows = views.complete(gaps_key, rows, problem.observed)
+        for_mean, for_z, for_zero_rows, for_rescale, for_loadings, *for_noise = standard_normals(
+            key, *shapes, *noise_priors[0].update_noise, *noise_priors[1].update_noise
+        )
+
+        mean = _effect(for_mean, inverse_root(views.covariance), problem.ones, rows, problem.priors.mean_scale)
+        rows -= problem.ones[:, None] * mean[None]
+        root = inverse_root(views.noise)
+        z = condition(root @ views.loadings, rows @ root.T).draw(standing_for(n, for_z, for_zero_rows))
+        z, prior_root = prior.rescale(for_rescale, z, views.loadings, n)
+
+        # Along these axes of z, both the prior and the likelihood of the loadings factorise.
+        axes = prior_root @ principal_rotation(z @ prior_root)
+        along = jax.vmap(_effect, (0, None, 1, None, None))(for_loadings, root, z @ axes, rows, prior.scale)
+        loadings = (axes @ along).T
+
+        errors = rows - z @ loadings.T
+        scatter, precisions = errors.T @ errors + n * noise_floor(d) * jnp.eye(d), jnp.sum(root**2, axis=0)
+        blocks = [
+            own.update(noise, precisions[view], scatter[view, view], n)
+            for own, noise, view in zip(noise_priors, (for_noise[:2], for_noise[2:]), views.parts, strict=True)
+        ]
+        return Views(mean, loadings, block_diag(*blocks), views.width)
+
+    def read(self, views: Views) -> Parameters:
+        return self.problem.parameters(views)
+
+
+def _effect(noise: Array, root: Array, design: Array, rows: Array, scale: float | Array) -> Array:
+    """Draw the (D,) β of rows = design βᵀ + errors, where `root` whitens the errors and β has a normal prior."""
+    posterior = inverse_root(design @ design * root.T @ root + jnp.diag(jnp.asarray(scale) ** -2))
+    return (posterior @ ((root @ (design @ rows)) @ root) + noise) @ posterior

@@ -1,0 +1,136 @@
+"""Random linear maps from d columns to k that keep squared lengths on average, each in its own compact form."""
+
+import abc
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.pytree import Struct, static
+
+_RADIX = 64
+
+
+class RandomMap(Struct, abc.ABC):
+    """A k × d matrix, which need not be stored."""
+
+    d: int = static()
+    k: int = static()
+
+    @classmethod
+    @abc.abstractmethod
+    def draw(cls, key: Array, d: int, k: int) -> Self:
+        """A new map."""
+
+    @abc.abstractmethod
+    def images(self, columns: Array) -> Array:
+        """The (m, k) images of the unit vectors along m `columns`."""
+
+    @abc.abstractmethod
+    def apply(self, rows: Array) -> Array:
+        """The (n, k) images of (n, d) rows."""
+
+    def add(self, total: Array, rows: Array, columns: Array, values: Array) -> Array:
+        """Add the images of some entries of a sparse table to the (n, k) `total`."""
+        return total.at[rows].add(values[:, None] * self.images(columns))
+
+
+class GaussianMap(RandomMap):
+    """Independent normal entries, held as (d, k)."""
+
+    entries: Array
+
+    @classmethod
+    def draw(cls, key: Array, d: int, k: int) -> Self:
+        return cls(d, k, jax.random.normal(key, (d, k)) / k**0.5)
+
+    def images(self, columns: Array) -> Array:
+        return self.entries[columns]
+
+    def apply(self, rows: Array) -> Array:
+        return rows @ self.entries
+
+
+class SparseMap(RandomMap):
+    """Each column goes, with a random sign, to one output in each of s blocks (Kane and Nelson, 2014).
+
+    Two columns meet in s²/k outputs on average, and each meeting moves their squared distance by 1/s. With
+    s = √k, that error falls with k as fast as a Gaussian map's, even for one-hot rows.
+
+    Attributes:
+        slots: (d, s) integers: twice the output, plus one if the sign is negative.
+    """
+
+    slots: Array
+
+    @classmethod
+    def draw(cls, key: Array, d: int, k: int) -> Self:
+        s = math.ceil(k**0.5)
+        edges = 2 * (np.arange(s + 1) * k // s)
+        return cls(d, k, jax.random.randint(key, (d, s), edges[None, :-1], edges[None, 1:], jnp.int32))
+
+    def images(self, columns: Array) -> Array:
+        m = len(columns)
+        return self.add(jnp.zeros((m, self.k)), jnp.arange(m), columns, jnp.ones(m))
+
+    def apply(self, rows: Array) -> Array:
+        # A product with a dense panel is several times faster than scattering the rows.
+        def of_panel(columns: Array, real: Array) -> Array:
+            return rows[:, columns] @ (self.images(columns) * real[:, None])
+
+        return sum_blocks(of_panel, jnp.arange(self.d), self.k)
+
+    def add(self, total: Array, rows: Array, columns: Array, values: Array) -> Array:
+        slots = self.slots[columns]
+        return total.at[rows[:, None], slots // 2].add(values[:, None] * (1 - 2 * (slots % 2)) / slots.shape[1] ** 0.5)
+
+
+class HadamardMap(RandomMap):
+    """Random signs, the Walsh–Hadamard transform, and k of its outputs (Ailon and Chazelle, 2009).
+
+    Attributes:
+        signs: (d,).
+        picks: (k,) distinct outputs, below d rounded up to a power of two.
+    """
+
+    signs: Array
+    picks: Array
+
+    @classmethod
+    def draw(cls, key: Array, d: int, k: int) -> Self:
+        signs_key, picks_key = jax.random.split(key)
+        picks = jax.random.permutation(picks_key, jnp.arange(_padded(d), dtype=jnp.int32))[:k]
+        return cls(d, k, jax.random.rademacher(signs_key, (d,), float), picks)
+
+    def images(self, columns: Array) -> Array:
+        return self.signs[columns][:, None] * _hadamard(columns, self.picks) / self.k**0.5
+
+    def apply(self, rows: Array) -> Array:
+        size = _padded(self.d)
+
+        def transform(block: Array) -> Array:
+            # The matrix is a Kronecker product of small ones, so it is applied one digit of the index at a time.
+            work, done = jnp.pad(block * self.signs[None], ((0, 0), (0, size - self.d))), 1
+            while (radix := min(_RADIX, size // done)) > 1:
+                digits = jnp.arange(radix)
+                work = jnp.einsum("ij,nrj->nir", _hadamard(digits, digits), work.reshape(len(block), -1, radix))
+                done *= radix
+            return work.reshape(len(block), size)[:, self.picks] / self.k**0.5
+
+        return map_blocks(transform, rows, size)
+
+
+def _padded(d: int) -> int:
+    return 1 << (d - 1).bit_length()
+
+
+def _hadamard(rows: Array, columns: Array) -> Array:
+    """Those entries of Sylvester's matrix."""
+    return (1 - 2 * (lax.population_count(rows[:, None] & columns[None]) & 1)).astype(float)
+
+
+KINDS: dict[str, type[RandomMap]] = {"gaussian": GaussianMap, "sparse": SparseMap, "hadamard": HadamardMap}

@@ -1,0 +1,160 @@
+"""RandomProjection's settings and its Fit."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability
+from probdr._core.kernel import is_staging, kernel
+from probdr._core.limits import require_memory
+from probdr._core.pytree import static
+from probdr._core.status import Info, Status, flag, nan_unless
+from probdr._data.names import column_order
+from probdr._data.rows import Rows, read_rows
+from probdr._data.sparse import Entries, is_sparse, read_entries
+from probdr._data.tables import Floats
+from probdr._data.training import require_size
+from probdr._models.base import Fit, Model
+from probdr._models.linear.projection.maps import KINDS, RandomMap
+
+_BLOCK_ENTRIES = 2**22
+
+
+class RandomProjection(Model):
+    """A random linear map that nearly keeps all distances (Johnson and Lindenstrauss, 1984).
+
+    It learns only the table's columns, and does not centre. It takes SciPy sparse rows as they are.
+
+    Args:
+        n_components: k. `min_components` gives a size that is enough.
+        kind: "gaussian" stores k × d numbers. "sparse" stores √k for each column, and is the fastest on sparse
+            rows. "hadamard" stores d + k, and is the fastest on dense rows.
+
+    >>> import numpy as np, probdr
+    >>> x = np.eye(2000)[:100]
+    >>> k = probdr.RandomProjection.min_components(100, eps=0.5)
+    >>> probdr.RandomProjection(k, kind="sparse").fit(x, key=0).transform(x).shape
+    (100, 222)
+    """
+
+    _: KW_ONLY
+    kind: str = static(default="gaussian")
+
+    _engines: ClassVar = ()
+    _has_score: ClassVar = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(lambda name, value: as_choice(name, value, tuple(KINDS)), "kind")
+
+    @staticmethod
+    def min_components(n_samples: int, eps: float = 0.1) -> int:
+        """The k at which a map keeps all squared distances among `n_samples` rows within a factor of 1 ± `eps`.
+
+        This is the bound of Dasgupta and Gupta (2003), 4 ln n / (ε²/2 − ε³/3), rounded up.
+        """
+        n, eps = as_count("n_samples", n_samples), as_probability("eps", eps)
+        return max(1, math.ceil(4 * math.log(n) / (eps**2 / 2 - eps**3 / 3)))
+
+    def fit(self, x: Any, *, key: Key | None = None) -> "RandomProjectionFit":
+        """Draw a map for the columns of (n, d) complete rows, dense or sparse.
+
+        Args:
+            x: The rows.
+            key: A JAX key or an integer seed, which is required.
+        """
+        if key is None:
+            raise TypeError("RandomProjection draws its map, so fit needs a key, such as fit(x, key=0).")
+        return self._solve(self._read(x), as_key(key))._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Entries:
+        data = read_entries(x) if is_sparse(x) else read_rows(x, gaps=False)
+        require_size(self.n_components, data.shape[1], "x", "columns")
+        if self.kind == "gaussian":
+            require_memory(self.n_components * data.shape[1], "A Gaussian map", 'Set kind="sparse" or "hadamard"')
+        return data
+
+    def _solve(self, data: Rows | Entries, init: Any = None) -> "RandomProjectionFit":
+        """`init` is the key."""
+        valid = True if isinstance(data, Entries) or data.on_host else data.finite.all()
+        info, random_map = _draw(init, valid, self.kind, data.shape[1], self.n_components)
+        return RandomProjectionFit(self, info, data.columns if isinstance(data, Rows) else None, random_map)
+
+
+class RandomProjectionFit(Fit):
+    """The result of `RandomProjection.fit`. It minimises nothing, so `info.objective` is zero.
+
+    Attributes:
+        map: The random numbers, in the compact form of their kind.
+    """
+
+    model: RandomProjection
+    map: RandomMap
+
+    _axes: ClassVar = {}
+
+    @property
+    def components(self) -> Array:
+        """The (k, d) matrix, built when it is asked for."""
+        self._require_single()
+        require_memory(self.map.k * self.map.d, "The map as a dense matrix", "Use transform")
+        return _as_matrix(self)
+
+    def transform(self, x: Any) -> Array:
+        """The dense (n, k) images of (n, d) rows, which may be a SciPy sparse table."""
+        if not is_sparse(x):
+            return self._locate(self._read(x))[0]
+        self._require_single()
+        entries = read_entries(x)
+        column_order(None, self.map.d, None, entries.shape[1])
+        return _of_entries(self, *entries.in_chunks(math.ceil(2**17 / self.map.k)), entries.shape[0])
+
+    @property
+    def _width(self) -> int:
+        return self.map.d
+
+    @property
+    def _stack_shape(self) -> tuple[int, ...]:
+        return np.shape(self.info.status)
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        n, d = rows.shape
+        size = max(_BLOCK_ENTRIES // d, 256)
+        if n <= size or not isinstance(rows.values, np.ndarray) or is_staging():
+            return _of_rows(self, rows.values), None
+        # Copying a big table to the device whole would cost as much as the product. The last block overlaps.
+        starts = [min(first, n - size) for first in range(0, n, size)]
+        *blocks, last = (_of_rows(self, rows.values[start : start + size]) for start in starts)
+        return jnp.vstack([*blocks, last[-n % size :]]), None
+
+    def _shown(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self.map).items() if name != "k"}
+
+
+@kernel("kind", "d", "k")
+def _draw(key: Array, valid: Any, kind: str, d: int, k: int) -> tuple[Info, RandomMap]:
+    info = Info(flag(Status.INVALID_INPUT, jnp.logical_not(valid)), jnp.int32(0), jnp.where(valid, 0.0, jnp.nan))
+    return info, KINDS[kind].draw(key, d, k)
+
+
+@kernel()
+def _as_matrix(fit: RandomProjectionFit) -> Array:
+    return nan_unless(~fit.info.failed, fit.map.images(jnp.arange(fit.map.d)).T)
+
+
+@kernel()
+def _of_rows(fit: RandomProjectionFit, values: Floats) -> Array:
+    z = fit.map.apply(values)  # Every cell reaches some output, so an invalid row shows there.
+    return nan_unless(jnp.isfinite(z).all(axis=1) & ~fit.info.failed, z)
+
+
+@kernel("n")
+def _of_entries(fit: RandomProjectionFit, chunks: tuple[Array, Array, Array], n_chunks: int, n: int) -> Array:
+    def add(i: Array, total: Array) -> Array:
+        return fit.map.add(total, *(part[i] for part in chunks))
+
+    return nan_unless(~fit.info.failed, lax.fori_loop(0, n_chunks, add, jnp.zeros((n, fit.map.k))))

@@ -1,0 +1,33 @@
+"""How far to shrink a within-class covariance toward its diagonal (Ledoit and Wolf, 2004)."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.kernel import kernel
+from probdr._data.centring import row_weights
+from probdr._data.groups import Groups
+from probdr._data.rows import Rows
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.roots import gram
+from probdr._models.linear.streaming import is_worth_streaming
+
+
+def ledoit_wolf(rows: Rows, groups: Groups) -> Array:
+    """The share that minimises the expected squared error of the within-class correlation matrix."""
+    blocks = rows.blocks() if is_worth_streaming(rows) else [rows]
+    return _intensity(groups, sum(_fourth_moment(groups, block) for block in blocks))
+
+
+@kernel()
+def _fourth_moment(groups: Groups, rows: Rows) -> Array:
+    standardized = groups.residuals(rows) / one_if_zero(column_norms(groups.root))[None]
+    return row_weights(rows) @ jnp.sum(standardized**2, axis=1) ** 2
+
+
+@kernel()
+def _intensity(groups: Groups, fourth_moment: float | Array) -> Array:
+    sizes = column_norms(groups.root)
+    root = groups.root / one_if_zero(sizes)[None]
+    total = jnp.sum(gram(root.T) ** 2)
+    error, distance = fourth_moment - total / groups.count.sum(), total - jnp.count_nonzero(sizes)
+    return jnp.where(distance > 0, jnp.clip(error / jnp.where(distance > 0, distance, 1), 0, 1), 1)

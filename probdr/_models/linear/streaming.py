@@ -1,0 +1,29 @@
+"""Big, tall tables, which go to the device a block at a time and are fitted from their `Moments`."""
+
+from jax import Array
+
+from probdr._core.kernel import is_staging, kernel
+from probdr._data.moments import Moments, summarize
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import correlation_extremes, survives_squaring
+
+_MIN_STREAMED_ENTRIES = 2**22
+
+
+def is_worth_streaming(rows: Rows) -> bool:
+    """Whether this is a big, tall, complete table that the host can cut into blocks."""
+    n, d = rows.shape[0], rows.width + rows.width_y
+    return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not rows.has_gaps and rows.on_host and not is_staging()
+
+
+def condense(data: Rows | Moments) -> Rows | Moments:
+    """The data, or `Moments` of it that are accurate in every direction, as a model that whitens needs."""
+    if isinstance(data, Moments) or not is_worth_streaming(data):
+        return data
+    quick = summarize(data, quickly=True)
+    return quick if _is_well_conditioned((quick.by_class or quick).root) else summarize(data)
+
+
+@kernel()
+def _is_well_conditioned(root: Array) -> Array:
+    return survives_squaring(*correlation_extremes(root))
