@@ -1,9 +1,11 @@
+import json
 import os
 from pathlib import Path
 
 import jax
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 
 matplotlib.use("Agg")
@@ -37,6 +39,36 @@ def data_folder():
     if "PROBDR_DATA" not in os.environ:
         pytest.skip("set PROBDR_DATA to the folder of reference data")
     return Path(os.environ["PROBDR_DATA"])
+
+
+TABLES = {
+    "lifecyclesavings": ("lifecyclesavings.csv", slice(1, 6)),
+    "nutrimouse": ("nutrimouse_gene.csv", slice(None)),
+    "bfi_complete": ("bfi.csv", slice(1, 26)),
+    "oil_flow": ("oil_flow.csv", slice(0, 12)),
+    "tobamovirus": ("tobamovirus.csv", slice(0, 18)),
+    "penguins_complete": ("penguins_raw.csv", slice(9, 13)),
+    "foetal_ecg": ("foetal_ecg.csv", slice(1, 9)),
+}
+
+
+@pytest.fixture(scope="session")
+def real_table(data_folder):
+    """The rows and columns of a named data set that R was given."""
+
+    def read(name):
+        if name == "mnist5k":
+            return np.load(data_folder / "mnist5k.npz")["X"]
+        file, columns = TABLES[name]
+        return pd.read_csv(data_folder / file).iloc[:, columns].dropna()
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def from_r(data_folder):
+    """R's results, by data set and analysis."""
+    return json.loads((data_folder / "reference.json").read_text())["datasets"]
 
 
 @pytest.fixture

@@ -15,6 +15,33 @@ def planted(rng, n=60, d=6, k=2, noise=0.4):
     return signal + noise * rng.normal(size=(n, d)) + rng.normal(size=d)
 
 
+def two_views(rng, n=80, correlations=(0.9, 0.6), d=4, d_y=3):
+    """Views with these canonical correlations in the population, each mixed and moved off zero."""
+    rho = np.pad(correlations, (0, d_y - len(correlations)))
+    u = rng.normal(size=(n, d))
+    v = rho * u[:, :d_y] + np.sqrt(1 - rho**2) * rng.normal(size=(n, d_y))
+    return [w @ (np.eye(m) + rng.uniform(-0.4, 0.4, (m, m))) + rng.normal(size=m) for w, m in [(u, d), (v, d_y)]]
+
+
+def in_classes(rng, sizes=(30, 40, 50), d=5):
+    """Rows with one correlated covariance, and their labels."""
+    codes = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    means = np.eye(len(sizes), d, -1) * np.linspace(7, 2, d)
+    x = (rng.normal(size=(len(codes), d)) + means[codes]) @ (np.eye(d) + rng.uniform(-0.4, 0.4, (d, d)))
+    return x + 3, np.array(["cat", "owl", "yak", "zebu"])[codes]
+
+
+def with_covariance(rng, n, covariance):
+    """Centred rows with exactly this covariance, at divisor n."""
+    white, axes = with_spectrum(rng, n, len(covariance), np.full(len(covariance), np.sqrt(n)))
+    return white @ axes @ np.linalg.cholesky(covariance).T
+
+
+def assert_parallel(actual, expected, tol):
+    """Each row agrees up to its sign."""
+    assert_close(actual, expected * np.sign(np.sum(np.asarray(actual) * expected, axis=1))[:, None], tol)
+
+
 def with_spectrum(rng, n, d, singular_values):
     """A centred matrix with exactly these singular values, and its right singular vectors."""
     rank = len(singular_values)

@@ -173,7 +173,6 @@ def test_columns_are_matched_by_name(model, x):
     [
         (lambda x: np.where(x == x[2, 3], np.inf, x), ValueError, "infinite in row 2, column 3"),
         (lambda x: pd.DataFrame(x).assign(label="a"), TypeError, "column 'label' holds text"),
-        (lambda x: x[:1], ValueError, "only one row"),
         (lambda x: x[:0], ValueError, "no rows"),
         (lambda x: x[:, :0], ValueError, "no columns"),
         (lambda x: x[:, 0], ValueError, "must be 2-D"),
@@ -183,6 +182,14 @@ def test_columns_are_matched_by_name(model, x):
 def test_bad_input_is_refused(model, x, spoil, error, message):
     with pytest.raises(error, match=message):
         fit_to(model, spoil(x))
+
+
+def test_one_row_is_refused_unless_the_values_do_not_matter(model, fit, x):
+    if isinstance(model, probdr.RandomProjection):
+        assert_identical(fit_to(model, x[:1]).transform(x), fit.transform(x))
+        return
+    with pytest.raises(ValueError, match="only one row"):
+        fit_to(model, x[:1])
 
 
 def test_bad_new_rows_are_refused(fit, x):

@@ -11,8 +11,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class HostOnly:
-    """A leafless pytree node, such as column names, that a kernel receives as `None`."""
+class Trimmed:
+    """A pytree node that is all or partly for the host, such as column names. No kernel recompiles for that part."""
+
+    def _trimmed(self) -> Any:
+        """What a kernel receives."""
+        return None
 
 
 def float_dtype() -> np.dtype:
@@ -49,7 +53,7 @@ def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            positional, named = jax.tree.map(_drop_host_only, (args, kwargs), is_leaf=_is_host_only)
+            positional, named = trim((args, kwargs))
             return compiled(*positional, **named)
 
         return call
@@ -57,9 +61,10 @@ def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def _is_host_only(node: Any) -> bool:
-    return isinstance(node, HostOnly)
+def trim(tree: T) -> T:
+    """The tree as a kernel receives it."""
+    return jax.tree.map(lambda node: node._trimmed() if _is_trimmed(node) else node, tree, is_leaf=_is_trimmed)
 
 
-def _drop_host_only(node: Any) -> Any:
-    return None if _is_host_only(node) else node
+def _is_trimmed(node: Any) -> bool:
+    return isinstance(node, Trimmed)

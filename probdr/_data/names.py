@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from probdr._core.kernel import HostOnly
+from probdr._core.kernel import Trimmed
 
 
 def _plain(name: Any) -> Any:
@@ -26,7 +26,7 @@ def listing(items: Sequence[Any], limit: int = 5) -> str:
 
 
 @jax.tree_util.register_static
-class Names(HostOnly, Sequence[Any]):
+class Names(Trimmed, Sequence[Any]):
     """A sequence of distinct names. They compare by value and type, so 1, 1.0 and True all differ."""
 
     def __init__(self, names: Iterable[Any]) -> None:

@@ -45,7 +45,7 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
                     "Most resamples of x cannot be fitted. Drop the columns that have few observed cells, or the "
                     "classes that have few rows."
                 )
-            batches.append(jax.device_get(_refit(reference, rows, key, len(batches), size)))
+            batches.append(jax.device_get(_refit(model, reference, rows, key, len(batches), size)))
             n_usable = int(np.sum(batches[-1][0] < Status.NUMERICAL_FAILURE))
             n_kept += n_usable
             bar.update(n_usable)
@@ -60,12 +60,12 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
 
 
 @kernel("size")
-def _refit(reference: Fit, rows: Rows, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
+def _refit(model: Model, reference: Fit, rows: Rows, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
     n = rows.shape[0]
 
     def replicate(index: Array) -> tuple[Array, Parameters]:
         counts = jnp.bincount(jax.random.randint(jax.random.fold_in(key, index), (n,), 0, n), length=n)
-        fit = reference.model._solve(rows.replace(weights=counts.astype(float)), reference)
+        fit = model._solve(rows.replace(weights=counts.astype(float)), reference)
         return fit.info.status, fit._parameters
 
     return jax.vmap(replicate)(batch * size + jnp.arange(size))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count
-from probdr._core.kernel import float_dtype
+from probdr._core.kernel import Trimmed, float_dtype, trim
 from probdr._core.pytree import Struct, brief, is_traced, static
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
 from probdr._data.names import Names
@@ -75,7 +75,7 @@ class Model(Struct, abc.ABC):
             raise AttributeError(message)
 
 
-class Fit(Struct, abc.ABC):
+class Fit(Struct, Trimmed, abc.ABC):
     """What a model learned: a frozen pytree of arrays, with methods.
 
     Attributes:
@@ -98,6 +98,10 @@ class Fit(Struct, abc.ABC):
 
     def __post_init__(self) -> None:
         self._coerce(lambda _, value: value if isinstance(value, Array) else jnp.asarray(value, float), *self._axes)
+
+    def _trimmed(self) -> Self:
+        """A kernel sees only the model's static settings, as a `None` that became a number would recompile it."""
+        return self._assemble(**trim(vars(self)) | {"model": jax.tree.map(lambda _: None, self.model)})
 
     def _read(self, x: Any, y: Any = None) -> Rows:
         """Check new rows against the training columns."""

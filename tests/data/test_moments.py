@@ -42,7 +42,7 @@ def test_moments_refuse_what_they_cannot_do(rng):
         Moments.from_data(np.where(x > 3, np.nan, x))
     with pytest.raises(ValueError, match="fewer than the two rows"):
         probdr.PCA(1).fit(Moments.from_data(x[:1]))
-    with pytest.raises(ValueError, match="no rows to weight"):
+    with pytest.raises(ValueError, match="Pass weights to Moments.from_data"):
         probdr.PCA(1).fit(Moments.from_data(x), weights=np.ones(60))
     with pytest.raises(TypeError, match="needs the rows themselves"):
         probdr.infer(probdr.PPCA(1), Moments.from_data(x), key=0)

@@ -1,5 +1,3 @@
-import json
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,23 +10,12 @@ from support import assert_close, equations, finite_difference, planted, with_sp
 import probdr
 from probdr import PCA
 
-TABLES = {
-    "lifecyclesavings": ("lifecyclesavings.csv", slice(1, 6)),
-    "nutrimouse": ("nutrimouse_gene.csv", slice(None)),
-    "bfi_complete": ("bfi.csv", slice(1, 26)),
-    "oil_flow": ("oil_flow.csv", slice(0, 12)),
-    "tobamovirus": ("tobamovirus.csv", slice(0, 18)),
-    "penguins_complete": ("penguins_raw.csv", slice(9, 13)),
-    "foetal_ecg": ("foetal_ecg.csv", slice(1, 9)),
-    "mnist5k": ("mnist5k.npz", None),
-}
+NAMES = ["lifecyclesavings", "nutrimouse", "bfi_complete", "oil_flow", "tobamovirus", "penguins_complete", "foetal_ecg"]
 
 
-@pytest.mark.parametrize("name", TABLES)
-def test_it_gives_the_values_of_prcomp(data_folder, double, name):
-    file, columns = TABLES[name]
-    x = pd.read_csv(data_folder / file).iloc[:, columns].dropna() if columns else np.load(data_folder / file)["X"]
-    reference = json.loads((data_folder / "reference.json").read_text())["datasets"][name]
+@pytest.mark.parametrize("name", [*NAMES, "mnist5k"])
+def test_it_gives_the_values_of_prcomp(real_table, from_r, double, name):
+    x, reference = real_table(name), from_r[name]
     tol = 1e-9 if double else 1e-4
     for analysis in ["prcomp"] + ["prcomp_scaled"] * ("prcomp_scaled" in reference):
         expected = reference[analysis]

@@ -84,7 +84,7 @@ def test_init_is_matched_by_name_and_checked(gapped):
     table = pd.DataFrame(gapped, columns=list("abcdef"))
     earlier = PPCA(2).fit(table)
     assert PPCA(2).fit(table[list("cabfed")], init=earlier).info.n_iter <= 1
-    with pytest.raises(ValueError, match=r"init has loadings of shape \(6, 2\)"):
+    with pytest.raises(ValueError, match=r"init must have loadings of shape \(6, 3\), not \(6, 2\)"):
         PPCA(3).fit(table, init=earlier)
     with pytest.raises(TypeError, match="earlier PPCAFit"):
         PPCA(2).fit(table, init=earlier.loadings)

@@ -145,7 +145,7 @@ class CCAFit(Fit):
                 "Bartlett's test needs ridge=0, and more rows than the views have columns between them. "
                 "Otherwise, use probdr.select to see how many pairs hold up on new rows."
             )
-        return _bartlett(self)
+        return _bartlett(self, self.model.ridge)
 
     @property
     def standardized_loadings(self) -> Array:
@@ -216,9 +216,9 @@ def _project(mean: Array, components: Array, rows: Rows) -> Array:
 
 
 @kernel()
-def _bartlett(fit: CCAFit) -> Significance:
+def _bartlett(fit: CCAFit, ridge: float | Array) -> Significance:
     earlier = jnp.arange(fit.model.n_components)
     statistic = -(fit.n_rows - 1 - (fit.rank + fit.rank_y + 1) / 2) * fit.log_wilks
     df = jnp.maximum(fit.rank - earlier, 0) * jnp.maximum(fit.rank_y - earlier, 0)
     p_value = jnp.where(df == 0, 1, jax.scipy.stats.chi2.sf(statistic, one_if_zero(df)))
-    return nan_unless((fit.model.ridge == 0) & (fit._spare_rows >= 0), Significance(statistic, df, p_value))
+    return nan_unless((ridge == 0) & (fit._spare_rows >= 0), Significance(statistic, df, p_value))
