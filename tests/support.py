@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 from numpy.testing import assert_allclose
+from numpyro.diagnostics import effective_sample_size
 from scipy.stats import multivariate_normal
 
 import probdr
@@ -93,6 +94,18 @@ def assert_identical(actual, expected):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_array_equal(a, e, strict=True)
+
+
+def assert_same_distribution(ours, theirs):
+    """Two sets of (chain, draw, feature) draws have the same means and variances, within Monte Carlo error."""
+
+    def mean_and_error(draws):
+        return draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws))
+
+    centre = ours.mean(axis=(0, 1))
+    for power in (1, 2):
+        (a, a_error), (b, b_error) = (mean_and_error((draws - centre) ** power) for draws in (ours, theirs))
+        assert np.max(np.abs(a - b) / np.hypot(a_error, b_error)) < 4
 
 
 def parameters(fit):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import assert_close, parameters, planted, punch
+from support import assert_close, in_classes, parameters, planted, punch, two_views
 
 import probdr
 
@@ -50,3 +50,14 @@ def test_a_weight_is_a_repeated_row(case):
     weighted, repeated = model.fit(x, weights=weights), model.fit(np.repeat(x, weights, axis=0))
     assert_close(parameters(weighted), parameters(repeated), 1e-3)
     assert_close(weighted.info.objective, repeated.info.objective, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["FactorAnalysis", "CCA", "PCCA", "FisherDiscriminant"])
+def test_models_that_ignore_units_also_ignore_offsets_and_order(seed, name):
+    rng, model = np.random.default_rng(seed), getattr(probdr, name)(2)
+    views = in_classes(rng) if "Fisher" in name else two_views(rng, 120) if "CCA" in name else [planted(rng, 120, 12)]
+    x, y = np.round(views[0] * 64) / 64, views[1:]
+    rows, columns = rng.permutation(120), rng.permutation(x.shape[1])
+    other = (x + rng.integers(-10_000, 10_000, x.shape[1]))[:, columns] * 2.0 ** rng.integers(-35, 35, x.shape[1])
+    moved = model.fit(other[rows], *(view[rows] for view in y))
+    assert_close(moved.transform(other), model.fit(x, *y).transform(x), 1e-3)

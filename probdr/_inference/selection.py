@@ -41,7 +41,7 @@ class Selection(Struct):
         lines = [f"{'n_components':>12}{'score':>12}{'standard_error':>16}{'difference_error':>18}"]
         columns = self.n_components, self.score, self.standard_error, self.difference_error
         for k, score, error, paired in zip(*columns, strict=True):
-            lines.append(f"{k:>12}{score:>12.6g}{error:>16.2g}{paired:>18.2g}" + "  best" * (k == self.best))
+            lines.append(f"{k:>12}{score:>12.6g}{error:>16.2g}{paired:>18.2g}" + "  best" * int(k == self.best))
         return "\n".join(lines)
 
 

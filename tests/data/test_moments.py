@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_close, parameters, planted
+from support import assert_close, assert_identical, in_classes, parameters, planted, two_views
 
 import probdr
 from probdr import Moments
@@ -42,9 +42,48 @@ def test_moments_refuse_what_they_cannot_do(rng):
         Moments.from_data(np.where(x > 3, np.nan, x))
     with pytest.raises(ValueError, match="fewer than the two rows"):
         probdr.PCA(1).fit(Moments.from_data(x[:1]))
-    with pytest.raises(ValueError, match="Pass weights to Moments.from_data"):
+    with pytest.raises(ValueError, match=r"Pass weights to Moments\.from_data"):
         probdr.PCA(1).fit(Moments.from_data(x), weights=np.ones(60))
     with pytest.raises(TypeError, match="needs the rows themselves"):
         probdr.infer(probdr.PPCA(1), Moments.from_data(x), key=0)
     with pytest.raises(ValueError, match=r"memory limit.*Fit the rows"):
         Moments.from_data(np.zeros((2, 40_000)))
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("FactorAnalysis", None),
+        ("FeatureSelection", None),
+        ("CCA", "view"),
+        ("PCCA", "view"),
+        ("FisherDiscriminant", "labels"),
+        ("FeatureSelection", "labels"),
+    ],
+)
+def test_saved_batches_and_weights_give_the_fit_of_repeated_rows(rng, name, given, tmp_path):
+    x, y = in_classes(rng, sizes=(30, 40, 31)) if given == "labels" else two_views(rng, 101)
+    order = np.argsort(y, kind="stable")[::-1] if given == "labels" else slice(None)  # Classes appear late.
+    views = [x[order] + 1000, y[order]] if given else [planted(rng, n=101, noise=1)]
+    model, weights = getattr(probdr, name)(2), rng.integers(3, size=101)
+    batches = [
+        Moments.from_data(*(v[i : i + 10] for v in views), weights=weights[i : i + 10]) for i in range(0, 101, 10)
+    ]
+    probdr.save(tmp_path / "first", batches[0])
+    assert_identical(probdr.load(tmp_path / "first"), batches[0])
+    total = functools.reduce(Moments.merge, batches[1:], probdr.load(tmp_path / "first"))
+    expected = model.fit(*(np.repeat(view, weights, axis=0) for view in views))
+    for fit in (model.fit(total), model.fit(*views, weights=weights)):
+        assert jax.tree.structure(fit) == jax.tree.structure(expected)
+        assert_close((parameters(fit), fit.info.objective), (parameters(expected), expected.info.objective), 1e-4)
+
+
+def test_moments_of_the_wrong_kind_are_refused(rng):
+    x, y = in_classes(rng)
+    labelled, paired = Moments.from_data(x, y), Moments.from_data(x, x[:, :2] ** 2)
+    for moments in (labelled, paired):
+        assert_close(probdr.PCA(2).fit(moments).components, probdr.PCA(2).fit(x).components, 1e-5)
+    with pytest.raises(ValueError, match="needs Moments of two views, not of labelled rows"):
+        probdr.CCA(1).fit(labelled)
+    with pytest.raises(ValueError, match="Cannot merge"):
+        labelled.merge(paired)

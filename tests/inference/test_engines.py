@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import tqdm
 from numpy.testing import assert_allclose
-from numpyro.diagnostics import effective_sample_size
 from scipy import stats
-from support import assert_identical, planted, punch, with_spectrum
+from support import assert_identical, assert_same_distribution, planted, punch, with_spectrum
 
 import probdr
 from probdr import PCA, PPCA
@@ -29,10 +28,6 @@ def invariants(post):
     return np.concatenate([products, post.draws.mean, np.log(post.draws.noise_variance)[..., None]], axis=-1)
 
 
-def mean_and_error(draws):
-    return draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "share"), [(PPCA(2), 0), (PPCA(2, prior_scale=0.7, noise_prior_scale=0.2), 0.2)], ids=str
@@ -41,10 +36,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, model, share):
     x = punch(rng, planted(rng, n=20), share)  # With so few rows, priors and Jacobians matter.
     ours = invariants(probdr.gibbs(model, x, key=0, n_draws=8000))
     theirs = invariants(probdr.nuts(model, x, key=0, n_draws=2000, target_accept_prob=0.95))
-    centre = ours.mean(axis=(0, 1))
-    for power in (1, 2):
-        (a, a_error), (b, b_error) = (mean_and_error((draws - centre) ** power) for draws in (ours, theirs))
-        assert np.max(np.abs(a - b) / np.hypot(a_error, b_error)) < 4
+    assert_same_distribution(ours, theirs)
 
 
 @pytest.mark.slow

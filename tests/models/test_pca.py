@@ -1,7 +1,6 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 import sklearn.decomposition
 from numpy.testing import assert_allclose

@@ -22,6 +22,8 @@ from probdr._models.linear.latent.model import FactorFit, FactorModel
 from probdr._models.linear.latent.problem import Problem, pose
 from probdr._models.linear.streaming import condense
 
+_COMPLETE_TOL = 1e-9
+
 
 class FactorAnalysis(FactorModel):
     """x = mean + W z + e, where each column's noise e has its own variance, by maximum likelihood (Lawley, 1940).
@@ -37,7 +39,8 @@ class FactorAnalysis(FactorModel):
         noise_prior_scale: The scale of the half-normal prior on each noise deviation. `None` is that column's
             standard deviation, and 1 when simulating.
         max_iter: The most steps.
-        tol: Stop when a step would gain fewer nats than this: 1e-6 in float32 and 1e-8 in float64.
+        tol: Stop when a step would gain fewer nats than this: 1e-9 on complete rows, and with gaps 1e-6 in
+            float32 and 1e-8 in float64.
 
     >>> import numpy as np, probdr
     >>> rng = np.random.default_rng(0)
@@ -84,8 +87,11 @@ class FactorAnalysis(FactorModel):
         return data
 
     def _solve(self, data: Rows | Moments, init: Any = None) -> "FactorAnalysisFit":
-        start, limits = self._read_init(init, data), (self.max_iter, default_tolerance(self.tol))
-        info, parameters = solver.solve(condense(data), start, self.n_components, self._symmetry, *limits)
+        start, k = self._read_init(init, data), self.n_components
+        # On complete rows a step costs little, and uniquenesses on a flat ridge need the extra ones.
+        is_complete = isinstance(data, Moments) or not data.has_gaps
+        tol = _COMPLETE_TOL if is_complete and self.tol is None else default_tolerance(self.tol)
+        info, parameters = solver.solve(condense(data), start, k, self._symmetry, self.max_iter, tol)
         return FactorAnalysisFit(self, info, data.columns, **parameters)
 
     def _pose(self, rows: Rows, reference: "FactorAnalysisFit") -> Problem:

@@ -11,7 +11,7 @@ from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
-from probdr._linalg.eigen import top_eigenpairs
+from probdr._linalg.eigen import principal_rotation, top_eigenpairs
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import unexplained_shares
 from probdr._models.linear.factor_analysis.rotation import FactorRotation, correlation_root
@@ -39,9 +39,8 @@ def solve(
     else:
         counts = table.weights @ table.mask
         start = start or from_zero_filled(table, k).with_noise_per_column()
-        factors, objective, n_iter, status = climb(
-            functools.partial(em_step, table), start, counts.sum(), max_iter, tol
-        )
+        step = functools.partial(_step_with_gaps, table)
+        factors, objective, n_iter, status = climb(step, start, counts.sum(), max_iter, tol)
     if k == d:  # The loadings can take over all of the noise, at no cost in likelihood.
         factors = factors.without_noise()
 
@@ -66,6 +65,13 @@ def at_the_edge(parameters: Parameters) -> Array:
         return (factors.noise_shares < _HEYWOOD_SHARE) | (noise < floor)
 
     return of_fit(parameters["loadings"], parameters["noise_variance"], parameters["factor_correlation"])
+
+
+def _step_with_gaps(table: Table, factors: Factors) -> tuple[Array, Factors, Array]:
+    """EM, along axes on which a column with almost no noise does not swamp the others in rounding error."""
+    turn = principal_rotation(factors.design)
+    objective, image, gain = em_step(table, factors._replace(loadings=factors.loadings @ turn))
+    return objective, image._replace(loadings=image.loadings @ turn.T), gain
 
 
 def _on_complete_rows(

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import in_classes, planted, punch, two_views
+
+import probdr
+
+pytestmark = pytest.mark.filterwarnings("ignore:Fits with .* had not converged")
+
+
+def planted_rank_two(model, rng):
+    """Data in whatever units the model claims to ignore."""
+    if isinstance(model, probdr.CCA | probdr.PCCA):
+        return [view * 10 ** rng.uniform(-4, 4, 5) for view in two_views(rng, 300, d=5, d_y=5)]
+    if isinstance(model, probdr.FisherDiscriminant):
+        y = np.arange(400) % 5
+        x = rng.normal(size=(400, 8)) + 2 * np.column_stack([np.cos(y), np.sin(2 * y), np.zeros((400, 6))])
+        return x * 10 ** rng.uniform(-4, 4, 8), y
+    x = planted(rng, n=200, d=10, noise=0.7)
+    return [x * 10 ** rng.uniform(-4, 4, 10 if isinstance(model, probdr.FactorAnalysis) else 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["PCA", "PPCA", "FactorAnalysis", "CCA", "PCCA", "FisherDiscriminant"])
+def test_it_finds_a_planted_rank(rng, name):
+    model = getattr(probdr, name)(1)
+    found = [
+        probdr.select(model, *planted_rank_two(model, rng), n_components=range(1, 5), key=i).best for i in range(20)
+    ]
+    assert found.count(2) >= 18
+
+
+def test_leaving_one_out_gives_the_scores_of_separate_fits(rng):
+    x = punch(rng, planted(rng, n=30), 0.1)
+    result = probdr.select(probdr.PPCA(5), x, n_components=np.array([2, 1]), key=0, n_folds=30)
+    scores = [[probdr.PPCA(k).fit(np.delete(x, i, 0)).log_prob(x)[i] for i in range(30)] for k in (1, 2)]
+    assert_allclose(result.score, np.mean(scores, axis=1), rtol=1e-3)
+    assert_allclose(result.standard_error, np.std(scores, axis=1, ddof=1) / 30**0.5, rtol=1e-2)
+    assert (type(result.best), result.best, result.n_components.tolist()) == (int, 2, [1, 2])
+    assert repr(result).endswith("best")
+
+
+def test_every_fold_keeps_a_rare_class(rng):
+    x, y = in_classes(rng, sizes=(2, 40, 40))
+    for key in range(10):
+        assert probdr.select(probdr.FisherDiscriminant(1), x, y, n_components=[2], key=key, n_folds=2).best == 2
+
+
+def test_bad_calls_are_refused(rng):
+    x = planted(rng)
+    for model, options, error, message in [
+        (probdr.RandomProjection(1), {}, TypeError, "no held-out score"),
+        (probdr.PPCA(1), {"n_components": 3}, TypeError, "must list the candidates"),
+        (probdr.PPCA(1), {"n_components": []}, ValueError, "no candidate"),
+        (probdr.PPCA(1), {"n_components": range(3)}, ValueError, "at least 1"),
+        (probdr.PPCA(1), {"n_components": [1, 7]}, ValueError, "only 6 columns"),
+        (probdr.PPCA(1), {"n_folds": 61}, ValueError, "only 60 rows"),
+        (probdr.PPCA(1), {"y": x}, TypeError, "takes no y"),
+    ]:
+        with pytest.raises(error, match=message):
+            probdr.select(model, x, **{"n_components": [1, 2], "key": 0} | options)
