@@ -1,5 +1,7 @@
 """Whether an engine's draws can be trusted."""
 
+from typing import Any
+
 import numpy as np
 
 from probdr._core.pytree import Struct
@@ -7,7 +9,7 @@ from probdr._core.status import ConvergenceWarning, warn
 from probdr._models.symmetry import Parameters
 
 _MAX_R_HAT = 1.05
-_MIN_ESS = 100
+MIN_ESS = 100
 _MIN_DRAWS = 4
 _BLOCK = 256
 
@@ -18,6 +20,7 @@ class Diagnostics(Struct):
     Attributes:
         r_hat: MCMC: the largest split R-hat of any aligned parameter.
         ess: MCMC: the smallest effective sample size.
+        thin: Gibbs: the sweeps between the draws that were kept.
         n_divergent: NUTS: the divergent transitions after warm-up.
         drift: SVI: how far the approximation still was from its optimum, in its own standard deviations.
         n_redrawn: Bootstrap: the resamples that could not be fitted, and were replaced.
@@ -26,6 +29,7 @@ class Diagnostics(Struct):
 
     r_hat: float | None = None
     ess: float | None = None
+    thin: int | None = None
     n_divergent: int | None = None
     drift: float | None = None
     n_redrawn: int | None = None
@@ -51,15 +55,22 @@ def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def diagnose_chains(draws: Parameters, info: Diagnostics) -> Diagnostics:
-    """Add the worst R-hat and effective size of aligned draws, and warn if they are poor."""
+    """Add the worst R-hat and effective size of aligned draws."""
     r_hats, sizes = zip(*(mixing(np.asarray(values)) for values in draws.values()), strict=True)
     r_hat = float(np.fmax.reduce(np.concatenate(r_hats, axis=None)))
     ess = float(np.fmin.reduce(np.concatenate(sizes, axis=None)))
-    if not (r_hat <= _MAX_R_HAT and ess >= _MIN_ESS):
+    return info.replace(r_hat=r_hat, ess=ess)
+
+
+def mixed_well(info: Any) -> bool:
+    return info.r_hat <= _MAX_R_HAT and info.ess >= MIN_ESS
+
+
+def warn_unless_mixed(info: Diagnostics) -> None:
+    if not mixed_well(info):
         warn(
-            f"The chains mixed poorly: R-hat is {r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
-            f"sample size is {ess:.0f} (at least {_MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does not "
-            "help, ask for fewer components, standardise the columns, or enable float64.",
+            f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
+            f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "
+            "not help, ask for fewer components, standardise the columns, or enable float64.",
             ConvergenceWarning,
         )
-    return info.replace(r_hat=r_hat, ess=ess)

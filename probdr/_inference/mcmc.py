@@ -12,7 +12,7 @@ from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct, static
 from probdr._core.status import ConvergenceWarning, warn
-from probdr._inference.diagnostics import Diagnostics
+from probdr._inference.diagnostics import MIN_ESS, Diagnostics, mixed_well, warn_unless_mixed
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._inference.progress import progress_bar
@@ -33,6 +33,7 @@ def gibbs(
     n_warmup: int = 200,
     n_chains: int = 4,
     thin: int = 1,
+    max_thin: int = 16,
     progress: bool = True,
 ) -> Posterior:
     """Sample the posterior of `model.generative` by Gibbs sampling.
@@ -46,12 +47,20 @@ def gibbs(
         n_warmup: The sweeps to discard first.
         n_chains: The chains, which run together under `vmap`.
         thin: Keep one draw in this many.
+        max_thin: Chains that mixed poorly discard their draws and go on with four times the thinning, up to this.
         progress: Show a progress bar for a long run.
     """
-    schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
+    schedule, max_thin = _Schedule(n_draws, n_warmup, n_chains, thin), as_count("max_thin", max_thin)
     rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept)
-    draws = schedule.run(cast(HasGibbs, model)._gibbs(rows, reference), as_key(key), "gibbs", progress)
-    return assemble(draws, reference, "gibbs", Diagnostics(), chains=True)
+    chain = cast(HasGibbs, model)._gibbs(rows, reference)
+    state = _start(chain, as_key(key), schedule.n_chains)
+    while True:
+        state, draws = schedule.run(chain, state, f"gibbs, thin={schedule.thin}", progress)
+        post = assemble(draws, reference, "gibbs", Diagnostics(thin=schedule.thin), chains=True)
+        if mixed_well(post.info) or schedule.thin >= max_thin or schedule.n_kept <= MIN_ESS:
+            warn_unless_mixed(post.info)
+            return post
+        schedule = schedule.replace(n_warmup=0, thin=min(4 * schedule.thin, max_thin))
 
 
 def nuts(
@@ -69,21 +78,23 @@ def nuts(
 ) -> Posterior:
     """Sample the posterior of `model.generative` by the No-U-Turn sampler (Hoffman and Gelman, 2014).
 
-    It runs in coordinates that the model supplies, free of its symmetry. The arguments are those of `gibbs`,
-    and `target_accept_prob`, which you can raise toward 1 to cure divergences.
+    It runs in coordinates that the model supplies, free of its symmetry. The arguments are those of `gibbs`
+    but `max_thin`, and `target_accept_prob`, which you can raise toward 1 to cure divergences.
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     target = as_probability("target_accept_prob", target_accept_prob)
     rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept)
     chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
-    draws = schedule.run(chain, as_key(key), "nuts", progress)
+    _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), "nuts", progress)
     if n_divergent := int(draws.pop("n_divergent")[:, -1].sum()):
         warn(
             f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, ask for "
             "fewer components, or use gibbs.",
             ConvergenceWarning,
         )
-    return assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)
+    post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)
+    warn_unless_mixed(post.info)
+    return post
 
 
 class _Schedule(Struct):
@@ -100,9 +111,8 @@ class _Schedule(Struct):
     def n_kept(self) -> int:
         return self.n_chains * self.n_draws
 
-    def run(self, chain: Chain, key: Array, label: str, progress: bool) -> Parameters:
-        """The (chain, draw, ...) records. Chunks of one size mean one compilation for any length of run."""
-        state = _start(chain, key, self.n_chains)
+    def run(self, chain: Chain, state: Any, label: str, progress: bool) -> tuple[Any, Parameters]:
+        """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
         kept = []
         with progress_bar(self.n_warmup + self.n_draws * self.thin, label, progress) as bar:
             for n_records, thin, keep in [(self.n_warmup, 1, False), (self.n_draws, self.thin, True)]:
@@ -112,7 +122,7 @@ class _Schedule(Struct):
                     if keep:
                         kept.append({name: np.asarray(values)[:, :count] for name, values in records.items()})
                     bar.update(count * thin)
-        return jax.tree.map(lambda *chunks: np.concatenate(chunks, axis=1), *kept)
+        return state, jax.tree.map(lambda *chunks: np.concatenate(chunks, axis=1), *kept)
 
 
 @kernel("n_chains")

@@ -10,7 +10,7 @@ from jax import Array
 from probdr._core.arguments import as_count, as_probability
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
-from probdr._inference.diagnostics import Diagnostics, diagnose_chains
+from probdr._inference.diagnostics import Diagnostics, diagnose_chains, warn_unless_mixed
 from probdr._inference.draws import align, consensus, map_draws, mixture_of_fills, mixture_of_locations
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
@@ -64,7 +64,9 @@ class Posterior(Struct):
         _check_samples(draws, reference)
         if reference is None:
             reference = draws.replace(**consensus(model._symmetry, draws._parameters))
-        return assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
+        post = assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
+        warn_unless_mixed(post.info)
+        return post
 
     @property
     def model(self) -> Model:
@@ -144,7 +146,7 @@ class Posterior(Struct):
 
 
 def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, *, chains: bool) -> Posterior:
-    """Align raw (chain, draw, ...) draws, and warn about any doubt. `chains` says that they come from MCMC."""
+    """Align raw (chain, draw, ...) draws, and warn if that is doubtful. `chains` asks for their mixing in `info`."""
     symmetry = reference.model._symmetry
     aligned = align(symmetry, draws, reference._parameters)
     if not all(np.isfinite(values).all() for values in aligned.values()):

@@ -82,6 +82,17 @@ def test_thinning_keeps_every_nth_draw(x):
     assert_identical(thinned.draws.noise_variance, every.draws.noise_variance[:, 3::4])
 
 
+def test_slow_chains_go_on_with_more_thinning(rng):
+    """Two columns alone carry a factor, so their noise variances trade off along a ridge."""
+    loadings = np.array([[1, 1, 1, 1, 1, 1], [1.5, -1.5, 0.2, 0, 0, -0.2]])
+    x, model = rng.normal(size=(4000, 2)) @ loadings + rng.normal(size=(4000, 6)), probdr.FactorAnalysis(2)
+    with pytest.warns(probdr.ConvergenceWarning, match="mixed poorly"):
+        probdr.gibbs(model, x, key=0, max_thin=1)
+    post = probdr.gibbs(model, x, key=0)
+    assert post.info.thin > 1
+    assert post.draws.noise_variance.shape == (4, 500, 6)
+
+
 def test_infer_takes_the_best_engine(x):
     assert probdr.infer(PPCA(2), x, key=0).method == "gibbs"
     post = probdr.infer(PCA(2), x, key=0, n_draws=30)
