@@ -7,7 +7,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 import scipy.linalg
-from sklearn import decomposition
+from sklearn import cross_decomposition, decomposition, discriminant_analysis, random_projection
 
 import probdr
 
@@ -29,7 +29,7 @@ class Job:
 def table(n, d, rank, noise=1.0):
     """float32 rows: `rank` components of falling size, and noise."""
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((n, d), "f4") * np.float32(noise)
+    x = rng.standard_normal((n, d), "f4") * np.asarray(noise, "f4")
     x += (
         rng.standard_normal((n, rank), "f4")
         * np.linspace(1, 0.3, rank, dtype="f4")
@@ -159,6 +159,88 @@ def posterior():
     )
 
 
+def factor_analysis():
+    x = table(50_000, 200, 10, noise=np.random.default_rng(1).uniform(0.5, 2, 200))
+
+    def log_likelihood(loadings, noise):
+        covariance = np.asarray(loadings, float) @ np.asarray(loadings, float).T + np.diag(noise)
+        misfit = np.trace(np.linalg.solve(covariance, np.cov(x, rowvar=False, bias=True)))
+        return -len(x) / 2 * (np.linalg.slogdet(covariance)[1] + misfit)
+
+    def quality(ours, peer):
+        lead = log_likelihood(ours.loadings, ours.noise_variance)
+        lead -= log_likelihood(peer.components_.T, peer.noise_variance_)
+        return lead > -1e-3, f"log-likelihood {lead:+.2g} nats from the peer's"
+
+    return Job(
+        "FactorAnalysis, 50,000 × 200, k = 10",
+        "scikit-learn",
+        5,
+        lambda: probdr.FactorAnalysis(10).fit(x),
+        lambda: decomposition.FactorAnalysis(10).fit(x),
+        quality,
+        rounds=3,
+    )
+
+
+def cca(peer_name, target):
+    from statsmodels.multivariate.cancorr import CanCorr
+
+    x, y = map(np.ascontiguousarray, np.hsplit(table(50_000, 300, 10, noise=5), [200]))
+    peers = {"scikit-learn": lambda: cross_decomposition.CCA(10).fit(x, y), "statsmodels": lambda: CanCorr(y, x)}
+
+    def quality(ours, peer):
+        exact = np.cos(scipy.linalg.subspace_angles(*(v - v.mean(axis=0, dtype=float) for v in (x, y))))[::-1][:10]
+        if isinstance(peer, CanCorr):
+            theirs = peer.cancorr[:10]
+        else:
+            theirs = np.corrcoef(*peer.transform(x, y), rowvar=False).diagonal(10)
+        errors = [np.max(np.abs(correlations - exact)) for correlations in (ours.correlations, theirs)]
+        return errors[0] < 1e-4, f"correlation error {errors[0]:.0e}, peer {errors[1]:.0e}"
+
+    title = "CCA, 50,000 × (200 + 100), k = 10"
+    return Job(title, peer_name, target, lambda: probdr.CCA(10).fit(x, y), peers[peer_name], quality, rounds=3)
+
+
+def fisher():
+    rng = np.random.default_rng(1)
+    y = rng.integers(11, size=50_000)
+    x = table(50_000, 200, 10) + 0.15 * rng.standard_normal((11, 200), "f4")[y]
+
+    def quality(ours, peer):
+        error = np.max(np.abs(ours.explained_variance_ratio / peer.explained_variance_ratio_ - 1))
+        agreement = np.mean(ours.predict(x) == peer.predict(x))
+        return error < 1e-3 and agreement > 0.999, f"eigenvalues agree to {error:.0e}, labels in {agreement:.2%}"
+
+    return Job(
+        "Fisher, 50,000 × 200, 11 classes",
+        "scikit-learn",
+        3,
+        lambda: probdr.FisherDiscriminant(10).fit(x, y),
+        lambda: discriminant_analysis.LinearDiscriminantAnalysis().fit(x, y),
+        quality,
+    )
+
+
+def projection(kind, target):
+    x = table(10_000, 10_000, 10)
+    peer = random_projection.SparseRandomProjection if kind == "sparse" else random_projection.GaussianRandomProjection
+
+    def quality(*sides):
+        lengths = np.sum(x**2, axis=1)
+        errors = [np.sqrt(np.mean((np.sum(np.square(z), axis=1) / lengths - 1) ** 2)) for z in sides]
+        return errors[0] < 1.25 * errors[1], f"squared lengths off by {errors[0]:.1%}, peer {errors[1]:.1%}"
+
+    return Job(
+        f"Projection, {kind}, 10,000 × 10,000 to 500",
+        f"scikit-learn ({'sparse' if kind == 'sparse' else 'gaussian'})",
+        target,
+        lambda: probdr.RandomProjection(500, kind=kind).fit(x, key=0).transform(x),
+        lambda: peer(500, random_state=0).fit(x).transform(x),
+        quality,
+    )
+
+
 JOBS = {
     "tall": functools.partial(pca, 100_000, 512, 30, target=0.5),
     "wide": functools.partial(pca, 1000, 20_000, 30, target=1),
@@ -169,4 +251,11 @@ JOBS = {
     "gaps": functools.partial(gaps, 20_000, target=5),
     "gaps-4n": functools.partial(gaps, 80_000, target=None),
     "posterior": posterior,
+    "factors": factor_analysis,
+    "cca": functools.partial(cca, "scikit-learn", target=10),
+    "cca-statsmodels": functools.partial(cca, "statsmodels", target=2),
+    "fisher": fisher,
+    "gaussian": functools.partial(projection, "gaussian", target=0.8),
+    "sparse": functools.partial(projection, "sparse", target=None),
+    "hadamard": functools.partial(projection, "hadamard", target=None),
 }

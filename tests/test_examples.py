@@ -18,11 +18,34 @@ def as_a_user(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-def test_the_quickstart_prints_every_gap_and_writes_the_map(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["quickstart.py"])
-    runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
-    assert len(re.findall(r"\d to -?\d", capsys.readouterr().out)) == 35
-    assert pyplot.imread("penguins.png").std() > 0
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """What an example prints, once it has drawn its picture."""
+
+    def output_of(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments), "picture.png"])
+        runpy.run_path(str(ROOT / "examples" / name))
+        assert pyplot.imread("picture.png").std() > 0
+        return capsys.readouterr().out
+
+    return output_of
+
+
+def test_the_quickstart_prints_every_gap(run):
+    assert len(re.findall(r"\d to -?\d", run("quickstart.py"))) == 35
+
+
+@pytest.mark.slow
+def test_the_first_nutrimouse_pairs_hold_in_new_mice(run, data_folder):
+    held_out = re.findall(r"(\S+) in new mice", run("nutrimouse.py", data_folder))
+    assert min(map(float, held_out[:2])) > 0.6
+
+
+@pytest.mark.slow
+def test_each_of_the_big_five_gets_a_factor(run, data_folder):
+    output = run("big_five.py", data_folder / "bfi.csv")
+    assert "skipped 508 answers" in output
+    assert sorted(re.findall(r"([ACENO])\d \+", output)) == [*"ACENO"]
 
 
 @pytest.mark.slow

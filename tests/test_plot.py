@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
-from support import assert_close, planted
+from support import assert_close, planted, two_views
 
 import probdr
 from probdr import plot
@@ -81,3 +81,45 @@ def test_scree_and_loadings_show_the_fit_and_its_intervals(rng, ax, cls):
 def test_a_categorical_keeps_its_order(points, ax):
     plot.embedding(points, color=pd.Categorical(["mid", "high", "low", "low"], ["low", "mid", "high"]), ax=ax)
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["low", "mid", "high"]
+
+
+@pytest.mark.parametrize("cls", [probdr.CCA, probdr.PCCA])
+def test_a_canonical_pair_has_its_correlation_and_its_intervals(rng, cls):
+    x, y = two_views(rng, 200)
+    fit = cls(2).fit(x, y)
+    centres = plot.canonical_pair(fit, x, y, component=1).collections[-1].get_offsets()
+    assert_allclose(np.corrcoef(centres.T)[0, 1], fit.correlations[1], rtol=1e-4)
+
+    post = probdr.bootstrap(cls(2), x, y, key=0, n_draws=50)
+    across, up, _ = plot.canonical_pair(post, x, y, prob=0.8, color=x[:, 0] > 0).collections
+    assert_close(np.array(across.get_segments())[..., 0].T, np.array(post.embed(x).interval(0.8))[..., 0], 1e-5)
+    assert_close(np.array(up.get_segments())[..., 1].T, np.array(post.embed(y=y).interval(0.8))[..., 0], 1e-5)
+    bars = np.array(plot.scree(post).collections[0].get_segments())[..., 1]
+    assert_close(bars.T, np.array(post.interval("correlations")), 1e-5)
+    with pytest.raises(ValueError, match="rows"):
+        plot.canonical_pair(fit, x, y[1:])
+    pyplot.close("all")
+
+
+def test_loadings_of_the_second_view_are_its_correlations_with_its_variates(rng, ax):
+    x, y = two_views(rng)
+    y = pd.DataFrame(y * [1, 100, 1e4], columns=[*"uvw"])
+    fit = probdr.CCA(1).fit(x, y)
+    plot.loadings(fit, view="y", ax=ax)
+    assert_close(ax.lines[1].get_xdata(), np.corrcoef(y.T, fit.transform_y(y).T)[-1, :3], 1e-4)
+    assert [label.get_text() for label in ax.get_yticklabels()] == [*"uvw"]
+
+
+def test_a_selection_curve_rings_the_best(ax):
+    result = probdr.Selection(np.array([1, 2, 4]), np.array([-3, -1.1, -1]), np.ones(3), np.array([0.5, 0.2, 0]), 2)
+    plot.selection(result, ax=ax)
+    assert_allclose(ax.lines[-1].get_xydata(), [[2, -1.1]])
+    assert_allclose(ax.collections[0].get_segments()[1], [[2, -1.3], [2, -0.9]])
+
+
+def test_a_fit_that_lacks_what_a_plot_shows_is_refused(rng, ax):
+    x = planted(rng)
+    fit = probdr.FeatureSelection(2).fit(x)
+    for draw in (plot.scree, plot.loadings, plot.selection, lambda fit, ax: plot.canonical_pair(fit, x, x, ax=ax)):
+        with pytest.raises(TypeError, match="FeatureSelection"):
+            draw(fit, ax=ax)

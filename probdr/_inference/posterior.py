@@ -114,13 +114,7 @@ class Posterior(Struct):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         if name in (corrected := self._corrected):
             return _central(corrected[name], prob)
-        return self._interval(name, getattr(self.draws, name), getattr(self.reference, name), prob)
-
-    @property
-    def _corrected(self) -> Parameters:
-        return self.reference._debias(self.draws._parameters) if self.method == "bootstrap" else {}
-
-    def _interval(self, name: str, draws: Array, estimate: Array, prob: float) -> tuple[Array, Array]:
+        draws, estimate = getattr(self.draws, name), getattr(self.reference, name)
         least, most = _central(draws, 0.9)
         strays = (estimate < least) | (estimate > most)
         if self.method == "bootstrap" and not is_traced(strays) and np.mean(strays) > 0.05:
@@ -130,6 +124,10 @@ class Posterior(Struct):
                 DataWarning,
             )
         return _central(draws, prob)
+
+    @property
+    def _corrected(self) -> Parameters:
+        return self.reference._debias(self.draws._parameters) if self.method == "bootstrap" else {}
 
     def map(self, function: Callable[[Any], T]) -> T:
         """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time."""

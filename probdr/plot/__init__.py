@@ -2,5 +2,7 @@
 
 from probdr.plot._components import loadings, scree
 from probdr.plot._embedding import embedding
+from probdr.plot._pairs import canonical_pair
+from probdr.plot._selection import selection
 
-__all__ = ["embedding", "loadings", "scree"]
+__all__ = ["canonical_pair", "embedding", "loadings", "scree", "selection"]

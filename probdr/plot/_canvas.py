@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._inference.posterior import Posterior
+from probdr._models.base import Fit
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -29,3 +32,12 @@ def read_components(components: Any, k: int) -> list[int]:
     if not chosen or any(j not in range(k) for j in chosen):
         raise ValueError(f"components must be numbers from 0 to {k - 1}, not {components}.")
     return [int(j) for j in chosen]
+
+
+def single_fit(result: Any) -> Any:
+    """A Fit itself, or a Posterior's reference."""
+    fit = result.reference if isinstance(result, Posterior) else result
+    if not isinstance(fit, Fit):
+        raise TypeError(f"result must be a Fit or a Posterior, not {type(result).__name__}.")
+    fit._require_single()
+    return fit

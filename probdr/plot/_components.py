@@ -1,13 +1,13 @@
 """Plots of a fit's components: how much each explains, and what each is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._core.arguments import as_choice
 from probdr._inference.posterior import Posterior
-from probdr._models.base import Fit
-from probdr.plot._canvas import axes_or_new, literal, read_components
+from probdr.plot._canvas import axes_or_new, literal, read_components, single_fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,39 +16,48 @@ _MAX_LABELS = 60
 
 
 def scree(result: Any, *, prob: float = 0.9, ax: "Axes | None" = None) -> "Axes":
-    """Draw each component's share of the total variance.
+    """Draw each component's share of the variance, or for two views its canonical correlation.
 
     Args:
         result: A Fit, or a Posterior, which adds intervals.
         prob: The probability that each interval holds.
         ax: The axes to draw on.
     """
-    shares, interval = _estimate(result, lambda fit: fit.explained_variance_ratio, prob)
+    name = _first_field(result, "explained_variance_ratio", "correlations")
+    sizes, interval = _estimate(result, name, prob)
     ax = axes_or_new(ax)
-    places = np.arange(len(shares))
-    ax.plot(places, shares, marker="o", markersize=4)
+    places = np.arange(len(sizes))
+    ax.plot(places, sizes, marker="o", markersize=4)
     if interval is not None:
         ax.vlines(places, *interval, color="black", linewidths=1, zorder=3)
         ax.set_title(f"{100 * prob:g}% intervals ({literal(result.method)})")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="component", ylabel="share of variance", ylim=(0, None))
+    ax.set(xlabel="component", ylabel="correlation" if name == "correlations" else "share of variance", ylim=(0, None))
     return ax
 
 
 def loadings(
-    result: Any, *, prob: float = 0.9, components: Sequence[int] | None = None, ax: "Axes | None" = None
+    result: Any,
+    *,
+    prob: float = 0.9,
+    components: Sequence[int] | None = None,
+    view: str = "x",
+    ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw each column's loading on each component. For PCA, these are the entries of `components`.
+    """Draw each column's loading on each component: standardised if the model ignores units, and PCA's `components`.
 
     Args:
         result: A Fit, or a Posterior, which adds intervals.
         prob: The probability that each interval holds.
         components: The components to show; by default, up to the first five.
+        view: "y" shows the columns of the second view.
         ax: The axes to draw on.
     """
-    values, interval = _estimate(
-        result, lambda fit: fit.loadings if hasattr(fit, "loadings") else fit.components.T, prob
-    )
+    suffix = "_y" * (as_choice("view", view, ("x", "y")) == "y")
+    name = _first_field(result, *(name + suffix for name in ("standardized_loadings", "loadings", "components")))
+    values, interval = _estimate(result, name, prob)
+    if name == "components":
+        values, interval = values.T, None if interval is None else interval.mT
     d, k = values.shape
     shown = read_components(range(min(k, 5)) if components is None else components, k)
     ax = axes_or_new(ax, (6.4, float(np.clip(1 + d * (0.12 + 0.06 * len(shown)), 3.5, 14))))
@@ -60,21 +69,25 @@ def loadings(
             ax.hlines(rows, *interval[:, :, j], color=dots.get_color(), linewidths=1.2)
     if interval is not None:
         ax.set_title(f"{100 * prob:g}% intervals ({literal(result.method)})")
-    names = (result.reference if isinstance(result, Posterior) else result).columns or range(d)
+    names = single_fit(result)._names("column" + suffix) or range(d)
     labelled = range(0, d, -(-d // _MAX_LABELS))
     ax.set_yticks(labelled, [literal(names[j]) for j in labelled])
-    ax.set(xlabel="loading", ylim=(d - 0.5, -0.5))
+    ax.set(xlabel="standardised loading" if name.startswith("standardized") else "loading", ylim=(d - 0.5, -0.5))
     ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     return ax
 
 
-def _estimate(result: Any, of: Callable[[Any], Any], prob: float) -> tuple[np.ndarray, np.ndarray | None]:
+def _first_field(result: Any, *names: str) -> str:
+    fit = single_fit(result)
+    for name in names:
+        if hasattr(fit, name):
+            return name
+    raise TypeError(f"{type(fit).__name__} has no {' or '.join(names)} to plot.")
+
+
+def _estimate(result: Any, name: str, prob: float) -> tuple[np.ndarray, np.ndarray | None]:
     """A fit's value, or the median of a posterior's draws with their interval."""
-    if isinstance(result, Posterior):
-        draws = result.map(of)
-        interval = result._interval("the plotted values", draws, of(result.reference), prob)
-        return np.median(draws, axis=(0, 1)), np.array(interval)
-    if not isinstance(result, Fit):
-        raise TypeError(f"result must be a Fit or a Posterior, not {type(result).__name__}.")
-    result._require_single()
-    return np.asarray(of(result)), None
+    if not isinstance(result, Posterior):
+        return np.asarray(getattr(result, name)), None
+    draws = result._corrected.get(name, getattr(result.draws, name))
+    return np.median(draws, axis=(0, 1)), np.array(result.interval(name, prob))

@@ -1,7 +1,5 @@
 """A map of rows, with a region around each."""
 
-import contextlib
-import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +9,10 @@ from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
 from probdr._models.embedding import Embedding, squared_radius
 from probdr.plot._canvas import axes_or_new, literal, read_components
+from probdr.plot._colors import paint, read_labels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_MAX_GROUPS = 20
-_GREY = (0.5, 0.5, 0.5, 1.0)
 
 
 def embedding(
@@ -45,10 +41,10 @@ def embedding(
     if len(shown) > 2:
         raise ValueError(f"A plot shows one or two components, not {len(shown)}.")
     radius = squared_radius(prob, len(shown)) ** 0.5
-    labels = _read_labels(color, len(mean))
+    labels = read_labels(color, len(mean))
 
     ax = axes_or_new(ax)
-    colors = _colors(ax, labels, len(mean), getattr(getattr(color, "dtype", None), "categories", None))
+    colors = paint(ax, labels, len(mean), color)
     centres = mean[:, shown] if len(shown) == 2 else np.column_stack([np.arange(len(mean)), mean[:, shown]])
     if isinstance(points, Embedding):
         cov = np.asarray(points.cov, np.float64)[:, shown][:, :, shown]
@@ -88,45 +84,3 @@ def _draw_ellipses(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: 
 def _draw_bars(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: np.ndarray) -> None:
     (rows, means), reach = centres.T, np.sqrt(shapes[:, 0, 0])
     ax.vlines(rows, means - reach, means + reach, colors=colors * [1, 1, 1, 0.5], linewidths=0.8)
-
-
-def _read_labels(color: Any, n: int) -> list[Any] | None:
-    """A plain value for each row, and `None` where it is missing."""
-    if color is None:
-        return None
-    values = np.ma.asarray(color if np.ma.isMaskedArray(color) else np.asarray(color, dtype=object))
-    if values.shape != (n,):
-        raise ValueError(f"color must have one value for each row, shape ({n},), not {values.shape}.")
-    return [None if type(value).__name__ == "NAType" or value != value else value for value in values.tolist()]
-
-
-def _colors(ax: "Axes", labels: list[Any] | None, n: int, order: Any) -> np.ndarray:
-    """(n, 4) colours, with their key drawn beside `ax`. A categorical gives its own `order`."""
-    from matplotlib import colormaps
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.lines import Line2D
-
-    if labels is None:
-        return np.tile(colormaps["tab10"](0), (n, 1))
-    groups = [label for label in dict.fromkeys(labels) if label is not None]
-    numeric = all(isinstance(label, numbers.Real) for label in groups)
-    if numeric and (len(groups) > _MAX_GROUPS or any(label % 1 for label in groups)):
-        values = np.array(labels, dtype=float)
-        scale = ScalarMappable(cmap=colormaps["viridis"].with_extremes(bad=_GREY))
-        scale.set_clim(np.nanmin(values), np.nanmax(values))
-        ax.figure.colorbar(scale, ax=ax)
-        return scale.to_rgba(values)
-
-    with contextlib.suppress(TypeError):
-        groups = sorted(groups, key=None if order is None else list(order).index)
-    palette = colormaps["tab10" if len(groups) <= 10 else "tab20"]
-    key = {label: palette(j % palette.N) for j, label in enumerate(groups)}
-    if None in labels:
-        key[None] = _GREY
-    if len(groups) <= _MAX_GROUPS:
-        markers = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in key.values()]
-        legend = ax.legend(markers, ["missing"] * len(key), fontsize="small")
-        # Set afterwards, as some versions of Matplotlib drop a label that starts with an underscore.
-        for text, label in zip(legend.get_texts(), groups, strict=False):
-            text.set_text(literal(label))
-    return np.array([key[label] for label in labels])

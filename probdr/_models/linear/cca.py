@@ -90,7 +90,7 @@ class CCAFit(Fit):
         correlations: (k,), decreasing: those of the training variates, with or without a ridge.
         components, components_y: (k, d) and (k, d_y), which give variates of unit variance (divisor n − 1).
         loadings, loadings_y: (d, k) and (d_y, k), each column's covariance with its own view's variates.
-        scale, scale_y: The columns' standard deviations. `loadings / scale[:, None]` are correlations.
+        scale, scale_y: The columns' standard deviations.
         log_wilks: (k,), the log of Wilks' Λ from each pair on.
         n_rows, rank, rank_y: The rows, and the independent columns of each view.
         columns_y: The names of y's columns, or `None`.
@@ -127,7 +127,11 @@ class CCAFit(Fit):
         "rank": (),
         "rank_y": (),
     }
-    _unlisted: ClassVar = ("scale", "scale_y", "log_wilks", "n_rows", "rank", "rank_y")
+    _derived: ClassVar = {
+        "standardized_loadings": ("column", "component"),
+        "standardized_loadings_y": ("column_y", "component"),
+    }
+    _unlisted: ClassVar = ("scale", "scale_y", "log_wilks", "n_rows", "rank", "rank_y", *_derived)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) variates of (n, d) rows of the first view."""
@@ -151,6 +155,11 @@ class CCAFit(Fit):
     def standardized_loadings(self) -> Array:
         """(d, k): the correlation of each column of x with each of its variates."""
         return self.loadings / self.scale[..., None]
+
+    @property
+    def standardized_loadings_y(self) -> Array:
+        """(d_y, k): the correlation of each column of y with each of its variates."""
+        return self.loadings_y / self.scale_y[..., None]
 
     @property
     def _spare_rows(self) -> Array:

@@ -139,7 +139,8 @@ class FisherDiscriminantFit(Fit):
         "intercepts": ("class",),
         "shrinkage": (),
     }
-    _unlisted: ClassVar = ("scale", "coefficients", "intercepts")
+    _derived: ClassVar = {"standardized_loadings": ("column", "component")}
+    _unlisted: ClassVar = ("scale", "coefficients", "intercepts", *_derived)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) coordinates of (n, d) rows."""

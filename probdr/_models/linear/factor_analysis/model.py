@@ -126,7 +126,11 @@ class FactorAnalysisFit(FactorFit):
         "noise_variance": ("column",),
         "factor_correlation": ("component", "component"),
     }
-    _derived: ClassVar = {"uniquenesses": ("column",), "standardized_loadings": ("column", "component")}
+    _derived: ClassVar = {
+        "uniquenesses": ("column",),
+        "explained_variance_ratio": ("component",),
+        "standardized_loadings": ("column", "component"),
+    }
     _unlisted: ClassVar = ("standardized_loadings",)
 
     @property

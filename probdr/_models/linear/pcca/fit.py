@@ -49,6 +49,11 @@ class PCCAFit(Fit):
         "noise_covariance_y": ("column_y", "column_y"),
         "correlations": ("component",),
     }
+    _derived: ClassVar = {
+        "standardized_loadings": ("column", "component"),
+        "standardized_loadings_y": ("column_y", "component"),
+    }
+    _unlisted: ClassVar = tuple(_derived)
 
     def transform(self, x: Any = None, y: Any = None) -> Array:
         """The (n, k) posterior means of z."""

@@ -1,0 +1,58 @@
+"""A colour for each row, from the user's labels or numbers."""
+
+import contextlib
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probdr.plot._canvas import literal
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAX_GROUPS = 20
+_GREY = (0.5, 0.5, 0.5, 1.0)
+
+
+def read_labels(color: Any, n: int) -> list[Any] | None:
+    """A plain value for each row, and `None` where it is missing."""
+    if color is None:
+        return None
+    values = np.ma.asarray(color if np.ma.isMaskedArray(color) else np.asarray(color, dtype=object))
+    if values.shape != (n,):
+        raise ValueError(f"color must have one value for each row, shape ({n},), not {values.shape}.")
+    return [None if type(value).__name__ == "NAType" or value != value else value for value in values.tolist()]
+
+
+def paint(ax: "Axes", labels: list[Any] | None, n: int, color: Any) -> np.ndarray:
+    """(n, 4) colours, with their key drawn beside `ax`. A categorical `color` keeps its own order."""
+    from matplotlib import colormaps
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.lines import Line2D
+
+    if labels is None:
+        return np.tile(colormaps["tab10"](0), (n, 1))
+    groups = [label for label in dict.fromkeys(labels) if label is not None]
+    numeric = all(isinstance(label, numbers.Real) for label in groups)
+    if numeric and (len(groups) > _MAX_GROUPS or any(label % 1 for label in groups)):
+        values = np.array(labels, dtype=float)
+        scale = ScalarMappable(cmap=colormaps["viridis"].with_extremes(bad=_GREY))
+        scale.set_clim(np.nanmin(values), np.nanmax(values))
+        ax.figure.colorbar(scale, ax=ax)
+        return scale.to_rgba(values)
+
+    order = getattr(getattr(color, "dtype", None), "categories", None)
+    with contextlib.suppress(TypeError):
+        groups = sorted(groups, key=None if order is None else list(order).index)
+    palette = colormaps["tab10" if len(groups) <= 10 else "tab20"]
+    key = {label: palette(j % palette.N) for j, label in enumerate(groups)}
+    if None in labels:
+        key[None] = _GREY
+    if len(groups) <= _MAX_GROUPS:
+        markers = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in key.values()]
+        legend = ax.legend(markers, ["missing"] * len(key), fontsize="small")
+        # Set afterwards, as some versions of Matplotlib drop a label that starts with an underscore.
+        for text, label in zip(legend.get_texts(), groups, strict=False):
+            text.set_text(literal(label))
+    return np.array([key[label] for label in labels])
