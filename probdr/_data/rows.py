@@ -18,7 +18,7 @@ from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
 
-_BLOCK_ENTRIES = 2**21
+_BLOCK_ENTRIES = 2**20
 
 
 class Rows(Struct):

@@ -12,8 +12,6 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.pytree import Struct, static
 
-_RADIX = 64
-
 
 class RandomMap(Struct, abc.ABC):
     """A k × d matrix, which need not be stored."""
@@ -110,18 +108,17 @@ class HadamardMap(RandomMap):
         return self.signs[columns][:, None] * _hadamard(columns, self.picks) / self.k**0.5
 
     def apply(self, rows: Array) -> Array:
-        size = _padded(self.d)
+        # The matrix is a Kronecker product. Its small factor is applied in full, and the other only at the picks.
+        width = min(_padded(math.ceil(4 * self.k**0.5)), _padded(self.d))
+        digits, n_runs = jnp.arange(width), math.ceil(self.d / width)
+        outer = _hadamard(self.picks // width, jnp.arange(n_runs)) / self.k**0.5
 
         def transform(block: Array) -> Array:
-            # The matrix is a Kronecker product of small ones, so it is applied one digit of the index at a time.
-            work, done = jnp.pad(block * self.signs[None], ((0, 0), (0, size - self.d))), 1
-            while (radix := min(_RADIX, size // done)) > 1:
-                digits = jnp.arange(radix)
-                work = jnp.einsum("ij,nrj->nir", _hadamard(digits, digits), work.reshape(len(block), -1, radix))
-                done *= radix
-            return work.reshape(len(block), size)[:, self.picks] / self.k**0.5
+            runs = jnp.pad(block * self.signs[None], ((0, 0), (0, n_runs * width - self.d)))
+            inner = jnp.einsum("ij,nrj->inr", _hadamard(digits, digits), runs.reshape(len(block), n_runs, width))
+            return jnp.einsum("knr,kr->nk", inner[self.picks % width], outer)
 
-        return map_blocks(transform, rows, size)
+        return map_blocks(transform, rows, n_runs * max(width, self.k))
 
 
 def _padded(d: int) -> int:

@@ -4,6 +4,7 @@ import math
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -32,7 +33,7 @@ class RandomProjection(Model):
     Args:
         n_components: k. `min_components` gives a size that is enough.
         kind: "gaussian" stores k × d numbers. "sparse" stores √k for each column, and is the fastest on sparse
-            rows. "hadamard" stores d + k, and is the fastest on dense rows.
+            rows. "hadamard" stores d + k, and its time on dense rows grows only as √k.
 
     >>> import numpy as np, probdr
     >>> x = np.eye(2000)[:100]
@@ -126,9 +127,9 @@ class RandomProjectionFit(Fit):
         size = max(_BLOCK_ENTRIES // d, 256)
         if n <= size or not isinstance(rows.values, np.ndarray) or is_staging():
             return _of_rows(self, rows.values), None
-        # Copying a big table to the device whole would cost as much as the product. The last block overlaps.
+        # The device holds one block at a time, rather than a copy of the table. The last block overlaps.
         starts = [min(first, n - size) for first in range(0, n, size)]
-        *blocks, last = (_of_rows(self, rows.values[start : start + size]) for start in starts)
+        *blocks, last = (jax.block_until_ready(_of_rows(self, rows.values[i : i + size])) for i in starts)
         return jnp.vstack([*blocks, last[-n % size :]]), None
 
     def _shown(self) -> dict[str, Any]:
