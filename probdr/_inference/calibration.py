@@ -1,5 +1,6 @@
 """Whether regions cover the truth as often as they claim."""
 
+import collections
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from jax import Array
 from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct
-from probdr._core.status import ConvergenceWarning, warn
+from probdr._core.status import warn
 from probdr._inference.default import infer
 from probdr._inference.prepare import require_model
 from probdr._inference.progress import progress_bar
@@ -90,19 +91,17 @@ def calibrate(
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
     as_choice("view", view, (None, "x", "y") if model._takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
-    truths, scores, doubts = _one_for_each(truth, n_datasets), [], []
+    truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(list)
     with progress_bar(n_datasets, "calibrate", progress) as bar:
         for trial_key, own_truth in zip(jax.random.split(as_key(key), n_datasets), truths, strict=True):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, view, prob))
-            doubts += caught[:1]
+            for category, message in {doubt.category: doubt.message for doubt in caught}.items():
+                doubts[category].append(message)
             bar.update()
-    if doubts:
-        warn(
-            f"{len(doubts)} of {n_datasets} data sets gave a warning, first: {doubts[0].message}",
-            ConvergenceWarning,
-        )
+    for category, messages in doubts.items():
+        warn(f"{len(messages)} of {n_datasets} data sets gave a warning, first: {messages[0]}", category)
     means, errors = np.mean(scores, axis=0), np.std(scores, axis=0, ddof=1) / n_datasets**0.5
     figures = np.column_stack([means[:, 0], errors[:, 0], means[:, 1]])
     return Calibration(prob, n_datasets, *figures.ravel().tolist())

@@ -1,6 +1,7 @@
 """A short form of benchmarks/calibration.py."""
 
 import types
+import warnings
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import stats
 from support import ppca_with
 
 import probdr
+from benchmarks import resampling, truths
 from probdr import PPCA
 
 
@@ -57,6 +59,37 @@ def test_the_default_regions_cover_and_are_informative(study, missing):
 @pytest.mark.parametrize("spoil", [stretched(0.9), stretched(1.1), within_draws_only], ids=["0.9", "1.1", "within"])
 def test_broken_regions_fail(study, spoil):
     assert not 0.87 <= study(spoil).coverage <= 0.93
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:. of 100 data sets.*mixed poorly")
+@pytest.mark.parametrize(
+    ("make_truth", "shape", "view"),
+    [(truths.factors, (100, 20), None), (truths.two_views, (100, 6, 5), None), (truths.two_views, (100, 6, 5), "y")],
+)
+def test_factor_analysis_and_pcca_cover(make_truth, shape, view):
+    truth = make_truth(100)
+    result = probdr.calibrate(truth.model, shape=shape, key=0, truth=truth, n_datasets=100, view=view)
+    assert 0.87 <= result.coverage <= 0.93
+    assert 0.87 <= result.new_coverage <= 0.93
+
+
+@pytest.mark.slow
+def test_the_first_canonical_correlations_are_covered_with_few_rows():
+    assert min(resampling.coverage(resampling.cca, 50, 400)[:2]) >= 0.85
+
+
+def test_each_kind_of_warning_is_counted_once():
+    truth = ppca_with(np.random.default_rng(0).normal(size=(20, 3)), 0.25)
+
+    def engine(model, x, key):
+        for category in (probdr.DataWarning, probdr.ConvergenceWarning, probdr.DataWarning):
+            warnings.warn("doubt", category, stacklevel=1)
+        return truth
+
+    with pytest.warns((probdr.DataWarning, probdr.ConvergenceWarning), match="3 of 3 data sets") as caught:
+        probdr.calibrate(PPCA(3), shape=(30, 20), key=0, truth=truth, engine=engine, n_datasets=3)
+    assert [doubt.category for doubt in caught] == [probdr.DataWarning, probdr.ConvergenceWarning]
 
 
 def test_the_truth_itself_is_calibrated_exactly():

@@ -82,6 +82,7 @@ def test_thinning_keeps_every_nth_draw(x):
     assert_identical(thinned.draws.noise_variance, every.draws.noise_variance[:, 3::4])
 
 
+@pytest.mark.slow
 def test_slow_chains_go_on_with_more_thinning(rng):
     """Two columns alone carry a factor, so their noise variances trade off along a ridge."""
     loadings = np.array([[1, 1, 1, 1, 1, 1], [1.5, -1.5, 0.2, 0, 0, -0.2]])

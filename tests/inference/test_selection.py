@@ -30,6 +30,7 @@ def test_it_finds_a_planted_rank(rng, name):
     assert found.count(2) >= 18
 
 
+@pytest.mark.slow
 def test_leaving_one_out_gives_the_scores_of_separate_fits(rng):
     x = punch(rng, planted(rng, n=30), 0.1)
     result = probdr.select(probdr.PPCA(5), x, n_components=np.array([2, 1]), key=0, n_folds=30)

@@ -101,6 +101,7 @@ def test_bartletts_test_has_its_formula_and_its_size(rng):
 
 
 @pytest.mark.parametrize(("n", "d", "ridge"), [(80, 4, 0.0), (80, 4, 0.2), (12, 20, 0.2)])
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences(rng, x64, n, d, ridge):
     x, y = two_views(rng, n=n, d=d)
     direction = rng.normal(size=x.shape)
@@ -113,6 +114,7 @@ def test_the_gradient_matches_finite_differences(rng, x64, n, d, ridge):
 
 
 @pytest.mark.parametrize("model", [CCA(1), probdr.PCCA(1)], ids=str)
+@pytest.mark.slow
 def test_the_gradient_is_finite_when_discarded_correlations_tie(rng, x64, model):
     cross = np.diag([0.8, 0.3, 0.3])
     x, y = np.hsplit(with_covariance(rng, 40, np.block([[np.eye(3), cross], [cross, np.eye(3)]])), 2)
@@ -132,6 +134,7 @@ def test_a_ridge_can_be_swept(rng):
 
 
 @pytest.mark.parametrize("smallest", [1, 1e-3])
+@pytest.mark.slow
 def test_a_big_table_is_streamed_to_the_same_fit(rng, smallest):
     x, y = two_views(rng, n=70_000, d=40, d_y=30)
     x[:, 1] = x[:, 0] + smallest * x[:, 1]

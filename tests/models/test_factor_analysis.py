@@ -56,6 +56,7 @@ def test_an_exact_covariance_comes_back(rng, double):
     assert_close(fit.loadings @ fit.loadings.T, loadings @ loadings.T, 1e-3)
 
 
+@pytest.mark.slow
 def test_with_gaps_no_optimiser_finds_a_higher_likelihood(rng, x64):
     x = punch(rng, questionnaire(rng, n=80, k=1))
     x[7] = np.nan

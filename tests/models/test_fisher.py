@@ -113,6 +113,7 @@ def test_redundant_columns_change_nothing(rng):
 
 
 @pytest.mark.parametrize(("d", "shrinkage"), [(5, 0.0), (5, 0.3), (150, 0.3), (5, "auto")])
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences(rng, x64, d, shrinkage):
     x, y = in_classes(rng, d=d)
     direction = rng.normal(size=x.shape)

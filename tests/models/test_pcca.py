@@ -39,6 +39,7 @@ def test_the_closed_form_is_bach_and_jordans(rng):
 
 
 @pytest.mark.parametrize("gaps", ["cells", "views"])
+@pytest.mark.slow
 def test_with_gaps_no_optimiser_finds_a_higher_likelihood(rng, x64, gaps):
     x, y = spoil(rng, *two_views(rng, n=60, d=2, d_y=2), gaps)
     fit, table = PCCA(1).fit(x, y), np.hstack([x, y])
@@ -92,12 +93,14 @@ def test_samples_and_predictions_agree(rng):
 
 
 @pytest.mark.parametrize("gaps", [None, "cells", "views"])
+@pytest.mark.slow
 def test_units_offsets_and_column_order_do_not_matter(rng, gaps):
     x, y = spoil(rng, *two_views(rng, n=200), gaps)
     other = (x * [1e-8, 1, 1e3, 1e8])[:, ::-1], y + 100
     assert_close(PCCA(2).fit(*other).transform(*other), PCCA(2).fit(x, y).transform(x, y), 1e-3)
 
 
+@pytest.mark.slow
 def test_gaps_pass_through_vmap_and_a_start_is_matched_by_name(rng):
     pairs = [spoil(rng, *two_views(rng), gaps) for gaps in ("views", "cells")]
     fits = jax.vmap(PCCA(2).fit)(*(probdr.Masked(np.stack(views)) for views in zip(*pairs, strict=True)))
@@ -107,6 +110,7 @@ def test_gaps_pass_through_vmap_and_a_start_is_matched_by_name(rng):
     assert PCCA(2).fit(x, pd.DataFrame(y[:, ::-1], columns=list("rqp")), init=fit).info.n_iter <= 2 < fit.info.n_iter
 
 
+@pytest.mark.slow
 def test_the_gradient_matches_finite_differences(rng, x64):
     x, y = two_views(rng)
     direction = rng.normal(size=y.shape)
@@ -119,6 +123,7 @@ def test_the_gradient_matches_finite_differences(rng, x64):
 
 
 @pytest.mark.parametrize("gaps", [None, "cells"])
+@pytest.mark.slow
 def test_views_with_no_noise_warn_and_stay_finite(rng, gaps):
     x, y = two_views(rng)
     for views in [(rng.normal(size=(10, 12)), rng.normal(size=(10, 4))), (x[:, [0, 1, 1]], y), (x, x[:, :3])]:
