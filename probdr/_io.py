@@ -118,8 +118,8 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Names):
         return {"names": list(value)}
     if isinstance(value, jax.Array | np.ndarray | np.generic):
-        arrays[name] = np.asarray(value)
-        return {"array": name, "shape": value.shape, "dtype": str(value.dtype)}
+        arrays[name] = np.asarray(value if isinstance(value, jax.Array) else jnp.asarray(value))
+        return {"array": name, "shape": value.shape, "dtype": str(arrays[name].dtype)}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     raise TypeError(f"Cannot save {name}, which is a {type(value).__name__}.")

@@ -101,3 +101,9 @@ def test_float64_loaded_without_x64_warns(x, tmp_path):
         expected = np.asarray(fit.transform(x))
     with pytest.warns(probdr.DataWarning, match="float64"):
         assert_close(probdr.load(tmp_path / "fit.npz").transform(x), expected, 1e-5)
+
+
+def test_settings_swept_from_numpy_load_without_a_warning(rng, tmp_path):
+    x = rng.normal(size=(30, 4))
+    probdr.save(tmp_path / "fits", jax.vmap(lambda r: probdr.CCA(1, ridge=r).fit(x[:, :2], x[:, 2:]))(np.ones(2)))
+    assert probdr.load(tmp_path / "fits").model.ridge.tolist() == [1, 1]

@@ -61,3 +61,15 @@ def test_models_that_ignore_units_also_ignore_offsets_and_order(seed, name):
     other = (x + rng.integers(-10_000, 10_000, x.shape[1]))[:, columns] * 2.0 ** rng.integers(-35, 35, x.shape[1])
     moved = model.fit(other[rows], *(view[rows] for view in y))
     assert_close(moved.transform(other), model.fit(x, *y).transform(x), 1e-3)
+
+
+@pytest.mark.parametrize("offset", [1e3, 3e4])
+def test_a_column_that_repeats_another_in_other_units_adds_nothing(rng, offset):
+    x, y = in_classes(rng)
+    x[:, 0] += offset
+    twice = np.c_[x, 1.8 * x[:, 0] + 32]
+    fisher, other = probdr.FisherDiscriminant(2), x[:, 1:4] + rng.normal(size=(120, 3))
+    assert_close(fisher.fit(twice, y).predict_proba(twice), fisher.fit(x, y).predict_proba(x), 0.01)
+    assert probdr.CCA(2).fit(twice, other).rank == 5
+    with pytest.raises(ValueError, match="x has rank 5"):
+        probdr.FeatureSelection(6).fit(twice)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probdr._core.blocks import fold_rows
+from probdr._core.kernel import epsilon
 from probdr._data.rows import Rows
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 
@@ -24,6 +25,11 @@ class Centre(NamedTuple):
     @property
     def mean(self) -> Array:
         return self.origin + self.offset
+
+
+def input_rounding(mean: Array, spread: Array) -> Array:
+    """A bound on the rounding in each column's cells, as a share of its spread. It never hides a whole column."""
+    return jax.lax.stop_gradient(jnp.minimum(epsilon() * jnp.abs(mean) / spread, 0.02))
 
 
 def row_weights(rows: Rows) -> Array:

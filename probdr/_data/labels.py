@@ -85,4 +85,7 @@ def _read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
 def _refuse(cell: Any, place: str, argument: str) -> None:
     if cell is None or isinstance(cell, float) or type(cell).__name__ == "NAType":
         raise ValueError(f"{argument} has a missing label {place}. Drop the row, or give it a class of its own.")
-    raise TypeError(f"{argument} holds a {type(cell).__name__} {place}. Labels must be text, booleans or numbers.")
+    raise TypeError(
+        f"{argument} holds a value of type {type(cell).__name__} {place}. Labels must be text, booleans or numbers: "
+        "convert them, as by .astype(str)."
+    )

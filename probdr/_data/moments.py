@@ -64,6 +64,8 @@ class Moments(Struct):
             raise TypeError(f"merge takes Moments, not {type(other).__name__}. Use Moments.from_data first.")
         if self._contents != other._contents:
             raise ValueError(f"Cannot merge Moments of {self._contents} with Moments of {other._contents}.")
+        if self.classes and not self._are_text & other._are_text:
+            raise ValueError(f"Cannot merge the classes {self.classes} with {other.classes}: give them one type.")
         d = self.width
         order = column_order(self.columns, d, other.columns, other.width) or range(d)
         order_y = column_order(self.columns_y, self.width_y, other.columns_y, other.width_y) or range(self.width_y)
@@ -99,6 +101,10 @@ class Moments(Struct):
     @property
     def _labels(self) -> list[Any]:
         return list(self.classes or [])
+
+    @property
+    def _are_text(self) -> set[bool]:
+        return {isinstance(label, str) for label in self._labels}
 
     def _of_x(self) -> "Moments":
         if self._contents == "x alone":

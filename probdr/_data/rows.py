@@ -108,7 +108,10 @@ def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True,
         rows = Rows(values, columns=columns)
     _check_shape(rows.shape, argument)
     rows = _find_gaps(rows, gaps, argument)
-    return rows if weights is None else rows.replace(weights=_read_weights(weights, rows.shape[0]))
+    if weights is not None:
+        rows = rows.replace(weights=_read_weights(weights, rows.shape[0]))
+        _check_indexes(x, weights, "weights")
+    return rows
 
 
 def read_paired_rows(x: Any, y: Any, weights: Any, *, gaps: bool) -> Rows:
@@ -131,10 +134,19 @@ def check_pairing(x: Any, n: int, y: Any, n_y: int) -> None:
     """Rows are paired by position. Refuse unequal lengths, and warn of pandas indexes that say otherwise."""
     if n != n_y:
         raise ValueError(f"x has {n} rows but y has {n_y}. They must describe the same rows, in the same order.")
-    if hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index) and x.index.isin(y.index).all():
+    _check_indexes(x, y, "y")
+
+
+def _check_indexes(x: Any, other: Any, argument: str) -> None:
+    """Warn if two pandas objects of one length have some index label at different positions."""
+    if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or x.index.equals(other.index):
+        return
+    ours, theirs = x.index.to_flat_index(), other.index.to_flat_index()
+    if np.any(ours.isin(theirs) & (ours.astype(object) != theirs.astype(object))):
         warn(
-            "x and y have the same index in different orders, but rows are paired by position. "
-            "Pass y.loc[x.index] to pair them by index.",
+            f"x and {argument} have the same index labels in different orders, but rows are paired by position. To "
+            f"pair them by index, use x.align({argument}, join='inner', axis=0). If the positions are right, pass "
+            f"{argument}.to_numpy().",
             DataWarning,
         )
 
@@ -170,7 +182,7 @@ def _check_shape(shape: tuple[int, ...], argument: str) -> None:
     if shape[:1] == (0,):
         raise ValueError(f"{argument} has no rows.")
     if len(shape) != 2:
-        hint = f"One row is {argument}[None, :], and one column {argument}[:, None]"
+        hint = f"One row is {argument}[None, :], and one column {argument}[:, None], or .to_frame() of a Series"
         hint = "Map over a stack of tables with jax.vmap" if len(shape) > 2 else hint
         raise ValueError(f"{argument} must be 2-D, (n_rows, n_columns), but has shape {shape}. {hint}.")
     if shape[1] == 0:

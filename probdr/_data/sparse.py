@@ -35,7 +35,7 @@ def read_entries(x: Any) -> Entries:
     """Check a 2-D SciPy sparse array or matrix, of any format."""
     if x.ndim != 2 or 0 in x.shape or max(x.shape) >= 2**31:
         raise ValueError(f"x must be 2-D, with from 1 to 2**31 - 1 rows and columns, but has shape {x.shape}.")
-    table = x.tocoo()
+    table = (x.tocsr() if x.dtype == bool else x).tocoo()  # Repeats of True stay True.
     values, _ = read_floats(table.data, "x")
     if (bad := np.flatnonzero(~np.isfinite(values))).size:
         row, column, value = table.row[bad[0]], table.col[bad[0]], table.data[bad[0]]

@@ -13,6 +13,7 @@ from probdr._data.tables import is_inspectable
 
 LEAST_COUNT = 1.999
 """A fit needs two rows' worth of weight, give or take rounding."""
+_MANY_CLASSES = 10
 
 
 def read_table(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
@@ -59,6 +60,13 @@ def read_classes(x: Any, y: Any, weights: Any, k: int) -> tuple[Rows | Moments, 
         raise ValueError(
             f"y has {len(present)} classes in {counts.sum():g} rows, which leaves no spread within a class. "
             "It must hold labels, not measurements."
+        )
+    n_fractions = sum(isinstance(label, float) and not label.is_integer() for label in data.classes or ())
+    if n_fractions > _MANY_CLASSES or np.count_nonzero(counts == 1) > max(len(present) / 2, _MANY_CLASSES):
+        warn(
+            f"y looks like measurements, not labels: each of its {len(present)} values in {counts.sum():g} rows was "
+            "taken as a class. Cut it into a few bins, or use it as a second view in CCA.",
+            DataWarning,
         )
     return data, len(present)
 

@@ -108,7 +108,7 @@ class Posterior(Struct):
     def interval(self, name: str, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws.
 
-        The bootstrap's draws of CCA's correlations are first corrected for their upward bias.
+        The bootstrap's draws of CCA's correlations and Fisher's eigenvalues are first corrected for their upward bias.
         """
         if name not in (names := [*self.draws._axes, *self.draws._derived]):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
@@ -120,7 +120,9 @@ class Posterior(Struct):
         if self.method == "bootstrap" and not is_traced(strays) and np.mean(strays) > 0.05:
             warn(
                 f"The bootstrap is biased for {name}: the estimate lies outside the middle 90% of its own "
-                "resamples, so these intervals mislead. x has too few rows for it; the gibbs engine copes.",
+                "resamples, so these intervals mislead. x has too few rows for it."
+                + " The gibbs engine copes."
+                * ("gibbs" in self.model._engines),
                 DataWarning,
             )
         return _central(draws, prob)

@@ -10,7 +10,8 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.kernel import kernel
-from probdr._core.status import ConvergenceWarning, Status, warn
+from probdr._core.status import ConvergenceWarning, DataWarning, Status, flag, warn
+from probdr._data.labels import Labels
 from probdr._data.rows import Rows
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
@@ -26,7 +27,7 @@ _BATCH_ENTRIES = 2**20
 def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 500, progress: bool = True) -> Posterior:
     """Refit on rows resampled with replacement (Efron, 1979). It uses no prior.
 
-    A resample that cannot be fitted, say because it leaves a column with no observed cell, is replaced.
+    A resample that cannot be fitted, say because it lacks a class or all of a column's cells, is replaced.
 
     Args:
         model, x, y, key, progress: As for `gibbs`.
@@ -34,6 +35,7 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
     """
     n_draws = as_count("n_draws", n_draws)
     rows, reference = prepare("bootstrap", model, x, y, key, n_draws)
+    reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
     size = min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
     batches: list[tuple[np.ndarray, Parameters]] = []
@@ -56,7 +58,11 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
         warn(f"{n_unconverged} of {n_draws} resamples had not converged. Raise max_iter.", ConvergenceWarning)
     info = Diagnostics(n_redrawn=int(kept[-1]) + 1 - n_draws, n_unconverged=n_unconverged)
     draws = {name: values[None, kept] for name, values in parameters.items()}
-    return assemble(draws, reference, "bootstrap", info, chains=False)
+    post = assemble(draws, reference, "bootstrap", info, chains=False)
+    share = np.mean(statuses[kept] == Status.DEGENERATE)
+    if share > 0.05 and reference.info.status != int(Status.DEGENERATE):
+        warn(f"{share:.0%} of the resamples are degenerate, though x is not. {post.draws._degeneracy()}", DataWarning)
+    return post
 
 
 @kernel("size")
@@ -66,6 +72,12 @@ def _refit(model: Model, reference: Fit, rows: Rows, key: Array, batch: int, siz
     def replicate(index: Array) -> tuple[Array, Parameters]:
         counts = jnp.bincount(jax.random.randint(jax.random.fold_in(key, index), (n,), 0, n), length=n)
         fit = model._solve(rows.replace(weights=counts.astype(float)), reference)
-        return fit.info.status, fit._parameters
+        return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
 
     return jax.vmap(replicate)(batch * size + jnp.arange(size))
+
+
+def _lacks_a_class(rows: Rows, counts: Array) -> Array:
+    if not isinstance(rows.y, Labels):
+        return jnp.array(False)
+    return jnp.any(jnp.bincount(rows.y.codes, counts, length=rows.y.n_classes)[rows.y.codes] == 0)

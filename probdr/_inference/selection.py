@@ -10,12 +10,12 @@ from jax import Array
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct
-from probdr._core.status import ConvergenceWarning, Status, warn
+from probdr._core.status import ConvergenceWarning, DataWarning, Status, warn
 from probdr._data.labels import Labels
 from probdr._data.rows import Rows, require_rows
 from probdr._inference.prepare import require_host, require_model
 from probdr._inference.progress import progress_bar
-from probdr._models.base import Model
+from probdr._models.base import Fit, Model
 from probdr._models.protocols import Scored
 
 
@@ -38,10 +38,10 @@ class Selection(Struct):
     best: int
 
     def __repr__(self) -> str:
-        lines = [f"{'n_components':>12}{'score':>12}{'standard_error':>16}{'difference_error':>18}"]
+        lines = [f"{'n_components':>12}{'score':>14}{'standard_error':>16}{'difference_error':>18}"]
         columns = self.n_components, self.score, self.standard_error, self.difference_error
         for k, score, error, paired in zip(*columns, strict=True):
-            lines.append(f"{k:>12}{score:>12.6g}{error:>16.2g}{paired:>18.2g}" + "  best" * int(k == self.best))
+            lines.append(f"{k:>12}{score:>14.6g}{error:>16.2g}{paired:>18.2g}" + "  best" * int(k == self.best))
         return "\n".join(lines)
 
 
@@ -81,6 +81,7 @@ def select(
     folds = _deal(rows, as_key(key), as_count("n_folds", n_folds, minimum=2))
 
     scores, unconverged = np.empty((len(sizes), len(folds))), set()
+    degenerate: dict[int, Fit] = {}
     with progress_bar(len(sizes) * n_folds, "select", progress) as bar:
         for own, k in zip(scores, sizes, strict=True):
             candidate = model.replace(n_components=k)._for_scoring()
@@ -90,14 +91,19 @@ def select(
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
                     candidate._solve(rows).check()  # The fault may not lie with the fold.
                     raise ValueError(
-                        f"With a fold held out, x cannot be fitted with {k} components. Raise n_folds, or drop the "
-                        "columns that have few observed cells, or the classes that have few rows."
+                        f"With a fold held out, x cannot be fitted with {k} components. Drop the columns that "
+                        "have few observed cells, or the classes that have few rows, or ask for fewer components."
                     )
                 unconverged |= {k} if fit.info.status == int(Status.MAX_ITER) else set()
+                degenerate |= {k: fit} if fit.info.status == int(Status.DEGENERATE) else {}
                 bar.update()
     if unconverged:
         warn(f"Fits with {sorted(unconverged)} components had not converged. Raise max_iter.", ConvergenceWarning)
-    return _compare(np.array(sizes), scores)
+    result = _compare(np.array(sizes), scores)
+    if result.best in degenerate:
+        doubt = degenerate[result.best]._degeneracy()
+        warn(f"With {result.best} components, the fit of a fold is degenerate. {doubt}", DataWarning)
+    return result
 
 
 def _read_candidates(n_components: Any) -> list[int]:

@@ -1,12 +1,13 @@
 """Gaussians with a full covariance, for rows with gaps.
 
 Each pattern of gaps needs its own factorisation. The columns come as two views, and while rows lack only whole
-views there are just four patterns. Otherwise each row is its own.
+views there are just four patterns. Any other row is ragged, and its own pattern. Those are sorted together, so that
+only the blocks that hold them pay.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +22,7 @@ from probdr._linalg import small
 T = TypeVar("T")
 
 _MAX_UNSPLIT = 32
+_SCRATCH = 8  # Matrices for each ragged row.
 
 
 @jax.custom_jvp
@@ -102,10 +104,16 @@ class Gaps(NamedTuple):
         def of_row(row: tuple[Array, Array]) -> T:
             return jax.tree.map(lambda leaf: leaf[0], function(Pattern.of(covariance, row[0]), row[1][None]))
 
-        def row_by_row() -> T:
-            return map_blocks(jax.checkpoint(jax.vmap(of_row)), (self.observed, residuals), d * d)
+        def of_block(block: tuple[Array, tuple[Array, Array], T]) -> T:
+            return redo_if(block[0].any(), lambda: jax.vmap(of_row)(block[1]), block[2])
 
-        return redo_if(is_ragged, row_by_row, jax.tree.map(lambda leaf: leaf[kinds, jnp.arange(n)], each))
+        def mended() -> T:
+            order = jnp.argsort(is_ragged)
+            ordered = _take((is_ragged, (self.observed, residuals), quick), order)
+            return _take(map_blocks(jax.checkpoint(of_block), ordered, _SCRATCH * d * d), jnp.argsort(order))
+
+        quick = _take(each, (kinds, jnp.arange(n)))
+        return redo_if(is_ragged.any(), mended, quick)
 
     def sum(
         self, function: Callable[[Pattern, Array, Array], T], covariance: Array, residuals: Array, weights: Array
@@ -123,15 +131,27 @@ class Gaps(NamedTuple):
             each = jax.vmap(of_pattern, (0, 0 if rows.ndim == 3 else None, 0))(masks, rows, weights)
             return jax.tree.map(lambda leaf: leaf.sum(axis=0), each)
 
-        def of_block(block: tuple[Array, Array, Array], real: Array) -> T:
-            return total(block[0], block[1][:, None], (block[2] * real)[:, None])
+        def of_block(block: tuple[Array, ...], real: Array) -> T:
+            ragged, observed, rows, own = block
+            nothing = jax.tree.map(jnp.zeros_like, whole)
+            return redo_if(
+                ragged.any(), lambda: total(observed, rows[:, None], (own * ragged * real)[:, None]), nothing
+            )
 
-        quick = total(masks, residuals, weights[None] * (kinds[None] == jnp.arange(4)[:, None]))
-        return redo_if(is_ragged, lambda: sum_blocks(of_block, (self.observed, residuals, weights), d * d), quick)
+        def mended() -> T:
+            ordered = _take((is_ragged, self.observed, residuals, weights), jnp.argsort(is_ragged))
+            return jax.tree.map(jnp.add, whole, sum_blocks(of_block, ordered, _SCRATCH * d * d))
+
+        whole = total(masks, residuals, (weights * ~is_ragged)[None] * (kinds[None] == jnp.arange(4)[:, None]))
+        return redo_if(is_ragged.any(), mended, whole)
 
     def _whole_views(self, observed: Array) -> tuple[Array, Array, Array]:
-        """The four patterns, each row's, and whether some row has none of them."""
+        """The four patterns, each row's, and which rows have none of them."""
         in_x = np.arange(observed.shape[1]) < self.width
         masks = jnp.array([in_x & ~in_x, in_x, ~in_x, in_x | ~in_x])
         kinds = observed[:, 0] + 2 * observed[:, -1].astype(jnp.int32)
-        return masks, kinds, jnp.any(masks[kinds] != observed)
+        return masks, kinds, jnp.any(masks[kinds] != observed, axis=1)
+
+
+def _take(tree: T, index: Any) -> T:
+    return jax.tree.map(lambda leaf: leaf[index], tree)

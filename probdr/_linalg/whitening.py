@@ -36,10 +36,10 @@ class Whitener(NamedTuple):
         return _whiten(self, targets, jnp.asarray(outside_gain, targets.dtype))
 
 
-def whitener(rows: Array, ridge: float | Array) -> Whitener:
-    """Factorise (m, d) rows. No d × d matrix is formed where m < d."""
+def whitener(rows: Array, ridge: float | Array, rounding: Array) -> Whitener:
+    """Factorise (m, d) rows, whose columns have errors of the (d,) lengths `rounding`. It forms no d × d if m < d."""
     _, singular, vt = jnp.linalg.svd(lax.stop_gradient(rows), full_matrices=False)
-    null = is_null(singular**2)
+    null = is_null(singular**2) | (singular**2 < vt**2 @ rounding**2)
     return Whitener(rows, jnp.asarray(ridge, rows.dtype), vt.T * ~null[None], jnp.where(null, 0, singular**2))
 
 

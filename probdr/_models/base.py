@@ -114,6 +114,9 @@ class Fit(Struct, Trimmed, abc.ABC):
     def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
         """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
 
+    def _check_resampling(self) -> None:
+        """Refuse the bootstrap if resamples of this fit's rows would mislead."""
+
     def _debias(self, draws: dict[str, Array]) -> dict[str, Array]:
         """Corrected (chain, draw, ...) bootstrap draws of the parameters that are known to be biased."""
         return {}

@@ -87,3 +87,11 @@ def test_moments_of_the_wrong_kind_are_refused(rng):
         probdr.CCA(1).fit(labelled)
     with pytest.raises(ValueError, match="Cannot merge"):
         labelled.merge(paired)
+
+
+def test_labels_of_another_type_or_shape_are_not_misread(rng):
+    x, y = rng.normal(size=(12, 3)), np.arange(12) % 3
+    with pytest.raises(ValueError, match="one type"):
+        probdr.Moments.from_data(x, y).merge(probdr.Moments.from_data(x, y.astype(str)))
+    with pytest.raises(ValueError, match="a 1-D y is labels"):
+        probdr.FeatureSelection(1).fit(probdr.Moments.from_data(x, y[:, None]))

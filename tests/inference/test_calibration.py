@@ -75,8 +75,9 @@ def test_factor_analysis_and_pcca_cover(make_truth, shape, view):
 
 
 @pytest.mark.slow
-def test_the_first_canonical_correlations_are_covered_with_few_rows():
-    assert min(resampling.coverage(resampling.cca, 50, 400)[:2]) >= 0.85
+@pytest.mark.parametrize("trial", [resampling.cca, resampling.fisher], ids=["correlations", "eigenvalues"])
+def test_the_bootstrap_covers_the_first_two_with_few_rows(trial):
+    assert min(resampling.coverage(trial, 50, 400)[:2]) >= 0.85
 
 
 def test_each_kind_of_warning_is_counted_once():

@@ -60,3 +60,8 @@ def test_bad_calls_are_refused(rng):
     ]:
         with pytest.raises(error, match=message):
             probdr.select(model, x, **{"n_components": [1, 2], "key": 0} | options)
+
+
+def test_views_too_wide_for_their_rows_offer_a_ridge(rng):
+    with pytest.warns(probdr.DataWarning, match="Set a ridge"):
+        probdr.select(probdr.CCA(1), rng.normal(size=(20, 25)), rng.normal(size=(20, 4)), n_components=[1], key=0)

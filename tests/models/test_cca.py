@@ -181,3 +181,18 @@ def test_the_bootstrap_aligns_both_views_and_corrects_the_correlations(rng):
     x, y = two_views(rng, n=50, correlations=[0.9], d=5, d_y=5)
     post = probdr.infer(CCA(1), x, y, key=0)
     assert np.mean(post.interval("correlations")) < post.reference.correlations[0] < post.draws.correlations.mean()
+
+
+def test_resamples_that_would_saturate_are_refused(rng):
+    with pytest.raises(ValueError, match="7 independent columns in 12 rows"):
+        probdr.bootstrap(CCA(1), *two_views(rng, 12), key=0)
+
+
+def test_rows_that_pandas_would_pair_otherwise_warn(rng):
+    x, y = map(pd.DataFrame, two_views(rng, 81))
+    with pytest.warns(probdr.DataWarning, match="x and y have the same index"):
+        CCA(2).fit(x.drop(0), y.drop(80))
+    x, y = x.drop(0), y.drop(0)
+    with pytest.warns(probdr.DataWarning, match="x and weights have the same index"):
+        CCA(2).fit(x, y, weights=pd.Series(1, index=x.index[::-1]))
+    assert CCA(2).fit(x, y.rename(index=str)).info.converged

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.linalg
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.covariance import ledoit_wolf_shrinkage
@@ -165,3 +166,29 @@ def test_the_bootstrap_gives_the_large_sample_errors(rng):
     assert_allclose(post.draws.priors.std(axis=(0, 1)), np.sqrt(np.array([3, 3, 4]) / 16 / 4000), rtol=0.1)
     assert_close(post.draws.centroids.mean(axis=(0, 1)), post.reference.centroids, 0.01)
     assert "centroids[owl, 1]" in post.summary()
+
+
+def test_a_far_class_does_not_blur_the_near_ones(rng):
+    y = np.repeat([0, 1, 2], 40)
+    x = rng.normal(size=(120, 5)) + 3 * np.eye(3, 5, -1)[y]
+    x[y == 2, 1] += 1e5
+    x = x.astype("f4").astype(float)
+    means = np.array([x[y == c].mean(axis=0) for c in range(3)])
+    steps, precision = x[:, None] - means[None], np.linalg.inv((x - means[y]).T @ (x - means[y]) / 117)
+    expected = scipy.special.softmax(-np.sum(steps @ precision * steps, axis=2) / 2, axis=1)
+    assert_close(FisherDiscriminant(2).fit(x, y).predict_proba(x), expected, 0.02)
+
+
+def test_every_resample_holds_a_rare_class(rng):
+    y = np.r_[2, 2, np.arange(118) % 2]
+    x = rng.normal(size=(120, 5)) + np.array([0, 1, 15])[y][:, None]
+    post = probdr.bootstrap(FisherDiscriminant(1), x, y, key=0)
+    assert post.draws.priors.min() > 0
+    assert 50 < post.info.n_redrawn < 110  # 500 p / (1 − p), where p = e⁻²
+
+
+def test_measurements_given_as_labels_warn(rng):
+    x = rng.normal(size=(120, 5))
+    for y in (x[:, 0].round(1), (100 * x[:, 0]).astype(int)):
+        with pytest.warns(probdr.DataWarning, match="looks like measurements"):
+            probdr.FeatureSelection(1).fit(x[:, 1:], y)

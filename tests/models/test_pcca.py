@@ -145,3 +145,17 @@ def test_views_that_say_nothing_are_refused(rng):
         PCCA(2).fit(x, y).embed()
     with pytest.raises(ValueError, match="x has 80 rows but y has 3"):
         PCCA(2).fit(x, y).embed(x, y[:3])
+
+
+def test_a_few_ragged_rows_among_many_match_a_dense_gaussian(rng):
+    x, y = two_views(rng, 300, d=30)
+    fit = PCCA(2).fit(x, y)
+    x[::3], y[1::7] = punch(rng, x[::3], 0.05), np.nan
+    p = jax.device_get(parameters(fit))
+    loadings = np.vstack([p["loadings"], p["loadings_y"]]).astype(float)
+    covariance = loadings @ loadings.T + scipy.linalg.block_diag(p["noise_covariance"], p["noise_covariance_y"])
+    expected = dense_log_density(np.c_[x, y], np.r_[p["mean"], p["mean_y"]], covariance)
+    assert_close(fit.log_prob(x, y), expected, 1e-3)
+    with pytest.warns(probdr.ConvergenceWarning):
+        moved = PCCA(2, max_iter=2).fit(x, y, init=fit)
+    assert_close(moved.info.objective, -moved.log_prob(x, y).sum(), 1e-4)

@@ -85,3 +85,9 @@ def test_bad_calls_are_refused():
         RandomProjection(10**5).fit(scipy.sparse.csr_array((2, 10**6)), key=0)
     with pytest.raises(ValueError, match="no engine"):
         probdr.infer(RandomProjection(2), np.eye(3), key=0)
+
+
+def test_a_repeated_boolean_entry_stays_true():
+    x = scipy.sparse.coo_array(([True, True], ([0, 0], [1, 1])), shape=(2, 4))
+    fit = RandomProjection(2).fit(x, key=0)
+    assert_close(fit.transform(x), fit.transform(x.toarray()), 1e-6)

@@ -34,11 +34,11 @@ class Canonical(NamedTuple):
     status: Array
 
 
-def canonical_pairs(root: Array, d: int, k: int, ridge: float | Array) -> Canonical:
-    """From a root of the joint covariance, whose first d columns are the first view's."""
+def canonical_pairs(root: Array, rounding: Array, d: int, k: int, ridge: float | Array) -> Canonical:
+    """From a root of the joint covariance, whose first d columns are the first view's, and `input_rounding`."""
     x, y = root[:, :d], root[:, d:]
-    whiten_x = whitener(x, ridge)
-    whiten_y = whitener(after(whiten_x.values, y), ridge)
+    whiten_x = whitener(x, ridge, rounding[:d])
+    whiten_y = whitener(after(whiten_x.values, y), ridge, rounding[d:])
     white_x, white_y = whiten_x(x.T), whiten_y(y.T)
     cross = (compress(white_y) if len(white_y) > len(root) else white_y) @ after(whiten_y.values, white_x).T
     pairs = top_eigenpairs(cross, jnp.ones(len(cross)), k)
@@ -61,3 +61,10 @@ def canonical_pairs(root: Array, d: int, k: int, ridge: float | Array) -> Canoni
 
 def _with_unit_variance(root: Array, weights: Array) -> Array:
     return weights / one_if_zero(column_norms(root @ weights))[None]
+
+
+def recentre(z: Array, estimate: Array, least_spread: float | Array = 0.0) -> Array:
+    """(chain, draw, k) resamples of Fisher's z, moved so that their bias comes off the (k,) estimate instead."""
+    middle, spread = z.mean(axis=(0, 1), keepdims=True), z.std(axis=(0, 1), keepdims=True)
+    stretch = jnp.maximum(least_spread / one_if_zero(spread), 1)
+    return jnp.maximum(2 * estimate[None, None] - middle + stretch * (z - middle), 0)

@@ -18,7 +18,7 @@ from probdr._data.rows import Rows, read_new_rows
 from probdr._data.training import read_views
 from probdr._linalg.norms import one_if_zero
 from probdr._models.base import Fit, Model
-from probdr._models.linear.canonical import canonical_pairs
+from probdr._models.linear.canonical import canonical_pairs, recentre
 from probdr._models.linear.streaming import condense
 from probdr._models.linear.units import tabulate
 from probdr._models.symmetry import Parameters, Sign
@@ -45,7 +45,7 @@ class CCA(Model):
     _takes_y: ClassVar = True
     _symmetry: ClassVar = Sign(
         {"components": "loadings", "components_y": "loadings_y"},
-        "a ridge, or PCCA, whose draws are aligned by rotation",
+        "fewer components, a larger ridge, or PCCA, whose draws are aligned by rotation",
     )
 
     def __post_init__(self) -> None:
@@ -185,13 +185,19 @@ class CCAFit(Fit):
         predicted, actual = self.correlations[None] * self.transform(rows.values), self.transform_y(rows.y.values)
         return jnp.sum(actual**2 - (actual - predicted) ** 2, axis=1)
 
+    def _check_resampling(self) -> None:
+        if self.model.ridge == 0 and (rank := self.rank + self.rank_y) > self.n_rows / 2:
+            raise ValueError(
+                f"The views have {rank:g} independent columns in {self.n_rows:g} rows. A resample holds only 63% of "
+                "the rows, so its correlations would be near 1 whatever the data. Reduce each view by PCA first, "
+                "use significance(), or use PCCA with gibbs."
+            )
+
     def _debias(self, draws: Parameters) -> Parameters:
         """On Fisher's z scale, take the resamples' bias off the estimate, and floor their spread."""
         z, estimate = (jnp.arctanh(jnp.minimum(r, 1 - epsilon())) for r in (draws["correlations"], self.correlations))
-        middle, spread = z.mean(axis=(0, 1), keepdims=True), z.std(axis=(0, 1), keepdims=True)
         least = jnp.where(self.model.ridge > 0, self.n_rows - 3, self._spare_rows).clip(1) ** -0.5
-        stretch = jnp.maximum(least / one_if_zero(spread), 1)
-        return {"correlations": jnp.tanh(jnp.maximum(2 * estimate[None, None] - middle + stretch * (z - middle), 0))}
+        return {"correlations": jnp.tanh(recentre(z, estimate, least))}
 
     def _degeneracy(self) -> str:
         rank = int(np.minimum(self.rank, self.rank_y).min())
@@ -207,7 +213,7 @@ class CCAFit(Fit):
 def _solve(data: Rows | Moments, k: int, ridge: float | Array) -> tuple[Info, Parameters]:
     table, d = tabulate(jax.lax.optimization_barrier(data), standardize=True), data.width
     mean, scale, unit = table.units
-    pairs = canonical_pairs(table.root * (unit / jnp.sqrt(table.n_rows - 1)), d, k, ridge)
+    pairs = canonical_pairs(table.root * (unit / jnp.sqrt(table.n_rows - 1)), table.units.rounding, d, k, ridge)
     components, loadings = pairs.weights.T / scale[None], scale[:, None] * pairs.loadings
     parameters = {"correlations": pairs.correlations, "log_wilks": pairs.log_wilks, "n_rows": table.n_rows}
     for suffix, view, rank in [("", slice(d), pairs.ranks[0]), ("_y", slice(d, None), pairs.ranks[1])]:

@@ -53,7 +53,7 @@ class FeatureSelection(Model):
         return self._solve(self._read(x, y, weights))._checked_if_concrete()
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
-        if y is None and not (isinstance(x, Moments) and x.classes):
+        if y is None and not (isinstance(x, Moments) and (x.classes or x.width_y)):
             return read_table(x, weights, self.n_components, gaps=False)
         return read_classes(x, y, weights, self.n_components)[0]
 
@@ -115,15 +115,16 @@ def _by_reconstruction(data: Rows | Moments, k: int) -> tuple[Info, Array, Array
     table = tabulate(lax.optimization_barrier(data), standardize=True)
     root = table.root / one_if_zero(column_norms(table.root))[None]
 
-    def step(state: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        sizes, reaches = (jnp.sum(part**2, axis=0) for part in state)
-        gains = jnp.where(sizes > epsilon(), reaches / one_if_zero(sizes), 0)
+    def step(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], tuple[Array, Array]]:
+        *parts, rounding = state
+        sizes, reaches = (jnp.sum(part**2, axis=0) for part in parts)
+        gains = jnp.where(sizes > epsilon() + rounding, reaches / one_if_zero(sizes), 0)
         best = _first_of_the_largest(gains)
-        overlaps = state[0][:, best] @ state[0] / one_if_zero(sizes[best])
-        residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in state)
-        return (residuals, images), (best, gains[best])
+        overlaps = parts[0][:, best] @ parts[0] / one_if_zero(sizes[best])
+        residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in parts)
+        return (residuals, images, rounding + overlaps**2 * rounding[best]), (best, gains[best])
 
-    _, (indices, gains) = lax.scan(step, (root, compress(root.T) @ root), length=k)
+    _, (indices, gains) = lax.scan(step, (root, compress(root.T) @ root, table.units.rounding**2), length=k)
     rank = jnp.where(table.status == int(Status.CONVERGED), jnp.count_nonzero(gains), -1)
     return _result(flag(Status.INVALID_INPUT, rank < k, table.status), rank, indices, gains / jnp.sum(root**2))
 

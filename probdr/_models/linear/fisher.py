@@ -13,6 +13,7 @@ from probdr._core.control import after
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
+from probdr._data.centring import input_rounding
 from probdr._data.groups import Groups
 from probdr._data.labels import decode
 from probdr._data.moments import Moments, sums_by_class
@@ -23,6 +24,7 @@ from probdr._linalg.eigen import peak_signs, top_eigenpairs
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import whitener
 from probdr._models.base import Fit, Model
+from probdr._models.linear.canonical import recentre
 from probdr._models.linear.shrinkage import ledoit_wolf
 from probdr._models.linear.streaming import condense
 from probdr._models.symmetry import Parameters, Sign
@@ -57,7 +59,9 @@ class FisherDiscriminant(Model):
 
     _engines: ClassVar = ("bootstrap",)
     _takes_y: ClassVar = True
-    _symmetry: ClassVar = Sign({"components": "loadings"}, "shrinkage, or fewer components", followers=("centroids",))
+    _symmetry: ClassVar = Sign(
+        {"components": "loadings"}, "more shrinkage, or fewer components", followers=("centroids",)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,7 +112,9 @@ class FisherDiscriminantFit(Fit):
         scale: (d,) within-class standard deviations.
         priors: (c,) class frequencies.
         centroids: (c, k), the coordinates of the class means.
-        coefficients, intercepts: (c, d) and (c,), which give each class's log-likelihood from `x - mean`.
+        class_means: (c, d).
+        coefficients: (c, d), the slope of each class's log-likelihood in x, up to one shared by all classes.
+        separations: (c, c) squared Mahalanobis distances between the class means.
         shrinkage: The share that was used.
     """
 
@@ -122,8 +128,9 @@ class FisherDiscriminantFit(Fit):
     scale: Array
     priors: Array
     centroids: Array
+    class_means: Array
     coefficients: Array
-    intercepts: Array
+    separations: Array
     shrinkage: Array
 
     _axes: ClassVar = {
@@ -135,12 +142,13 @@ class FisherDiscriminantFit(Fit):
         "scale": ("column",),
         "priors": ("class",),
         "centroids": ("class", "component"),
+        "class_means": ("class", "column"),
         "coefficients": ("class", "column"),
-        "intercepts": ("class",),
+        "separations": ("class", "class"),
         "shrinkage": (),
     }
     _derived: ClassVar = {"standardized_loadings": ("column", "component")}
-    _unlisted: ClassVar = ("scale", "coefficients", "intercepts", *_derived)
+    _unlisted: ClassVar = ("scale", "class_means", "coefficients", "separations", *_derived)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) coordinates of (n, d) rows."""
@@ -175,6 +183,11 @@ class FisherDiscriminantFit(Fit):
         probabilities = jax.nn.softmax(jnp.log(self.priors)[None] - distances / 2)
         return jnp.log(jnp.take_along_axis(probabilities, rows.y.codes[:, None], axis=1)[:, 0] + 1e-6)
 
+    def _debias(self, draws: Parameters) -> Parameters:
+        """An eigenvalue is ρ² / (1 − ρ²), for a canonical correlation ρ of x with the classes."""
+        z, estimate = (jnp.arcsinh(jnp.sqrt(values)) for values in (draws["eigenvalues"], self.eigenvalues))
+        return {"eigenvalues": jnp.sinh(recentre(z, estimate)) ** 2}
+
     def _degeneracy(self) -> str:
         return (
             "Some direction separates the classes but has no spread within them, so its variance was floored, and "
@@ -204,7 +217,8 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
     is_perfect = within < 64 * epsilon() * between
     scale = one_if_zero(jnp.where(is_perfect, _FLOOR**0.5 * between, within))
     root, steps = (jnp.where(valid, part / scale[None], 0) for part in (groups.root / jnp.sqrt(n_within), steps))
-    whiten = whitener(safe_sqrt(1 - shrinkage) * root, shrinkage)
+    kept = safe_sqrt(1 - shrinkage)
+    whiten = whitener(kept * root, shrinkage, kept * input_rounding(origin + offset, scale))
 
     # Where no row varies, the means either agree, as with a repeated column, or separate the classes perfectly.
     escapes = (shrinkage == 0) & (jnp.sum(whiten.outside(steps.T) ** 2) > 64 * epsilon() * (1 + jnp.sum(steps**2)))
@@ -227,7 +241,8 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
         "priors": groups.count / n,
         "centroids": steps @ directions,
         "coefficients": whiten(means.T, gain).T / scale[None],
-        "intercepts": -jnp.sum(means**2, axis=1) / 2,
+        "class_means": jnp.where(present[:, None], groups.centres.mean, (origin + offset)[None]),
+        "separations": jax.lax.map(lambda own: jnp.sum((means - own[None]) ** 2, axis=1), means),
         "shrinkage": shrinkage,
     }
     status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, escapes | is_perfect.any(), status))
@@ -241,5 +256,9 @@ def _project(fit: FisherDiscriminantFit, rows: Rows) -> Array:
 
 @kernel()
 def _probabilities(fit: FisherDiscriminantFit, rows: Rows) -> Array:
-    scores = (rows.values - fit.mean[None]) @ fit.coefficients.T + (fit.intercepts + jnp.log(fit.priors))[None]
+    """Far from the origin, the scores are huge and cancel. So they are taken again, about the leading class."""
+    log_priors, slopes = jnp.log(fit.priors)[None], fit.coefficients.T
+    intercepts = -jnp.sum((fit.class_means - fit.mean[None]) * fit.coefficients, axis=1)[None] / 2
+    leader = jnp.argmax((rows.values - fit.mean[None]) @ slopes + intercepts + log_priors, axis=1)
+    scores = (rows.values - fit.class_means[leader]) @ slopes - fit.separations[leader] / 2 + log_priors
     return nan_unless(rows.finite, jax.nn.softmax(scores))

@@ -10,7 +10,7 @@ from jax import Array
 
 from probdr._core.kernel import float_dtype
 from probdr._core.status import Status, flag
-from probdr._data.centring import centre, row_weights
+from probdr._data.centring import centre, input_rounding, row_weights
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
 from probdr._data.training import LEAST_COUNT
@@ -35,6 +35,11 @@ class Units(NamedTuple):
     def spread(self) -> Array:
         """(d,): one working unit of each column."""
         return self.scale * self.unit
+
+    @property
+    def rounding(self) -> Array:
+        """(d,): in working units, how much of each column may be the rounding of the input."""
+        return input_rounding(self.mean, self.spread)
 
     def status_of_columns(self, otherwise: Array) -> Array:
         """A numerical failure if some column's variance cannot be held in its own units."""

@@ -41,7 +41,7 @@ def closed_form(data: Rows | Moments, k: int) -> tuple[Info, Parameters]:
     table = tabulate(lax.optimization_barrier(data), standardize=True)
     n, d = table.n_rows, table.rows.shape[1]
     root = table.root / jnp.sqrt(jnp.maximum(n, 1))
-    views, correlations, status = from_root(jnp.zeros(d), root, data.width, k)
+    views, correlations, status = from_root(jnp.zeros(d), root, table.units.rounding, data.width, k)
     whole = Pattern.of(views.covariance, jnp.ones(d, bool))
     objective = n * (whole.log_normalizer + jnp.sum((root @ whole.root.T) ** 2)) / 2
     return _finish(table, views, correlations, Info(status, jnp.int32(0), objective), jnp.full(d, n))
@@ -55,7 +55,7 @@ def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float 
     n, d, counts = jnp.maximum(table.n_rows, 1), table.rows.shape[1], table.weights @ table.mask
 
     def maximise(point: _Completed) -> tuple[Views, Array, Array]:
-        return from_root(point.mean, root_of_gram(point.covariance), rows.width, k)
+        return from_root(point.mean, root_of_gram(point.covariance), table.units.rounding, rows.width, k)
 
     def step(point: _Completed) -> tuple[Array, _Completed, Array]:
         views = maximise(point)[0]
@@ -77,13 +77,13 @@ def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float 
     return _finish(table, views, correlations, Info(jnp.maximum(status, ending), n_iter, objective), counts)
 
 
-def from_root(mean: Array, root: Array, width: int, k: int) -> tuple[Views, Array, Array]:
+def from_root(mean: Array, root: Array, rounding: Array, width: int, k: int) -> tuple[Views, Array, Array]:
     """The best fit to the covariance RᵀR, its correlations and its status (Bach and Jordan, 2005).
 
     Each view's loadings are its columns' covariances with its canonical variates, times the root of the
     correlations. The noise is the rest of the view's covariance.
     """
-    pairs, floor = canonical_pairs(root, width, k, 0.0), noise_floor(len(mean))
+    pairs, floor = canonical_pairs(root, rounding, width, k, 0.0), noise_floor(len(mean))
     loadings = pairs.loadings * safe_sqrt(pairs.correlations)[None]
     views = Views(mean, loadings, root.T @ root - loadings @ loadings.T, width)
     noise = views.within(views.noise)
