@@ -64,7 +64,8 @@ def test_models_that_ignore_units_also_ignore_offsets_and_order(seed, name):
 
 
 @pytest.mark.parametrize("offset", [1e3, 3e4])
-def test_a_column_that_repeats_another_in_other_units_adds_nothing(rng, offset):
+def test_a_column_that_repeats_another_in_other_units_adds_nothing(seed, offset):
+    rng = np.random.default_rng(seed)
     x, y = in_classes(rng)
     x[:, 0] += offset
     twice = np.c_[x, 1.8 * x[:, 0] + 32]
