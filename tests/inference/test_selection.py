@@ -21,6 +21,7 @@ def planted_rank_two(model, rng):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*Heywood")  # One of these tables has a uniqueness whose best value is zero.
 @pytest.mark.parametrize("name", ["PCA", "PPCA", "FactorAnalysis", "CCA", "PCCA", "FisherDiscriminant"])
 def test_it_finds_a_planted_rank(rng, name):
     model = getattr(probdr, name)(1)
