@@ -195,6 +195,8 @@ def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
             return rows
         return rows.replace(values=jnp.where(rows.observed, rows.values, jnp.nan), observed=None)
     values = np.asarray(rows.values)
+    if rows.observed is None and np.isfinite(np.einsum("ij->", values)):  # A finite sum needs no mask.
+        return rows
     observed = np.isfinite(values) if rows.observed is None else np.isfinite(values) & np.asarray(rows.observed)
     if observed.all():
         return rows.replace(observed=None)

@@ -115,3 +115,10 @@ def test_bad_traced_weights_give_nan():
 def test_new_rows_may_be_nearly_alike():
     z = probdr.PCA(1).fit(CLEAN).transform([[1.000001, 0], [1.000002, 0]])
     assert abs(z[0, 0] - z[1, 0]) < 1e-5
+
+
+def test_finite_cells_may_have_an_infinite_sum():
+    huge = np.full((4, 2), np.finfo("f4").max)
+    assert probdr.RandomProjection(1).fit(huge, key=0).info.converged
+    with pytest.raises(ValueError, match=r"infinite in row 0, column 0 \(2 cells"):
+        probdr.PCA(1).fit([[np.inf, 1], [-np.inf, 2], [0, 4]])
