@@ -114,18 +114,21 @@ class Posterior(Struct):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         if name in (corrected := self._corrected):
             return _central(corrected[name], prob)
-        draws, estimate = getattr(self.draws, name), getattr(self.reference, name)
-        least, most = _central(draws, 0.9)
+        draws = getattr(self.draws, name)
+        if self.method == "bootstrap":
+            self._warn_if_biased(name, draws)
+        return _central(draws, prob)
+
+    def _warn_if_biased(self, name: str, resamples: Array) -> None:
+        estimate, (least, most) = getattr(self.reference, name), _central(resamples, 0.9)
         strays = (estimate < least) | (estimate > most)
-        if self.method == "bootstrap" and not is_traced(strays) and np.mean(strays) > 0.05:
+        if not is_traced(strays) and np.mean(strays) > 0.05:
+            remedy = " The gibbs engine copes." if "gibbs" in self.model._engines else ""
             warn(
                 f"The bootstrap is biased for {name}: the estimate lies outside the middle 90% of its own "
-                "resamples, so these intervals mislead. x has too few rows for it."
-                + " The gibbs engine copes."
-                * ("gibbs" in self.model._engines),
+                f"resamples, so these intervals mislead. x has too few rows for it.{remedy}",
                 DataWarning,
             )
-        return _central(draws, prob)
 
     @property
     def _corrected(self) -> Parameters:
