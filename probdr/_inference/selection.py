@@ -94,8 +94,10 @@ def select(
                         f"With a fold held out, x cannot be fitted with {k} components. Drop the columns that "
                         "have few observed cells, or the classes that have few rows, or ask for fewer components."
                     )
-                unconverged |= {k} if fit.info.status == int(Status.MAX_ITER) else set()
-                degenerate |= {k: fit} if fit.info.status == int(Status.DEGENERATE) else {}
+                if fit.info.status == int(Status.MAX_ITER):
+                    unconverged.add(k)
+                elif fit.info.status == int(Status.DEGENERATE):
+                    degenerate[k] = fit
                 bar.update()
     if unconverged:
         warn(f"Fits with {sorted(unconverged)} components had not converged. Raise max_iter.", ConvergenceWarning)

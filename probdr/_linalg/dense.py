@@ -102,7 +102,7 @@ class Gaps(NamedTuple):
         each = jax.vmap(lambda mask: function(Pattern.of(covariance, mask), residuals))(masks)
 
         def of_row(row: tuple[Array, Array]) -> T:
-            return jax.tree.map(lambda leaf: leaf[0], function(Pattern.of(covariance, row[0]), row[1][None]))
+            return _take(function(Pattern.of(covariance, row[0]), row[1][None]), 0)
 
         def of_block(block: tuple[Array, tuple[Array, Array], T]) -> T:
             return redo_if(block[0].any(), lambda: jax.vmap(of_row)(block[1]), block[2])

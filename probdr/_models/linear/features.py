@@ -116,12 +116,12 @@ def _by_reconstruction(data: Rows | Moments, k: int) -> tuple[Info, Array, Array
     root = table.root / one_if_zero(column_norms(table.root))[None]
 
     def step(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], tuple[Array, Array]]:
-        *parts, rounding = state
-        sizes, reaches = (jnp.sum(part**2, axis=0) for part in parts)
+        residuals, images, rounding = state
+        sizes, reaches = jnp.sum(residuals**2, axis=0), jnp.sum(images**2, axis=0)
         gains = jnp.where(sizes > epsilon() + rounding, reaches / one_if_zero(sizes), 0)
         best = _first_of_the_largest(gains)
-        overlaps = parts[0][:, best] @ parts[0] / one_if_zero(sizes[best])
-        residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in parts)
+        overlaps = residuals[:, best] @ residuals / one_if_zero(sizes[best])
+        residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in (residuals, images))
         return (residuals, images, rounding + overlaps**2 * rounding[best]), (best, gains[best])
 
     _, (indices, gains) = lax.scan(step, (root, compress(root.T) @ root, table.units.rounding**2), length=k)
