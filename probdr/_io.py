@@ -80,7 +80,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"{path} is damaged, or is not a probdr file ({error}).") from error
     if obj is None:
         raise ValueError(f"{path} has format version {version}, newer than this probdr's {FORMAT_VERSION}. Upgrade it.")
-    if float_dtype() != np.float64 and any(array.dtype == np.float64 for array in arrays.values()):
+    results = [] if isinstance(obj, Model) else [array for name, array in arrays.items() if ".model." not in name]
+    if float_dtype() != np.float64 and any(array.dtype == np.float64 for array in results):
         warn(
             f"{path} holds float64, which was rounded to float32. To keep it, call "
             "jax.config.update('jax_enable_x64', True) first.",
@@ -118,7 +119,7 @@ def _encode(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, Names):
         return {"names": list(value)}
     if isinstance(value, jax.Array | np.ndarray | np.generic):
-        arrays[name] = np.asarray(value if isinstance(value, jax.Array) else jnp.asarray(value))
+        arrays[name] = np.asarray(value)
         return {"array": name, "shape": value.shape, "dtype": str(arrays[name].dtype)}
     if value is None or isinstance(value, bool | int | float | str):
         return value

@@ -107,3 +107,11 @@ def test_settings_swept_from_numpy_load_without_a_warning(rng, tmp_path):
     x = rng.normal(size=(30, 4))
     probdr.save(tmp_path / "fits", jax.vmap(lambda r: probdr.CCA(1, ridge=r).fit(x[:, :2], x[:, 2:]))(np.ones(2)))
     assert probdr.load(tmp_path / "fits").model.ridge.tolist() == [1, 1]
+
+
+def test_float64_fetched_to_the_host_is_saved_whole(x, tmp_path):
+    with jax.enable_x64(True):
+        fit = jax.device_get(probdr.PCA(2).fit(x))
+    probdr.save(tmp_path / "fit.npz", fit)
+    with jax.enable_x64(True):
+        assert_identical(probdr.load(tmp_path / "fit.npz"), fit)
