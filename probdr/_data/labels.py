@@ -37,8 +37,8 @@ class Labels(Struct):
         if isinstance(y, Labels) and classes is None:
             vars(self).update(vars(y))
             return
-        cells, shape = _read_cells(decode(y.classes, y.codes) if isinstance(y, Labels) else y, "y")
-        known = in_order(cells) if classes is None else _read_cells(classes, "classes")[0]
+        cells, shape = read_cells(decode(y.classes, y.codes) if isinstance(y, Labels) else y, "y")
+        known = in_order(cells) if classes is None else read_cells(classes, "classes")[0]
         places = {label: place for place, label in enumerate(known)}
         if len(places) < len(known):
             raise ValueError(f"classes must be distinct, not {listing(known)}.")
@@ -62,7 +62,7 @@ def decode(classes: Names, codes: Any) -> np.ndarray:
     return (values if is_faithful else np.array(list(classes), object))[np.asarray(codes)]
 
 
-def _read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
+def read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
     """Plain Python values, and their shape."""
     if is_traced(y):
         raise TypeError(f"{argument} is traced, so its classes cannot be found. Pass in probdr.Labels(y) instead.")
@@ -84,7 +84,7 @@ def _read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
 
 def _refuse(cell: Any, place: str, argument: str) -> None:
     if cell is None or isinstance(cell, float) or type(cell).__name__ == "NAType":
-        raise ValueError(f"{argument} has a missing label {place}. Drop the row, or give it a class of its own.")
+        raise ValueError(f"{argument} has a missing label {place}. Drop the row, or give it a label of its own.")
     raise TypeError(
         f"{argument} holds a value of type {type(cell).__name__} {place}. Labels must be text, booleans or numbers: "
         "convert them, as by .astype(str)."

@@ -1,7 +1,8 @@
 """Column names, which stay with a fit so that a table is never read in the wrong order."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -37,6 +38,11 @@ class Names(Trimmed, Sequence[Any]):
         if repeated := [name for name, key in zip(self._names, self._keys, strict=True) if counts[key] > 1]:
             raise ValueError(f"The column name {repeated[0]!r} is repeated. Give each column its own name.")
 
+    @functools.cached_property
+    def places(self) -> dict[Any, int]:
+        """The position of each name."""
+        return {name: place for place, name in enumerate(self._names)}
+
     def order_in(self, other: "Names") -> list[int]:
         """Where each of these names stands in `other`, which must hold the same ones."""
         place, known = {key: j for j, key in enumerate(other._keys)}, set(self._keys)
@@ -51,6 +57,9 @@ class Names(Trimmed, Sequence[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._names[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._names)
 
     def __len__(self) -> int:
         return len(self._names)

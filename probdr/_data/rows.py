@@ -83,6 +83,10 @@ class Rows(Struct):
         """(n,): which rows are valid. Only rows that the host could not check can fail this."""
         return jnp.isfinite(self.values).all(axis=1)
 
+    def _keeping(self, kept: np.ndarray) -> "Rows":
+        """The same rows, of which only some count."""
+        return self.replace(weights=kept.astype(float_dtype()))
+
     def blocks(self) -> Iterator["Rows"]:
         """Complete rows in blocks of one shape, so that a large table never goes to the device whole.
 
@@ -106,11 +110,11 @@ def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True,
     else:
         values, columns = read_floats(x, argument, training=training)
         rows = Rows(values, columns=columns)
-    _check_shape(rows.shape, argument)
+    check_shape(rows.shape, argument)
     rows = _find_gaps(rows, gaps, argument)
     if weights is not None:
         rows = rows.replace(weights=_read_weights(weights, rows.shape[0]))
-        _check_indexes(x, weights, "weights")
+        check_indexes(x, weights, "weights")
     return rows
 
 
@@ -134,19 +138,19 @@ def check_pairing(x: Any, n: int, y: Any, n_y: int) -> None:
     """Rows are paired by position. Refuse unequal lengths, and warn of pandas indexes that say otherwise."""
     if n != n_y:
         raise ValueError(f"x has {n} rows but y has {n_y}. They must describe the same rows, in the same order.")
-    _check_indexes(x, y, "y")
+    check_indexes(x, y, "y")
 
 
-def _check_indexes(x: Any, other: Any, argument: str) -> None:
+def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
     """Warn if two pandas objects of one length have some index label at different positions."""
     if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or x.index.equals(other.index):
         return
     ours, theirs = x.index.to_flat_index(), other.index.to_flat_index()
     if np.any(ours.isin(theirs) & (ours.astype(object) != theirs.astype(object))):
         warn(
-            f"x and {argument} have the same index labels in different orders, but rows are paired by position. To "
-            f"pair them by index, use x.align({argument}, join='inner', axis=0). If the positions are right, pass "
-            f"{argument}.to_numpy().",
+            f"{first} and {argument} have the same index labels in different orders, but rows are paired by position. "
+            f"To pair them by index, use {first}.align({argument}, join='inner', axis=0). If the positions are right, "
+            f"pass {argument}.to_numpy().",
             DataWarning,
         )
 
@@ -163,7 +167,7 @@ def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argu
 def read_coordinates(z: Any, k: int) -> Floats:
     """Check (n, k) coordinates."""
     values, columns = read_floats(z, "z")
-    _check_shape(values.shape, "z")
+    check_shape(values.shape, "z")
     if values.shape[1] != k:
         raise ValueError(f"z must have one column for each of the {k} components, not {values.shape[1]}.")
     if is_inspectable(values):
@@ -178,7 +182,8 @@ def require_rows(data: Any, job: str) -> Rows:
     return data
 
 
-def _check_shape(shape: tuple[int, ...], argument: str) -> None:
+def check_shape(shape: tuple[int, ...], argument: str) -> None:
+    """Refuse anything but a table that has rows and columns."""
     if shape[:1] == (0,):
         raise ValueError(f"{argument} has no rows.")
     if len(shape) != 2:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probdr._data.tables import read_floats
+from probdr._data.tables import read_column, read_floats
 
 
 class Entries(NamedTuple):
@@ -31,13 +31,24 @@ def is_sparse(x: Any) -> bool:
     return hasattr(x, "tocoo")
 
 
-def read_entries(x: Any) -> Entries:
-    """Check a 2-D SciPy sparse array or matrix, of any format."""
+def stored_entries(x: Any, *, canonical: bool = False, training: bool = False) -> Entries:
+    """The entries of a 2-D SciPy sparse table of any format. `canonical` sorts them, adds repeats and drops zeros."""
     if x.ndim != 2 or 0 in x.shape or max(x.shape) >= 2**31:
         raise ValueError(f"x must be 2-D, with from 1 to 2**31 - 1 rows and columns, but has shape {x.shape}.")
     table = (x.tocsr() if x.dtype == bool else x).tocoo()  # Repeats of True stay True.
-    values, _ = read_floats(table.data, "x")
-    if (bad := np.flatnonzero(~np.isfinite(values))).size:
-        row, column, value = table.row[bad[0]], table.col[bad[0]], table.data[bad[0]]
-        raise ValueError(f"x is {value} in row {row}, column {column}. Make it finite in {values.dtype}.")
+    values = read_column(table.data, "x") if training else read_floats(table.data, "x")[0]
+    if canonical:
+        table = type(table)((values, (table.row, table.col)), shape=x.shape).tocsr()
+        table.eliminate_zeros()
+        table = table.tocoo()
+        values = table.data
     return Entries(table.row.astype(np.int32, copy=False), table.col.astype(np.int32, copy=False), values, x.shape)
+
+
+def read_entries(x: Any) -> Entries:
+    """Check a sparse table of features."""
+    rows, columns, values, _ = entries = stored_entries(x)
+    if (bad := np.flatnonzero(~np.isfinite(values))).size:
+        place = f"row {rows[bad[0]]}, column {columns[bad[0]]}"
+        raise ValueError(f"x is {values[bad[0]]} in {place}. Make it finite in {values.dtype}.")
+    return entries

@@ -44,6 +44,13 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
     return _cast(values, columns, argument, training), columns
 
 
+def read_column(x: Any, argument: str) -> Floats:
+    """One column of training values."""
+    if isinstance(x, Array) or is_traced(x):
+        return read_floats(x, argument)[0]
+    return _cast(_numbers(x, argument)[..., None], None, argument, training=True)[..., 0]
+
+
 def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     if isinstance(x, list | tuple) and any(hasattr(row, "keys") or hasattr(row, "_asdict") for row in x):
         raise TypeError(f"{argument} is a list of rows that have names. Make it a DataFrame, to match them by name.")

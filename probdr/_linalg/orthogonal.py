@@ -1,8 +1,10 @@
 """Orthogonal matrices: the one that best matches two frames, and a basis."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon
 from probdr._linalg.norms import column_norms, one_if_zero
 
@@ -35,3 +37,15 @@ def oblique_procrustes(source: Array, target: Array) -> Array:
     q, r = jnp.linalg.qr(jnp.vstack([source, damping * turn.T]))
     matrix = jnp.linalg.solve((q.T @ jnp.vstack([target, epsilon() ** 0.5 * jnp.eye(len(r))])), r).T
     return matrix / column_norms(matrix)[None]
+
+
+def best_permutation(scores: Array) -> Array:
+    """The permutation matrix whose ones pick out the largest total of the (k, k) scores."""
+    from optax.assignment import hungarian_algorithm
+
+    def exact() -> Array:
+        rows, columns = hungarian_algorithm(-jnp.nan_to_num(scores))
+        return jnp.zeros_like(scores).at[rows, columns].set(1)
+
+    greedy = jax.nn.one_hot(scores.argmax(axis=1), len(scores), dtype=scores.dtype)
+    return redo_if((greedy.sum(axis=0) != 1).any(), exact, greedy)
