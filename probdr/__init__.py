@@ -3,9 +3,11 @@
 from probdr import plot
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
+from probdr._data.counts import Counts
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.moments import Moments
+from probdr._data.ratings import Ratings
 from probdr._inference.calibration import Calibration, calibrate
 from probdr._inference.default import infer
 from probdr._inference.diagnostics import Diagnostics
@@ -17,6 +19,8 @@ from probdr._inference.variational import svi
 from probdr._io import load, save
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
+from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
+from probdr._models.factorization.topics import LatentDirichletAllocation, LatentDirichletAllocationFit
 from probdr._models.linear.cca import CCA, CCAFit, Significance
 from probdr._models.linear.factor_analysis import FactorAnalysis, FactorAnalysisFit
 from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
@@ -37,6 +41,7 @@ __all__ = [
     "CCAFit",
     "Calibration",
     "ConvergenceWarning",
+    "Counts",
     "DataWarning",
     "Diagnostics",
     "Embedding",
@@ -49,7 +54,11 @@ __all__ = [
     "Fit",
     "Info",
     "Labels",
+    "LatentDirichletAllocation",
+    "LatentDirichletAllocationFit",
     "Masked",
+    "MatrixFactorization",
+    "MatrixFactorizationFit",
     "Model",
     "Moments",
     "PCAFit",
@@ -59,6 +68,7 @@ __all__ = [
     "Prediction",
     "RandomProjection",
     "RandomProjectionFit",
+    "Ratings",
     "Selection",
     "Significance",
     "Status",

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability
+from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability, as_switch
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct
 from probdr._core.status import warn
@@ -17,6 +17,7 @@ from probdr._inference.default import infer
 from probdr._inference.prepare import require_model
 from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
+from probdr._models.embedding import Embedding
 from probdr._models.protocols import Generative
 from probdr._models.symmetry import Parameters, Symmetry
 
@@ -53,6 +54,7 @@ def calibrate(
     missing: float = 0.0,
     view: str | None = None,
     prob: float = 0.9,
+    joint: bool = True,
     progress: bool = True,
 ) -> Calibration:
     """Simulate data sets, run an engine on each, and see how often its regions hold the true coordinates.
@@ -62,7 +64,8 @@ def calibrate(
 
     Args:
         model: A model that has `generative`.
-        shape: (n, d) of each training set, or (n, d, d_y) with two views. As many new rows are simulated too.
+        shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics
+            and (users, items, ratings) for ratings. As many new rows are simulated too.
         key: A JAX key or an integer seed.
         engine: Called as `engine(model, x, key=key)`, with y after x if there are two views. It returns a
             Posterior, or a Fit for conditional regions.
@@ -72,6 +75,7 @@ def calibrate(
         missing: The share of cells to hide at random.
         view: "x" or "y", to place rows from that view alone. The engine still sees both.
         prob: The coverage of the regions.
+        joint: Check each row's joint region. Otherwise check each coordinate's interval, and report its width.
         progress: Show a progress bar for a long run.
 
     >>> import probdr
@@ -82,13 +86,14 @@ def calibrate(
     """
     require_model(model)
     if not isinstance(model, Generative):
-        raise TypeError(
-            f"{type(model).__name__} has no generative model to simulate from. PPCA, FactorAnalysis and PCCA do."
-        )
+        raise TypeError(f"{type(model).__name__} has no generative model to simulate from, as PPCA has.")
     if not callable(engine):
         raise TypeError(f"engine must be a function, such as probdr.gibbs, not {engine!r}.")
     if not 0 <= missing < 1:
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
+    if missing and model._is_sparse:
+        raise ValueError(f"missing does not apply to {type(model).__name__}. Ask for fewer entries in shape.")
+    joint = as_switch("joint", joint)
     as_choice("view", view, (None, "x", "y") if model._takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
     truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(list)
@@ -96,7 +101,7 @@ def calibrate(
         for trial_key, own_truth in zip(jax.random.split(as_key(key), n_datasets), truths, strict=True):
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
-                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, view, prob))
+                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, view, prob, joint))
             for category, message in {doubt.category: doubt.message for doubt in caught}.items():
                 doubts[category].append(message)
             bar.update()
@@ -125,27 +130,42 @@ def _trial(
     missing: float,
     view: str | None,
     prob: float,
+    joint: bool,
 ) -> list[tuple[float, float]]:
     """The coverage and mean volume, for one training set and for one set of new rows."""
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
     truth, z, views = model._simulate(train_key, shape, truth)
     _, new_z, new_views = model._simulate(new_key, shape, truth)
-    cells = np.array([np.hstack(views), np.hstack(new_views)])
-    hidden = np.array(jax.random.uniform(gaps_key, cells.shape) < missing)
-    hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
-    edges = np.cumsum([part.shape[1] for part in views[:-1]], dtype=int)
-    views, new_views = (np.hsplit(table, edges) for table in np.where(hidden, np.nan, cells))
+    if missing:
+        views, new_views = _hide(gaps_key, views, new_views, missing)
 
     result = engine(model, *views, key=engine_key)
+    if not hasattr(result, "embed"):
+        raise TypeError(f"engine returned a {type(result).__name__}, which has no regions to check.")
     reference = result if isinstance(result, Fit) else result.reference
     scores = []
     for parts, coordinates in [(views, z), (new_views, new_z)]:
         points = result.embed(None, parts[1]) if view == "y" else result.embed(*parts[: 1 if view else None])
         aligned = _carry(model._symmetry, truth._parameters, reference._parameters, coordinates)
-        scores.append((np.asarray(points.contains(aligned, prob)).mean(), np.asarray(points.volume(prob)).mean()))
+        scores.append(_measure(points, aligned, prob, joint))
     return scores
+
+
+def _hide(key: Array, views: list[Array], new_views: list[Array], share: float) -> list[Any]:
+    cells = np.array([np.hstack(views), np.hstack(new_views)])
+    hidden = np.array(jax.random.uniform(key, cells.shape) < share)
+    hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
+    edges = np.cumsum([part.shape[1] for part in views[:-1]], dtype=int)
+    return [np.hsplit(table, edges) for table in np.where(hidden, np.nan, cells)]
+
+
+def _measure(points: Embedding, z: Array, prob: float, joint: bool) -> tuple[float, float]:
+    if joint:
+        return np.asarray(points.contains(z, prob)).mean(), np.asarray(points.volume(prob)).mean()
+    low, high, truth = np.array([*points.interval(prob), z])
+    return np.mean((low <= truth) & (truth <= high)), np.mean(high - low)
 
 
 @kernel("symmetry")
 def _carry(symmetry: Symmetry, truth: Parameters, reference: Parameters, z: Array) -> Array:
-    return z @ symmetry.between(truth, reference)
+    return symmetry.carry(z, truth, reference)

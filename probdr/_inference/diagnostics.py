@@ -6,19 +6,22 @@ import numpy as np
 
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, warn
+from probdr._models.base import Fit, Model
 from probdr._models.symmetry import Parameters
 
 _MAX_R_HAT = 1.05
 MIN_ESS = 100
 _MIN_DRAWS = 4
 _BLOCK = 256
+_N_WATCHED = 500
 
 
 class Diagnostics(Struct):
     """What an engine reports about its run. A field that does not apply to the engine is `None`.
 
     Attributes:
-        r_hat: MCMC: the largest split R-hat of any aligned parameter.
+        r_hat: MCMC: the largest split R-hat of any aligned parameter. In a topic model or a matrix factorisation,
+            only the 500 entries of each parameter that are largest in the reference count.
         ess: MCMC: the smallest effective sample size.
         thin: Gibbs: the sweeps between the draws that were kept.
         n_divergent: NUTS: the divergent transitions after warm-up.
@@ -54,9 +57,17 @@ def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return r_hat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
 
 
-def diagnose_chains(draws: Parameters, info: Diagnostics) -> Diagnostics:
+def diagnose_chains(draws: Parameters, reference: Fit, info: Diagnostics) -> Diagnostics:
     """Add the worst R-hat and effective size of aligned draws."""
-    r_hats, sizes = zip(*(mixing(np.asarray(values)) for values in draws.values()), strict=True)
+
+    def watched(name: str) -> np.ndarray:
+        values = np.asarray(draws[name])
+        if not reference.model._is_sparse:
+            return values
+        largest = np.argsort(-np.abs(np.ravel(reference._parameters[name])))[:_N_WATCHED]
+        return values.reshape(*values.shape[:2], -1)[:, :, largest]
+
+    r_hats, sizes = zip(*(mixing(watched(name)) for name in draws), strict=True)
     r_hat = float(np.fmax.reduce(np.concatenate(r_hats, axis=None)))
     ess = float(np.fmin.reduce(np.concatenate(sizes, axis=None)))
     return info.replace(r_hat=r_hat, ess=ess)
@@ -66,11 +77,12 @@ def mixed_well(info: Any) -> bool:
     return info.r_hat <= _MAX_R_HAT and info.ess >= MIN_ESS
 
 
-def warn_unless_mixed(info: Diagnostics) -> None:
+def warn_unless_mixed(info: Diagnostics, model: Model) -> None:
     if not mixed_well(info):
+        remedy = "" if model._is_sparse else ", standardise the columns, or enable float64"
         warn(
             f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
             f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "
-            "not help, ask for fewer components, standardise the columns, or enable float64.",
+            f"not help, ask for fewer components{remedy}.",
             ConvergenceWarning,
         )

@@ -1,17 +1,18 @@
 """Work over a stack of draws, in blocks: aligning them, and averaging what they say about rows."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
-from probdr._data.rows import Rows
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.base import Fit
 from probdr._models.symmetry import Parameters, Symmetry
@@ -48,6 +49,20 @@ def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Param
     return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), _stack_shape(draws))
 
 
+def align_in_parts(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Parameters:
+    """`align`, for draws so large that its copies of them would matter. Those that are on the host are used up."""
+    n_chains, n_draws = _stack_shape(draws)
+    size = math.ceil(_MAPPED_ENTRIES / sum(values.size for values in reference.values()))
+    if n_chains * n_draws <= 2 * size or draws.keys() != reference.keys():
+        return align(symmetry, draws, reference)
+    result: dict[str, Any] = {name: np.require(values, requirements="W") for name, values in draws.items()}
+    for chain, start in itertools.product(range(n_chains), range(0, n_draws, size)):
+        part = np.s_[chain : chain + 1, max(0, min(start, n_draws - size)) : start + size]
+        for name, values in align(symmetry, {name: result[name][part] for name in result}, reference).items():
+            result[name][part] = values
+    return result
+
+
 @kernel("symmetry")
 def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
     """A reference for draws that come without one: their mean, once they are aligned to it (Gower, 1975)."""
@@ -79,7 +94,7 @@ def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -
 
 
 @kernel()
-def mixture_of_locations(reference: Fit, draws: Parameters, rows: Rows) -> tuple[Array, Array]:
+def mixture_of_locations(reference: Fit, draws: Parameters, rows: Any) -> tuple[Array, Array]:
     """The mean and covariance of each row's coordinates: the mean covariance plus the covariance of the means."""
     origin, _ = reference._locate(rows)
 
@@ -93,7 +108,7 @@ def mixture_of_locations(reference: Fit, draws: Parameters, rows: Rows) -> tuple
 
 
 @kernel()
-def mixture_of_fills(reference: Any, draws: Parameters, rows: Rows) -> tuple[Array, Array]:
+def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
     """The mean and deviation of each cell. Squares are taken in units of the first draw's deviation."""
     origin, unit = reference.replace(**jax.tree.map(lambda values: values[0, 0], draws))._fill(rows)
     unit = one_if_zero(unit)
@@ -107,12 +122,11 @@ def mixture_of_fills(reference: Any, draws: Parameters, rows: Rows) -> tuple[Arr
     return origin + unit * step, unit * safe_sqrt(second - step**2)
 
 
-def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, rows: Rows) -> T:
+def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, rows: Any) -> T:
     def total(block: Parameters, real: Array) -> T:
         results = jax.vmap(lambda draw: function(reference.replace(**draw)))(block)
         return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
 
-    n, d = rows.shape
-    width = n * (d + reference.model.n_components**2) + sum(part.size for part in reference._parameters.values())
+    width = jax.tree.leaves(rows)[0].size + rows.shape[0] * reference.model.n_components**2 + reference._size
     totals = sum_blocks(total, flatten(draws), width)
     return jax.tree.map(lambda leaf: leaf / math.prod(_stack_shape(draws)), totals)

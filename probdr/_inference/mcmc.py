@@ -16,11 +16,14 @@ from probdr._inference.diagnostics import MIN_ESS, Diagnostics, mixed_well, warn
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._inference.progress import progress_bar
-from probdr._models.base import Model
+from probdr._models.base import Fit, Model
 from probdr._models.protocols import Chain, Density, HasDensity, HasGibbs
 from probdr._models.symmetry import Parameters
 
 _CHUNK = 50
+_CHUNK_ENTRIES = 2**22
+_MAX_THIN = 16
+_LARGE_TABLE = 20_000
 
 
 def gibbs(
@@ -33,7 +36,7 @@ def gibbs(
     n_warmup: int = 200,
     n_chains: int = 4,
     thin: int = 1,
-    max_thin: int = 16,
+    max_thin: int | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Sample the posterior of `model.generative` by Gibbs sampling.
@@ -45,20 +48,23 @@ def gibbs(
         key: A JAX key or an integer seed.
         n_draws: The draws to keep from each chain.
         n_warmup: The sweeps to discard first.
-        n_chains: The chains, which run together under `vmap`.
+        n_chains: The chains, which start from dispersed states near the point estimate.
         thin: Keep one draw in this many.
         max_thin: Chains that mixed poorly discard their draws and go on with four times the thinning, up to this.
+            The default is 16, but 1 for `Counts` or `Ratings` of over 20,000 entries, whose sweeps are dear.
         progress: Show a progress bar for a long run.
     """
-    schedule, max_thin = _Schedule(n_draws, n_warmup, n_chains, thin), as_count("max_thin", max_thin)
+    schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
+    max_thin = None if max_thin is None else as_count("max_thin", max_thin)
     rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept)
+    max_thin = max_thin or (1 if model._is_sparse and len(rows.values) > _LARGE_TABLE else _MAX_THIN)
     chain = cast(HasGibbs, model)._gibbs(rows, reference)
     state = _start(chain, as_key(key), schedule.n_chains)
     while True:
-        state, draws = schedule.run(chain, state, f"gibbs, thin={schedule.thin}", progress)
+        state, draws = schedule.run(chain, state, reference, f"gibbs, thin={schedule.thin}", progress)
         post = assemble(draws, reference, "gibbs", Diagnostics(thin=schedule.thin), chains=True)
         if mixed_well(post.info) or schedule.thin >= max_thin or schedule.n_kept <= MIN_ESS:
-            warn_unless_mixed(post.info)
+            warn_unless_mixed(post.info, model)
             return post
         schedule = schedule.replace(n_warmup=0, thin=min(4 * schedule.thin, max_thin))
 
@@ -85,7 +91,7 @@ def nuts(
     target = as_probability("target_accept_prob", target_accept_prob)
     rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept)
     chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
-    _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), "nuts", progress)
+    _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     if n_divergent := int(draws.pop("n_divergent")[:, -1].sum()):
         warn(
             f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, ask for "
@@ -93,7 +99,7 @@ def nuts(
             ConvergenceWarning,
         )
     post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)
-    warn_unless_mixed(post.info)
+    warn_unless_mixed(post.info, model)
     return post
 
 
@@ -111,18 +117,21 @@ class _Schedule(Struct):
     def n_kept(self) -> int:
         return self.n_chains * self.n_draws
 
-    def run(self, chain: Chain, state: Any, label: str, progress: bool) -> tuple[Any, Parameters]:
+    def run(self, chain: Chain, state: Any, reference: Fit, label: str, progress: bool) -> tuple[Any, Parameters]:
         """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
-        kept = []
+        kept: dict[str, Any] = {}
+        size, in_turn = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size), reference.model._is_sparse
         with progress_bar(self.n_warmup + self.n_draws * self.thin, label, progress) as bar:
             for n_records, thin, keep in [(self.n_warmup, 1, False), (self.n_draws, self.thin, True)]:
-                for done in range(0, n_records, _CHUNK):
-                    count = min(_CHUNK, n_records - done)
-                    state, records = jax.block_until_ready(_advance(chain, state, count, thin))
-                    if keep:
-                        kept.append({name: np.asarray(values)[:, :count] for name, values in records.items()})
+                for done in range(0, n_records, size):
+                    count = min(size, n_records - done)
+                    state, records = jax.block_until_ready(_advance(chain, state, count, thin, size, in_turn))
+                    for name, values in records.items() if keep else ():
+                        if not done:
+                            kept[name] = np.empty((self.n_chains, self.n_draws, *values.shape[2:]), values.dtype)
+                        kept[name][:, done : done + count] = np.asarray(values)[:, :count]
                     bar.update(count * thin)
-        return state, jax.tree.map(lambda *chunks: np.concatenate(chunks, axis=1), *kept)
+        return state, kept
 
 
 @kernel("n_chains")
@@ -131,8 +140,8 @@ def _start(chain: Chain, key: Array, n_chains: int) -> tuple[Array, Any]:
     return keys[0], jax.vmap(chain.start)(keys[1])
 
 
-@kernel()
-def _advance(chain: Chain, states: tuple[Array, Any], count: int, thin: int) -> tuple[tuple[Array, Any], Parameters]:
+@kernel("size", "in_turn")
+def _advance(chain: Chain, states: Any, count: int, thin: int, size: int, in_turn: bool) -> tuple[Any, Parameters]:
     def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
         next_key, step_key = jax.random.split(carry[0])
         return next_key, chain.step(step_key, carry[1])
@@ -142,10 +151,10 @@ def _advance(chain: Chain, states: tuple[Array, Any], count: int, thin: int) -> 
         return (key, state), jax.tree.map(lambda stack, value: stack.at[i].set(value), carry[1], chain.read(state))
 
     def run(state: tuple[Array, Any]) -> tuple[tuple[Array, Any], Parameters]:
-        blank = jax.tree.map(lambda leaf: jnp.zeros((_CHUNK, *leaf.shape), leaf.dtype), chain.read(state[1]))
+        blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), chain.read(state[1]))
         return lax.fori_loop(0, count, record, (state, blank))
 
-    return jax.vmap(run)(states)
+    return lax.map(run, states) if in_turn else jax.vmap(run)(states)
 
 
 class _NoUTurn(Struct):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,12 +10,12 @@ from probdr._core.arguments import as_count, as_probability
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._inference.diagnostics import Diagnostics, diagnose_chains, warn_unless_mixed
-from probdr._inference.draws import align, consensus, map_draws, mixture_of_fills, mixture_of_locations
+from probdr._inference.draws import align_in_parts, consensus, map_draws, mixture_of_fills, mixture_of_locations
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding
+from probdr._models.embedding import Embedding, central_quantiles
 from probdr._models.prediction import Prediction
-from probdr._models.protocols import Generative, Imputes
+from probdr._models.protocols import Generative, Imputes, Recommends, SamplesRows
 from probdr._models.symmetry import Parameters
 
 T = TypeVar("T")
@@ -65,7 +64,7 @@ class Posterior(Struct):
         if reference is None:
             reference = draws.replace(**consensus(model._symmetry, draws._parameters))
         post = assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
-        warn_unless_mixed(post.info)
+        warn_unless_mixed(post.info, model)
         return post
 
     @property
@@ -80,17 +79,36 @@ class Posterior(Struct):
         """
         if x is None and y is None:
             raise TypeError(f"A {type(self.model).__name__} posterior keeps no training rows. Call post.embed(x).")
-        moments = mixture_of_locations(self.reference, self.draws._parameters, self.reference._read(x, y))
-        return Embedding(*moments, self.method)
+        rows = self.reference._read(x, y)
+        if isinstance(self.reference, SamplesRows):
+            return self.reference._embed_under(self.draws._parameters, rows, self.method)
+        return Embedding(*mixture_of_locations(self.reference, self.draws._parameters, rows), self.method)
 
     def impute(self, x: Any = None, y: Any = None) -> Any:
         """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair."""
         reference = self.reference
         if not isinstance(self.reference, Imputes):
-            raise TypeError(
-                f"{type(self.model).__name__} has no model of missing cells. Use PPCA, FactorAnalysis or PCCA."
-            )
+            remedy = "post.predict" if isinstance(self.reference, Recommends) else "PPCA, FactorAnalysis or PCCA"
+            raise TypeError(f"{type(self.model).__name__} has no model of missing cells. Use {remedy}.")
         return reference._as_predictions(*mixture_of_fills(reference, self.draws._parameters, reference._read(x, y)))
+
+    def predict(self, users: Any, items: Any) -> Prediction:
+        """The rating of each pair of a user and an item, with the noise and the uncertainty of the parameters.
+
+        An unknown user or item gets the baseline, with the spread that the known ones have about it.
+        """
+        cells = self._recommender._find_cells(users, items)
+        return Prediction(*mixture_of_fills(self.reference, self.draws._parameters, cells))
+
+    def recommend(self, user: Any, n: int = 10) -> list[Any]:
+        """The ids of at most `n` items that `user` has not rated, in order of expected rating."""
+        return self._recommender._recommend(user, n, lambda items: self.predict(user, items).mean)
+
+    @property
+    def _recommender(self) -> Recommends:
+        if not isinstance(self.reference, Recommends):
+            raise TypeError(f"{type(self.model).__name__} predicts no ratings. Use MatrixFactorization.")
+        return self.reference
 
     def predict_y(self, x: Any) -> Prediction:
         """The second view of each of (n, d) rows of the first, with the uncertainty of the parameters."""
@@ -113,14 +131,14 @@ class Posterior(Struct):
         if name not in (names := [*self.draws._axes, *self.draws._derived]):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         if name in (corrected := self._corrected):
-            return _central(corrected[name], prob)
+            return central_quantiles(corrected[name], prob)
         draws = getattr(self.draws, name)
         if self.method == "bootstrap":
             self._warn_if_biased(name, draws)
-        return _central(draws, prob)
+        return central_quantiles(draws, prob)
 
     def _warn_if_biased(self, name: str, resamples: Array) -> None:
-        estimate, (least, most) = getattr(self.reference, name), _central(resamples, 0.9)
+        estimate, (least, most) = getattr(self.reference, name), central_quantiles(resamples, 0.9)
         strays = (estimate < least) | (estimate > most)
         if not is_traced(strays) and np.mean(strays) > 0.05:
             remedy = " The gibbs engine copes." if "gibbs" in self.model._engines else ""
@@ -151,23 +169,16 @@ class Posterior(Struct):
 def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, *, chains: bool) -> Posterior:
     """Align raw (chain, draw, ...) draws, and warn if that is doubtful. `chains` asks for their mixing in `info`."""
     symmetry = reference.model._symmetry
-    aligned = align(symmetry, draws, reference._parameters)
-    if not all(np.isfinite(values).all() for values in aligned.values()):
+    aligned = align_in_parts(symmetry, draws, reference._parameters)
+    if not all(np.isfinite(chain).all() for values in aligned.values() for chain in np.asarray(values)):
         raise ValueError(
             f"{method} gave draws that are not finite. Ask for fewer components, standardise the columns, or "
             "enable float64."
         )
     if doubt := symmetry.doubt(aligned, reference._parameters):
         warn(doubt, DataWarning)
-    return Posterior(
-        reference.replace(**aligned), reference, diagnose_chains(aligned, info) if chains else info, method
-    )
-
-
-def _central(draws: Array, prob: float) -> tuple[Array, Array]:
-    tail = (1 - as_probability("prob", prob)) / 2
-    low, high = jnp.quantile(draws, jnp.array([tail, 1 - tail]), axis=(0, 1))
-    return low, high
+    info = diagnose_chains(aligned, reference, info) if chains else info
+    return Posterior(reference.replace(**aligned), reference, info, method)
 
 
 def _check_samples(draws: Fit, reference: Fit | None) -> None:

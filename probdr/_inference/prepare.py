@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from probdr._core.arguments import as_key
 from probdr._core.kernel import is_staging
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
-from probdr._data.rows import Rows, require_rows
+from probdr._data.rows import require_rows
 from probdr._models.base import Fit, Model
 
 
@@ -23,6 +24,12 @@ def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
         raise TypeError(f"{job} checks its results on the host, so it cannot run under jit, vmap or grad.")
 
 
+def read_data(job: str, model: Model, x: Any, y: Any) -> Any:
+    """The model's `Rows`, `Counts` or `Ratings`."""
+    data = model._read(x, y)
+    return data if model._is_sparse else require_rows(data, job)
+
+
 def engines_of(model: Any) -> tuple[str, ...]:
     """The model's engines, best first."""
     require_model(model)
@@ -31,13 +38,12 @@ def engines_of(model: Any) -> tuple[str, ...]:
     return model._engines
 
 
-def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int) -> tuple[Rows, Fit]:
+def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int) -> tuple[Any, Fit]:
     """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory."""
     if engine not in engines_of(model):
         raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(model._engines)}.")
     require_host(engine, model, x, y, key)
-    rows = require_rows(model._read(x, y), engine)
-    reference = model._solve(rows).check()
-    size = sum(values.size for values in reference._parameters.values())
-    require_memory(n_draws * size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
+    rows = read_data(engine, model, x, y)
+    reference = model._solve(rows, key=as_key(key)).check()
+    require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     return rows, reference

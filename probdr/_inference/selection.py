@@ -8,12 +8,11 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
-from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, warn
 from probdr._data.labels import Labels
-from probdr._data.rows import Rows, require_rows
-from probdr._inference.prepare import require_host, require_model
+from probdr._data.ratings import Ratings
+from probdr._inference.prepare import read_data, require_host, require_model
 from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.protocols import Scored
@@ -58,7 +57,9 @@ def select(
     """Score each candidate size on rows that its fit did not see.
 
     A generative model is scored by its log-density, and PCA by that of the matching PPCA. CCA is scored by how
-    well each variate predicts its partner, and FisherDiscriminant by the log-probability of the label.
+    well each variate predicts its partner, and FisherDiscriminant by the log-probability of the label. A topic
+    model is scored by the log-probability of half of a document given the other half. MatrixFactorization holds
+    out single ratings rather than rows, and its score is minus the squared error.
 
     Args:
         model: The settings. Its own `n_components` is ignored.
@@ -77,8 +78,9 @@ def select(
         raise TypeError(f"{type(model).__name__} has no held-out score, as more components always keep more of x.")
     require_host("select", model, x, y, key)
     sizes = _read_candidates(n_components)
-    rows = require_rows(model.replace(n_components=sizes[-1])._read(x, y), "select")
-    folds = _deal(rows, as_key(key), as_count("n_folds", n_folds, minimum=2))
+    rows = read_data("select", model.replace(n_components=sizes[-1]), x, y)
+    key = as_key(key)
+    folds = _deal(rows, key, as_count("n_folds", n_folds, minimum=2))
 
     scores, unconverged = np.empty((len(sizes), len(folds))), set()
     degenerate: dict[int, Fit] = {}
@@ -86,10 +88,10 @@ def select(
         for own, k in zip(scores, sizes, strict=True):
             candidate = model.replace(n_components=k)._for_scoring()
             for fold in range(n_folds):
-                fit = candidate._solve(rows.replace(weights=(folds != fold).astype(float_dtype())))
+                fit = candidate._solve(rows._keeping(folds != fold), key=key)
                 own[folds == fold] = np.asarray(cast(Scored, fit)._score(rows))[folds == fold]
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
-                    candidate._solve(rows).check()  # The fault may not lie with the fold.
+                    candidate._solve(rows, key=key).check()  # The fault may not lie with the fold.
                     raise ValueError(
                         f"With a fold held out, x cannot be fitted with {k} components. Drop the columns that "
                         "have few observed cells, or the classes that have few rows, or ask for fewer components."
@@ -116,13 +118,13 @@ def _read_candidates(n_components: Any) -> list[int]:
     return sizes
 
 
-def _deal(rows: Rows, key: Array, n_folds: int) -> np.ndarray:
-    """Each row's fold."""
-    n = rows.shape[0]
+def _deal(rows: Any, key: Array, n_folds: int) -> np.ndarray:
+    """The fold of each row, or of each rating."""
+    n, unit = (len(rows.values), "ratings") if isinstance(rows, Ratings) else (rows.shape[0], "rows")
     if n_folds > n:
-        raise ValueError(f"n_folds is {n_folds}, but x has only {n} rows.")
+        raise ValueError(f"n_folds is {n_folds}, but x has only {n} {unit}.")
     order = np.asarray(jax.random.permutation(key, n))
-    if isinstance(rows.y, Labels):
+    if isinstance(getattr(rows, "y", None), Labels):
         order = order[np.argsort(np.asarray(rows.y.codes)[order], kind="stable")]
     return np.argsort(order) % n_folds
 

@@ -7,14 +7,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
+from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._inference.progress import progress_bar
 from probdr._models.base import Model
-from probdr._models.protocols import Density, HasDensity
+from probdr._models.protocols import Approximation, Density, HasApproximation, HasDensity
 from probdr._models.symmetry import Parameters
 
 _CHUNK = 100
@@ -40,7 +42,8 @@ def svi(
     """Approximate the posterior of `model.generative` by maximising the ELBO (Kucukelbir and others, 2017).
 
     The approximation is independent normals, in the coordinates that `nuts` uses. Its regions can be too wide or
-    too narrow where rows are few; check them with `calibrate`.
+    too narrow where rows are few; check them with `calibrate`. A topic model has Dirichlet distributions instead,
+    which NumPyro's SVI fits in minibatches. Its intervals are too narrow, so use `gibbs` for error bars.
 
     Args:
         model, x, y, key, progress: As for `gibbs`.
@@ -49,15 +52,18 @@ def svi(
     """
     n_draws, n_steps = as_count("n_draws", n_draws), as_count("n_steps", n_steps)
     rows, reference = prepare("svi", model, x, y, key, n_draws)
-    density = cast(HasDensity, model)._density(rows, reference)
-    train_key, draw_key = jax.random.split(as_key(key))
-    state = _start(density)
+    if isinstance(model, HasApproximation):
+        family = model._approximation(rows, reference)
+    else:
+        family = _Normals(cast(HasDensity, model)._density(rows, reference))
+    start_key, train_key, check_key, draw_key = jax.random.split(as_key(key), 4)
+    state = _start(family, start_key)
     with progress_bar(n_steps, "svi", progress) as bar:
         for done in range(0, n_steps, _CHUNK):
             stop = min(done + _CHUNK, n_steps)
-            state = jax.block_until_ready(_train(density, state, train_key, done, stop, n_steps))
+            state = jax.block_until_ready(_train(family, state, train_key, done, stop, n_steps))
             bar.update(stop - done)
-    draws, drift = _finish(density, state[0], draw_key, n_draws)
+    draws, drift = _finish(family, state, check_key, draw_key, n_draws, reference._size)
     if not drift <= _MAX_DRIFT:
         warn(
             f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
@@ -67,53 +73,69 @@ def svi(
     return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), chains=False)
 
 
-def _adam() -> Any:
-    import optax
-
-    return optax.scale_by_adam(b2=0.99)
-
-
-def _elbo_gradient(density: Density, guide: Guide, key: Array) -> Guide:
-    """From opposite pairs of particles, which cancel the noise that is linear in them."""
-    noise = jax.random.normal(key, (_N_PARTICLES // 2, density.size))
-
-    def elbo(guide: Guide) -> Array:
-        means, log_deviations = guide
-        positions = means[None] + jnp.exp(log_deviations)[None] * jnp.vstack([noise, -noise])
-        return jax.vmap(density.log_density)(positions).mean() + log_deviations.sum()
-
-    return jax.grad(elbo)(guide)
+@kernel()
+def _start(family: Approximation, key: Array) -> Any:
+    return family.start(key)
 
 
 @kernel()
-def _start(density: Density) -> tuple[Guide, Any]:
-    guide = jnp.zeros(density.size), jnp.zeros(density.size) - 0.5
-    return guide, _adam().init(guide)
-
-
-@kernel()
-def _train(density: Density, state: tuple[Guide, Any], key: Array, first: int, stop: int, n_steps: int) -> Any:
-    def step(i: Array, state: tuple[Guide, Any]) -> tuple[Guide, Any]:
-        guide, moments = state
-        direction, moments = _adam().update(_elbo_gradient(density, guide, jax.random.fold_in(key, i)), moments)
-        rate = _LEARNING_RATE * jnp.cos(jnp.pi / 2 * i / n_steps) ** 2
-        return jax.tree.map(lambda value, change: value + rate * change, guide, direction), moments
+def _train(family: Approximation, state: Any, key: Array, first: int, stop: int, n_steps: int) -> Any:
+    def step(i: Array, state: Any) -> Any:
+        return family.step(jax.random.fold_in(key, i), state, jnp.cos(jnp.pi / 2 * i / n_steps) ** 2)
 
     return lax.fori_loop(first, stop, step, state)
 
 
-@kernel("n_draws")
-def _finish(density: Density, guide: Guide, key: Array, n_draws: int) -> tuple[Parameters, Array]:
-    """Draws, and how far a mean (in deviations) or a log-deviation would still move if the posterior were normal."""
-    draw_key, check_key = jax.random.split(key)
-    means, deviations = guide[0], jnp.exp(guide[1])
+@kernel("n_draws", "size")
+def _finish(
+    family: Approximation, state: Any, check_key: Array, draw_key: Array, n_draws: int, size: int
+) -> tuple[Parameters, Array]:
+    draws = map_blocks(jax.vmap(lambda key: family.draw(key, state)), jax.random.split(draw_key, n_draws), size)
+    return jax.tree.map(lambda values: values[None], draws), family.drift(check_key, state)
 
-    def add(i: Array, total: Guide) -> Guide:
-        return jax.tree.map(jnp.add, total, _elbo_gradient(density, guide, jax.random.fold_in(check_key, i)))
 
-    of_means, of_log_deviations = lax.fori_loop(0, _N_CHECKS, add, jax.tree.map(jnp.zeros_like, guide))
-    drift = jnp.abs(
-        jnp.stack([of_means * deviations / _N_CHECKS, jnp.log(jnp.maximum(1 - of_log_deviations / _N_CHECKS, 0)) / 2])
-    ).max()
-    positions = means[None] + deviations[None] * jax.random.normal(draw_key, (n_draws, density.size))
-    return jax.tree.map(lambda values: values[None], jax.vmap(density.read)(positions)), drift
+class _Normals(Struct):
+    """Independent normals over a `Density`. A state is a `Guide` and Adam's moments."""
+
+    density: Density
+
+    def start(self, key: Array) -> tuple[Guide, Any]:
+        guide = jnp.zeros(self.density.size), jnp.zeros(self.density.size) - 0.5
+        return guide, _adam().init(guide)
+
+    def step(self, key: Array, state: tuple[Guide, Any], rate: Array) -> tuple[Guide, Any]:
+        direction, moments = _adam().update(self._gradient(key, state[0]), state[1])
+        return jax.tree.map(lambda value, change: value + _LEARNING_RATE * rate * change, state[0], direction), moments
+
+    def drift(self, key: Array, state: tuple[Guide, Any]) -> Array:
+        """How far a mean (in deviations) or a log-deviation would still move if the posterior were normal."""
+        guide = state[0]
+
+        def add(i: Array, total: Guide) -> Guide:
+            return jax.tree.map(jnp.add, total, self._gradient(jax.random.fold_in(key, i), guide))
+
+        totals = lax.fori_loop(0, _N_CHECKS, add, jax.tree.map(jnp.zeros_like, guide))
+        of_means, of_log_deviations = (total / _N_CHECKS for total in totals)
+        moves = of_means * jnp.exp(guide[1]), jnp.log(jnp.maximum(1 - of_log_deviations, 0)) / 2
+        return jnp.abs(jnp.stack(moves)).max()
+
+    def draw(self, key: Array, state: tuple[Guide, Any]) -> Parameters:
+        means, log_deviations = state[0]
+        return self.density.read(means + jnp.exp(log_deviations) * jax.random.normal(key, means.shape))
+
+    def _gradient(self, key: Array, guide: Guide) -> Guide:
+        """Of the ELBO, from opposite pairs of particles, which cancel the noise that is linear in them."""
+        noise = jax.random.normal(key, (_N_PARTICLES // 2, self.density.size))
+
+        def elbo(guide: Guide) -> Array:
+            means, log_deviations = guide
+            positions = means[None] + jnp.exp(log_deviations)[None] * jnp.vstack([noise, -noise])
+            return jax.vmap(self.density.log_density)(positions).mean() + log_deviations.sum()
+
+        return jax.grad(elbo)(guide)
+
+
+def _adam() -> Any:
+    import optax
+
+    return optax.scale_by_adam(b2=0.99)

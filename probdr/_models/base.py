@@ -13,7 +13,7 @@ from probdr._core.kernel import Trimmed, float_dtype, trim
 from probdr._core.pytree import Struct, brief, is_traced, static
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
 from probdr._data.names import Names
-from probdr._data.rows import Rows, read_new_rows
+from probdr._data.rows import read_new_rows
 from probdr._models.symmetry import Symmetry
 
 _METHODS_OF_FITS = {
@@ -29,6 +29,9 @@ _METHODS_OF_FITS = {
     "predict_proba",
     "predict_x",
     "predict_y",
+    "perplexity",
+    "recommend",
+    "top_words",
 }
 
 
@@ -42,6 +45,8 @@ class Model(Struct, abc.ABC):
     _takes_y: ClassVar[bool] = False
     _has_score: ClassVar[bool] = True
     """Whether `select` can score it on held-out rows."""
+    _is_sparse: ClassVar[bool] = False
+    """Whether it reads stored entries. Its parameters are then many, and its chains gain nothing from `vmap`."""
     _symmetry: ClassVar[Symmetry]
 
     def __post_init__(self) -> None:
@@ -52,7 +57,7 @@ class Model(Struct, abc.ABC):
         """Check training data on the host."""
 
     @abc.abstractmethod
-    def _solve(self, data: Any, init: Any = None) -> "Fit":
+    def _solve(self, data: Any, init: Any = None, key: Any = None) -> "Fit":
         """Fit checked data. This neither warns nor raises, so an engine can trace it."""
 
     def _for_scoring(self) -> "Model":
@@ -103,15 +108,18 @@ class Fit(Struct, Trimmed, abc.ABC):
         """A kernel sees only the model's static settings, as a `None` that became a number would recompile it."""
         return self._assemble(**trim(vars(self)) | {"model": jax.tree.map(lambda _: None, self.model)})
 
-    def _read(self, x: Any, y: Any = None) -> Rows:
+    def _read(self, x: Any, y: Any = None) -> Any:
         """Check new rows against the training columns."""
         self._require_single()
         if y is not None:
             raise TypeError(f"{type(self.model).__name__} places a row from x alone, and takes no y here.")
+        return self._read_x(x)
+
+    def _read_x(self, x: Any) -> Any:
         return read_new_rows(x, self.columns, self._width, gaps=self._takes_gaps)
 
     @abc.abstractmethod
-    def _locate(self, rows: Rows) -> tuple[Array, Array | None]:
+    def _locate(self, rows: Any) -> tuple[Array, Array | None]:
         """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
 
     def _check_resampling(self) -> None:
@@ -179,6 +187,10 @@ class Fit(Struct, Trimmed, abc.ABC):
     @property
     def _parameters(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in self._axes}
+
+    @property
+    def _size(self) -> int:
+        return sum(values.size for values in self._parameters.values())
 
     @property
     def _stack_shape(self) -> tuple[int, ...]:

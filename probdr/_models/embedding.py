@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.kernel import epsilon, kernel
-from probdr._core.pytree import Struct, static
+from probdr._core.pytree import Struct, is_traced, static
 from probdr._data.tables import read_floats
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero, safe_sqrt
@@ -18,6 +19,8 @@ from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 class Embedding(Struct):
     """A Gaussian for each row's coordinates. From a Posterior, it has the mixture's mean and covariance.
+
+    Topic proportions are not Gaussian, so their intervals are quantiles, and their regions lie in the simplex.
 
     Attributes:
         mean: (n, k).
@@ -45,20 +48,24 @@ class Embedding(Struct):
 
     def contains(self, z: Any, prob: float = 0.9) -> Array:
         """Whether each row of the (n, k) `z` lies in that row's joint region, an ellipsoid: (n,) booleans."""
-        z, _ = read_floats(z, "z")
-        if z.shape != self.mean.shape:
-            raise ValueError(f"z must have one point for each row, shape {self.mean.shape}, not {z.shape}.")
-        return _squared_distance(self, z) <= squared_radius(prob, self.mean.shape[-1])
+        return squared_distance(self, self._read(z)) <= self._squared_radius(prob)
 
     def volume(self, prob: float = 0.9) -> Array:
         """The (n,) volumes of the joint regions."""
-        k = self.mean.shape[-1]
-        log_ball = k / 2 * math.log(math.pi * squared_radius(prob, k)) - math.lgamma(k / 2 + 1)
-        return jnp.exp(log_ball + _log_root_determinant(self))
+        return ellipsoid_volume(self.mean.shape[-1], self._squared_radius(prob), log_root_determinant(self))
 
     def sample(self, key: Key, n: int) -> Array:
         """`n` draws of every row's coordinates, (n, n_rows, k). Rows are drawn independently."""
         return _sample(self, as_key(key), as_count("n", n))
+
+    def _read(self, z: Any) -> Array:
+        z, _ = read_floats(z, "z")
+        if z.shape != self.mean.shape:
+            raise ValueError(f"z must have one point for each row, shape {self.mean.shape}, not {z.shape}.")
+        return z
+
+    def _squared_radius(self, prob: float) -> Any:
+        return squared_radius(prob, self.mean.shape[-1])
 
     def _correlation(self) -> Array:
         """(k, k, n). Factorising this rather than `cov` makes the floor on its pivots relative."""
@@ -72,6 +79,19 @@ def central_interval(mean: Array, std: Array, prob: float) -> tuple[Array, Array
     return mean - half_width, mean + half_width
 
 
+def central_quantiles(draws: Array, prob: float) -> tuple[Array, Array]:
+    """The central interval of (chain, draw, ...) draws."""
+    tail = (1 - as_probability("prob", prob)) / 2
+    low, high = quantiles(draws, [tail, 1 - tail], axis=(0, 1))
+    return low, high
+
+
+def quantiles(draws: Array, levels: Any, axis: Any) -> Array:
+    """By NumPy where it can see the draws, as it selects where XLA would sort."""
+    xp: Any = jnp if is_traced(draws) else np
+    return jnp.asarray(xp.quantile(xp.asarray(draws), xp.asarray(levels, draws.dtype), axis=axis))
+
+
 def squared_radius(prob: float, k: int) -> float:
     """The χ² quantile: the ball of this squared radius holds `prob` of a k-dimensional standard normal."""
     from scipy.special import gammaincinv
@@ -79,15 +99,20 @@ def squared_radius(prob: float, k: int) -> float:
     return 2 * float(gammaincinv(k / 2, as_probability("prob", prob)))
 
 
+def ellipsoid_volume(k: int, squared_radius: Any, log_root_determinant: Array) -> Array:
+    return jnp.exp(k / 2 * jnp.log(math.pi * squared_radius) - math.lgamma(k / 2 + 1) + log_root_determinant)
+
+
 @kernel()
-def _squared_distance(points: Embedding, z: Array) -> Array:
+def squared_distance(points: Embedding, z: Array) -> Array:
+    """Mahalanobis's, of each row of `z` from that row's mean."""
     steps = jnp.where(z == points.mean, 0, (z - points.mean) / points.std)
     roots = small.inverse_root(points._correlation(), epsilon())
     return jnp.sum(small.whiten(roots, jnp.moveaxis(steps, -1, 0)) ** 2, axis=0)
 
 
 @kernel()
-def _log_root_determinant(points: Embedding) -> Array:
+def log_root_determinant(points: Embedding) -> Array:
     roots = small.inverse_root(points._correlation(), epsilon())
     return small.log_determinant(roots) / 2 + jnp.log(points.std).sum(axis=-1)
 

@@ -11,7 +11,7 @@ class Prediction(Struct):
     """Predictions in the data's units, noise included.
 
     Attributes:
-        mean, std: (n, d) each. An observed cell keeps its value, and has a deviation of zero.
+        mean, std: (n, d) each, or (m,) for ratings. An observed cell of a table keeps its value, with no deviation.
         columns: The names of the columns, in the training table's order, or `None`.
     """
 

@@ -1,11 +1,12 @@
 """What the engines ask of models. An engine knows these, and never a concrete model."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 from jax import Array
 
-from probdr._data.rows import Rows
 from probdr._models.base import Fit
+from probdr._models.embedding import Embedding
 from probdr._models.symmetry import Parameters
 
 
@@ -36,16 +37,39 @@ class Density(Protocol):
         """The Fit's parameters at a position."""
 
 
+class Approximation(Protocol):
+    """A family of distributions, and the means to fit it to a posterior. Also a pytree."""
+
+    def start(self, key: Array) -> Any:
+        """A first state."""
+
+    def step(self, key: Array, state: Any, rate: Array) -> Any:
+        """A step up the ELBO. `rate` falls from 1 to 0 over a run."""
+
+    def drift(self, key: Array, state: Any) -> Array:
+        """How far the optimum still is, in the approximation's own standard deviations."""
+
+    def draw(self, key: Array, state: Any) -> Parameters:
+        """One draw of the Fit's parameters."""
+
+
+@runtime_checkable
+class HasApproximation(Protocol):
+    """A model for which "svi" has a better family than independent normals."""
+
+    def _approximation(self, rows: Any, reference: Any) -> Approximation: ...
+
+
 class HasGibbs(Protocol):
     """A model that lists "gibbs" among its engines."""
 
-    def _gibbs(self, rows: Rows, reference: Any) -> Chain: ...
+    def _gibbs(self, rows: Any, reference: Any) -> Chain: ...
 
 
 class HasDensity(Protocol):
     """A model that lists "nuts" or "svi" among its engines."""
 
-    def _density(self, rows: Rows, reference: Any) -> Density: ...
+    def _density(self, rows: Any, reference: Any) -> Density: ...
 
 
 @runtime_checkable
@@ -55,7 +79,7 @@ class Generative(Protocol):
     def _from_sites(self, sites: dict[str, Any]) -> Fit:
         """The Fit, perhaps stacked, that these values of the sites of `generative` describe."""
 
-    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, list[Array]]:
+    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, list[Any]]:
         """A true Fit (from the prior, unless given), and the coordinates and views that it generates."""
 
 
@@ -63,15 +87,33 @@ class Generative(Protocol):
 class Imputes(Protocol):
     """A Fit that predicts missing cells."""
 
-    def _fill(self, rows: Rows) -> tuple[Array, Array]:
+    def _fill(self, rows: Any) -> tuple[Array, Array]:
         """The (n, d) mean and deviation of each cell given the row's observed ones."""
 
     def _as_predictions(self, mean: Array, std: Array) -> Any:
         """Those as a `Prediction`, or as one for each of two views."""
 
 
+@runtime_checkable
+class SamplesRows(Protocol):
+    """A Fit whose rows' coordinates are too far from Gaussian to be known by their moments."""
+
+    def _embed_under(self, draws: Parameters, rows: Any, kind: str) -> Embedding:
+        """The coordinates under (chain, draw, ...) draws of the parameters."""
+
+
+@runtime_checkable
+class Recommends(Protocol):
+    """A Fit that predicts the cells named by users' and items' ids. Its `_fill` takes those cells."""
+
+    def _find_cells(self, users: Any, items: Any) -> Any: ...
+
+    def _recommend(self, user: Any, n: int, expected: Callable[[Any], Array]) -> list[Any]:
+        """The unrated items for which `expected(items)` is highest."""
+
+
 class Scored(Protocol):
     """The Fit of a model that has a held-out score."""
 
-    def _score(self, rows: Rows) -> Array:
+    def _score(self, rows: Any) -> Array:
         """(n,): higher is better, and more components do not raise it unless they help."""

@@ -35,6 +35,10 @@ class Symmetry(abc.ABC):
         """The same fit with its components in order and signed."""
         return parameters
 
+    def carry(self, z: Array, parameters: Parameters, reference: Parameters) -> Array:
+        """Coordinates under `parameters`, as the reference would give them."""
+        return z @ self.between(parameters, reference)
+
     def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
         """Why these aligned (chain, draw, ...) draws should not be read axis by axis, if there is a reason."""
         return None

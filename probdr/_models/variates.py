@@ -1,4 +1,4 @@
-"""Random variates for Gibbs sweeps, each a function of standard normal noise.
+"""Random variates for Gibbs sweeps, most of them functions of standard normal noise.
 
 Every call to `jax.random` adds a loop to a compiled program, and a gamma variate adds several. A sweep that
 draws all of its noise at once compiles in a fraction of the time.
@@ -9,7 +9,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 # A candidate fails less than 3 times in 100, so all of them fail less than once in 10¹².
 _N_CANDIDATES = 8
@@ -43,6 +43,43 @@ def chi_square(noise: Array, df: Array) -> Array:
     first = jnp.argmax(-exponential(candidates[1:]) < log_ratio, axis=0, keepdims=True)
     gamma = shape * (1 + jnp.take_along_axis(y, first, axis=0)) ** 3
     return 2 * gamma[0] * jnp.exp(-2 * exponential(noise) / df)
+
+
+def log_gamma(key: Array, shapes: Array) -> Array:
+    """The logarithms of many gamma variates, by the method of `chi_square`. Only the rejected ones are redrawn."""
+    first_key, rest_key, boost_key = jax.random.split(key, 3)
+    flat = shapes.ravel()
+
+    def propose(key: Array, shapes: Array) -> Array:
+        """NaN where it is rejected, which is under 1 in 20."""
+        normal_key, uniform_key = jax.random.split(key)
+        normal, d = jax.random.normal(normal_key, shapes.shape), shapes + 2 / 3
+        y = jnp.maximum(normal / jnp.sqrt(9 * d), -1)
+        log_ratio = normal**2 / 2 + d * (3 * (jnp.log1p(y) - y) - 3 * y**2 - y**3)
+        rejected = jnp.log(jax.random.uniform(uniform_key, shapes.shape)) >= log_ratio
+        return jnp.where(rejected, jnp.nan, jnp.log(d) + 3 * jnp.log1p(y))
+
+    def redraw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        i, values = carry
+        return i + 1, jnp.where(jnp.isnan(values), propose(jax.random.fold_in(rest_key, i), flat[places]), values)
+
+    def unfinished(carry: tuple[Array, Array]) -> Array:
+        return jnp.isnan(carry[1]).any() & (carry[0] < 4 * _N_CANDIDATES)
+
+    values = propose(first_key, flat)
+    (places,) = jnp.nonzero(jnp.isnan(values), size=flat.size // 12 + 100, fill_value=flat.size)
+    _, redrawn = lax.while_loop(unfinished, redraw, (jnp.int32(0), values.at[places].get(mode="fill", fill_value=0)))
+    boost = jnp.log1p(-jax.random.uniform(boost_key, shapes.shape)) / shapes
+    return values.at[places].set(redrawn, mode="drop").reshape(shapes.shape) + boost
+
+
+def dirichlet(key: Array, concentration: Array, axis: int = -1) -> Array:
+    """Proportions along an axis. None underflows to zero."""
+    return as_proportions(log_gamma(key, concentration), axis)
+
+
+def as_proportions(logits: Array, axis: int = -1) -> Array:
+    return jnp.maximum(jax.nn.softmax(logits, axis), jnp.finfo(logits.dtype).tiny)
 
 
 def bartlett_noise(k: int) -> tuple[int, int]:

@@ -57,7 +57,7 @@ class FeatureSelection(Model):
             return read_table(x, weights, self.n_components, gaps=False)
         return read_classes(x, y, weights, self.n_components)[0]
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> "FeatureSelectionFit":
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "FeatureSelectionFit":
         summary = summarize(data) if isinstance(data, Rows) and is_worth_streaming(data) else data
         if data.classes is None:
             chosen = _by_reconstruction(summary, self.n_components)

@@ -90,7 +90,7 @@ class FisherDiscriminant(Model):
             )
         return data
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> "FisherDiscriminantFit":
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "FisherDiscriminantFit":
         shrinkage: Any = self.shrinkage
         groups = sums_by_class(condense(data))
         if isinstance(shrinkage, str):

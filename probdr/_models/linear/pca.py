@@ -62,7 +62,7 @@ class PCA(Model):
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         return read_table(x, weights, self.n_components, gaps=False)
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> "PCAFit":
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PCAFit":
         spectrum = decompose(data, self.n_components, self.standardize, small_remainder=False)
         info, parameters = _from_spectrum(spectrum, self.whiten)
         return PCAFit(self, info, data.columns, **parameters)

@@ -76,7 +76,7 @@ class PPCA(FactorModel):
         """
         return self._solve(self._read(x, weights=weights), init)._checked_if_concrete()
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> "PPCAFit":
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PPCAFit":
         k, start = self.n_components, self._read_init(init, data)
         if isinstance(data, Rows) and data.observed is not None:
             limits = self.max_iter, default_tolerance(self.tol)

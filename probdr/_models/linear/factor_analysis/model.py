@@ -86,7 +86,7 @@ class FactorAnalysis(FactorModel):
             )
         return data
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> "FactorAnalysisFit":
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "FactorAnalysisFit":
         start, k = self._read_init(init, data), self.n_components
         # On complete rows a step costs little, and uniquenesses on a flat ridge need the extra ones.
         is_complete = isinstance(data, Moments) or not data.has_gaps

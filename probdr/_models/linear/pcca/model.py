@@ -113,7 +113,7 @@ class PCCA(LatentModel):
         require_memory(d * d, f"The covariance of {d} columns", "Reduce each view by PCA first, use CCA with a ridge")
         return data
 
-    def _solve(self, data: Rows | Moments, init: Any = None) -> PCCAFit:
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> PCCAFit:
         k, start = self.n_components, self._read_init(init, data)
         if isinstance(data, Rows) and data.has_gaps:
             info, parameters = solver.with_gaps(data, start, k, self.max_iter, default_tolerance(self.tol))

@@ -70,7 +70,7 @@ class RandomProjection(Model):
         """
         if key is None:
             raise TypeError("RandomProjection draws its map, so fit needs a key, such as fit(x, key=0).")
-        return self._solve(self._read(x), as_key(key))._checked_if_concrete()
+        return self._solve(self._read(x), key=as_key(key))._checked_if_concrete()
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Entries:
         data = read_entries(x) if is_sparse(x) else read_rows(x, gaps=False)
@@ -79,10 +79,9 @@ class RandomProjection(Model):
             require_memory(self.n_components * data.shape[1], "A Gaussian map", 'Set kind="sparse" or "hadamard"')
         return data
 
-    def _solve(self, data: Rows | Entries, init: Any = None) -> "RandomProjectionFit":
-        """`init` is the key."""
+    def _solve(self, data: Rows | Entries, init: Any = None, key: Any = None) -> "RandomProjectionFit":
         valid = True if isinstance(data, Entries) or data.on_host else data.finite.all()
-        info, random_map = _draw(init, valid, self.kind, data.shape[1], self.n_components)
+        info, random_map = _draw(key, valid, self.kind, data.shape[1], self.n_components)
         return RandomProjectionFit(self, info, data.columns if isinstance(data, Rows) else None, random_map)
 
 

@@ -1,0 +1,1 @@
+"""Models of tables that are mostly empty."""

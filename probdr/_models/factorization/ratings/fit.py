@@ -1,0 +1,198 @@
+"""What a matrix factorisation learned, and what it predicts."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import Struct, is_traced
+from probdr._core.status import nan_unless
+from probdr._data.ids import UNKNOWN, find_ids
+from probdr._data.names import Names
+from probdr._data.ratings import Ratings, read_new_ratings
+from probdr._data.rows import check_indexes
+from probdr._linalg import small
+from probdr._linalg.norms import one_if_zero
+from probdr._models.base import Fit
+from probdr._models.factorization.ratings.table import Regressions, Side, expected
+
+
+class Cells(Struct):
+    """The positions of users and items, in one shape, with `UNKNOWN` for an id that the fit lacks."""
+
+    rows: Any
+    columns: Any
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.rows.size,)
+
+
+class MatrixFactorizationFit(Fit):
+    """The result of `MatrixFactorization.fit`. Its `info.objective` is the squared error plus the penalties.
+
+    Attributes:
+        mean: The mean rating, or 0 without biases.
+        user_bias, item_bias: (users,) and (items,), in order of id.
+        user_factors, item_factors: (users, k) and (items, k). The two share the singular values of their product.
+        noise_variance: The squared error over the ratings less the effective number of coefficients.
+        ridge, bias_ridge: As given or as chosen.
+        users, items: The ids, sorted.
+        rated: (2, ratings), the positions of the users and the items that were trained on.
+    """
+
+    mean: Array
+    user_bias: Array
+    item_bias: Array
+    user_factors: Array
+    item_factors: Array
+    noise_variance: Array
+    ridge: Array | None
+    bias_ridge: Array | None
+    users: Names | None
+    items: Names | None
+    rated: Array | None
+
+    _axes: ClassVar = {
+        "mean": (),
+        "noise_variance": (),
+        "user_bias": ("user",),
+        "item_bias": ("item",),
+        "user_factors": ("user", "component"),
+        "item_factors": ("item", "component"),
+    }
+
+    def predict(self, users: Any, items: Any) -> Array:
+        """The expected rating of each pair of ids, in the shape to which the two broadcast.
+
+        An unknown user or item has no bias and no factors, which leaves the baseline. Predictions are not clipped.
+        """
+        return _predict(self, self._find_cells(users, items))
+
+    def recommend(self, user: Any, n: int = 10) -> list[Any]:
+        """The ids of at most `n` items that `user` has not rated, in order of expected rating."""
+        return self._recommend(user, n, lambda items: self.predict(user, items))
+
+    def transform(self, x: Any) -> Array:
+        """The (users, k) factors of the users in the `Ratings` x, in order of id. Unknown items are left out."""
+        return _transform(self, self._read(x))
+
+    def _find_cells(self, users: Any, items: Any) -> Cells:
+        self._require_single()
+        rows, columns = find_ids(self._ids("user"), users, "users"), find_ids(self._ids("item"), items, "items")
+        try:
+            cells = (jnp if is_traced((rows, columns)) else np).broadcast_arrays(rows, columns)
+        except ValueError as error:
+            shapes = f"{rows.shape} and {columns.shape}"
+            raise ValueError(f"users and items must pair up one to one, but have shapes {shapes}.") from error
+        if rows.shape == columns.shape:
+            check_indexes(users, items, "items", "users")
+        return Cells(*cells)
+
+    def _recommend(self, user: Any, n: int, expected: Callable[[Any], Array]) -> list[Any]:
+        self._require_single()
+        if is_traced((self, user)):
+            raise TypeError("Ids live on the host, so they cannot come out of jit or vmap. Use predict there.")
+        items, row, rated = self._ids("item"), find_ids(self._ids("user"), user, "user"), np.asarray(self.rated)
+        if row.ndim:
+            raise TypeError(f"user must be one id, not {row.size} of them. Call recommend for each.")
+        unrated = np.setdiff1d(np.arange(len(items)), rated[1, slice(*np.searchsorted(rated[0], [row, row + 1]))])
+        scores = np.asarray(expected(items))[unrated]
+        return [items[j] for j in unrated[np.argsort(-scores, kind="stable")[: as_count("n", n)]]]
+
+    def _names(self, axis: str) -> Names | None:
+        return {"user": self.users, "item": self.items}.get(axis)
+
+    def _ids(self, axis: str) -> Names:
+        if (ids := self._names(axis)) is None:
+            raise ValueError(
+                "Draws of your own sampler carry no ids. Give from_samples a reference=model.fit(x, key=0)."
+            )
+        return ids
+
+    def _read_x(self, x: Any) -> Ratings:
+        return read_new_ratings(x, self._ids("item"))
+
+    @property
+    def _width(self) -> int:
+        return self.model.n_components + self.model.biases  # type: ignore[attr-defined]
+
+    def _sides(self) -> tuple[Array, Array]:
+        """The users' and the items' coefficients."""
+        pairs = (self.user_factors, self.user_bias), (self.item_factors, self.item_bias)
+        users, items = (jnp.column_stack(pair)[:, : self._width] for pair in pairs)
+        return users, items
+
+    def _regress(self, ratings: Ratings) -> tuple[Regressions, Array, Array]:
+        """New users' regressions in units near 1, the rating that is that unit, and each coefficient's own."""
+        k, unit = self.model.n_components, one_if_zero(jnp.abs(self.item_factors).max()) ** 2
+        unit = jnp.maximum(unit, jnp.sqrt(self.noise_variance))
+        units = jnp.where(jnp.arange(self._width) < k, jnp.sqrt(unit), unit)
+        values = jnp.where(ratings._weights > 0, (ratings.values - self.mean) / unit, 0)
+        return Side.of_users(ratings).regress(values, ratings._weights, self._sides()[1] / units[None], k), unit, units
+
+    def _locate(self, rows: Ratings) -> tuple[Array, Array]:
+        """New users' factors, under a normal prior with the second moments of the known users."""
+        (regressions, unit, units), k = self._regress(rows), self.model.n_components
+        moments = _second_moments(self._sides()[0] / units[None])
+        prior = small.inverse(small.inverse_root(moments, epsilon() * jnp.trace(moments) + epsilon() ** 2))
+        roots = regressions.roots(self.noise_variance / unit**2 * prior)
+        mean = small.colour(roots, small.whiten(roots, regressions.sums.T))[:k].T * jnp.sqrt(unit)
+        return nan_unless(
+            rows._valid, (mean, jnp.moveaxis(small.inverse(roots)[:k, :k], 2, 0) * (self.noise_variance / unit))
+        )
+
+    def _fill(self, cells: Cells) -> tuple[Array, Array]:
+        """An unknown user or item is taken to be drawn like the known ones."""
+        rows, columns = (places.ravel() for places in (cells.rows, cells.columns))
+        users, items = (
+            jnp.column_stack([self.user_factors, self.user_bias]),
+            jnp.column_stack([self.item_factors, self.item_bias]),
+        )
+        of_new_user, of_new_item = _spreads(items, users), _spreads(users, items)
+        of_both = jnp.mean(of_new_item) + jnp.mean(self.user_bias**2)
+        variance = jnp.select(
+            [(rows == UNKNOWN) & (columns == UNKNOWN), rows == UNKNOWN, columns == UNKNOWN],
+            [jnp.full(rows.shape, of_both), of_new_user[columns], of_new_item[rows]],
+        )
+        return _predict(self, cells), jnp.sqrt(self.noise_variance + variance).reshape(cells.rows.shape)
+
+    def _score(self, rows: Ratings) -> Array:
+        return -((rows.values - _predict(self, Cells(rows.rows, rows.columns))) ** 2)
+
+    def _invalidity(self) -> str:
+        return (
+            "MatrixFactorization was given invalid input: a rating that is not finite, no ratings, or a negative "
+            "ridge. Under jit or vmap, a table with gaps needs probdr.Ratings or probdr.Masked."
+        )
+
+
+def _second_moments(rows: Array) -> Array:
+    return rows.T @ rows / len(rows)
+
+
+def _spreads(known: Array, others: Array) -> Array:
+    """For each known row, the mean square of what a random one of the `others` adds to its baseline."""
+    features = known.at[:, -1].set(1)
+    return jnp.sum(features @ _second_moments(others) * features, axis=1)
+
+
+@kernel()
+def _predict(fit: MatrixFactorizationFit, cells: Cells) -> Array:
+    """A row of zeros goes before each side, for `UNKNOWN`."""
+    if not cells.rows.size:
+        return jnp.zeros(cells.rows.shape)
+    users, items = (jnp.pad(side, ((1, 0), (0, 0))) for side in fit._sides())
+    rows, columns = (places.ravel() - UNKNOWN for places in (cells.rows, cells.columns))
+    return fit.mean + expected(users, items, rows, columns, fit.model.n_components).reshape(cells.rows.shape)
+
+
+@kernel()
+def _transform(fit: MatrixFactorizationFit, ratings: Ratings) -> Array:
+    (regressions, unit, _), k = fit._regress(ratings), fit.model.n_components
+    penalties = jnp.where(jnp.arange(fit._width) < k, fit.ridge / unit, fit.bias_ridge)
+    return nan_unless(ratings._valid, regressions.solve(jnp.diag(penalties))[0][:, :k] * jnp.sqrt(unit))

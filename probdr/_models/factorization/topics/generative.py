@@ -1,0 +1,46 @@
+"""The NumPyro model. Importing this file imports NumPyro, so that waits until it is needed."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import gammaln
+
+from probdr._core.kernel import precise
+from probdr._core.status import nan_unless
+from probdr._data.counts import Counts
+from probdr._models.factorization.topics.priors import LOG_CENTRE, Priors
+from probdr._models.factorization.topics.tallies import log_likelihood
+
+
+@precise
+def simulated(settings: Priors, k: int, n_documents: int, n_words: int, length: int) -> dict[str, Array]:
+    """Sample the parameters, and then a dense corpus."""
+    sites = _shared_sites(settings, k, n_words)
+    with numpyro.plate("documents", n_documents):
+        z = numpyro.sample("z", dist.Dirichlet(sites["doc_topic_prior"]))
+        return sites | {"z": z, "x": numpyro.sample("x", dist.Multinomial(length, z @ sites["topics"]))}
+
+
+def observed(settings: Priors, k: int, corpus: Counts, batch: tuple[int, int] | None) -> dict[str, Any]:
+    """Sample the parameters, and score a corpus, or a random `batch` of it as `Counts._batch` describes."""
+    sites = _shared_sites(settings, k, corpus.shape[1])
+    with numpyro.plate("documents", corpus.shape[0], subsample_size=batch and batch[0]) as documents:
+        corpus = corpus if batch is None else corpus._take(documents, batch[1])
+        z = numpyro.sample("z", dist.Dirichlet(jnp.tile(sites["doc_topic_prior"], (corpus.shape[0], 1))))
+        orders = gammaln(corpus.lengths + 1).at[corpus.rows].add(-gammaln(corpus.values + 1))
+        numpyro.factor("x", nan_unless(corpus._valid, orders + log_likelihood(corpus, z, sites["topics"])))
+        return sites | {"z": z, "x": corpus}
+
+
+def _shared_sites(settings: Priors, k: int, n_words: int) -> dict[str, Array]:
+    sites = {}
+    for name, setting, shape in zip(settings._fields, settings, [(k,), ()], strict=True):
+        learned = dist.LogNormal(jnp.full(shape, LOG_CENTRE), 1.0).to_event(len(shape))
+        sites[name] = numpyro.sample(name, learned) if setting is None else jnp.zeros(shape) + setting
+    topics = numpyro.sample("topics", dist.Dirichlet(jnp.full((k, n_words), sites["topic_word_prior"])).to_event(1))
+    if topics.ndim != 2:
+        raise ValueError("generative cannot run inside a plate. Call it for each group, under handlers.scope.")
+    return sites | {"topics": topics}
