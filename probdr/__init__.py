@@ -1,6 +1,6 @@
 """Probabilistic dimensionality reduction in JAX: embeddings with error bars."""
 
-from probdr import plot
+from probdr import metrics, plot
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
 from probdr._data.counts import Counts
@@ -77,6 +77,7 @@ __all__ = [
     "gibbs",
     "infer",
     "load",
+    "metrics",
     "nuts",
     "plot",
     "save",

@@ -151,7 +151,8 @@ def _arrange(rows: np.ndarray, columns: np.ndarray, values: Any, users: Names, i
         return f"user {users[rows[entry]]!r} and item {items[columns[entry]]!r}"
 
     if not len(rows):
-        return _assemble(*np.zeros((2, 1), int), np.zeros(1, values.dtype), users, items)._keeping(np.zeros(1, bool))
+        zero = np.zeros(1, int)
+        return _assemble(zero, zero, zero.astype(values.dtype), users, items)._keeping(zero == 1)
     if not is_traced(values) and (faults := ~np.isfinite(values := np.asarray(values))).any():
         first = faults.argmax()
         raise ValueError(f"The rating is {values[first]} in entry {first}, of {describe(first)}. Drop that entry.")

@@ -79,7 +79,7 @@ def central_interval(mean: Array, std: Array, prob: float) -> tuple[Array, Array
     return mean - half_width, mean + half_width
 
 
-def central_quantiles(draws: Array, prob: float) -> tuple[Array, Array]:
+def central_quantiles(draws: Any, prob: float) -> tuple[Array, Array]:
     """The central interval of (chain, draw, ...) draws."""
     tail = (1 - as_probability("prob", prob)) / 2
     low, high = quantiles(draws, [tail, 1 - tail], axis=(0, 1))

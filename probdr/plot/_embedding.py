@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._core.arguments import as_probability
 from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
 from probdr._models.embedding import Embedding, squared_radius
+from probdr._models.proportions import Proportions
 from probdr.plot._canvas import axes_or_new, literal, read_components
 from probdr.plot._colors import paint, read_labels
 
@@ -40,15 +42,18 @@ def embedding(
     shown = read_components(range(min(2, mean.shape[1])) if components is None else components, mean.shape[1])
     if len(shown) > 2:
         raise ValueError(f"A plot shows one or two components, not {len(shown)}.")
-    radius = squared_radius(prob, len(shown)) ** 0.5
+    prob = as_probability("prob", prob)
     labels = read_labels(color, len(mean))
 
     ax = axes_or_new(ax)
     colors = paint(ax, labels, len(mean), color)
     centres = mean[:, shown] if len(shown) == 2 else np.column_stack([np.arange(len(mean)), mean[:, shown]])
     if isinstance(points, Embedding):
-        cov = np.asarray(points.cov, np.float64)[:, shown][:, :, shown]
-        (_draw_ellipses if len(shown) == 2 else _draw_bars)(ax, centres, radius**2 * cov, colors)
+        if len(shown) == 2:
+            _draw_regions(ax, points, shown, prob, colors)
+        else:
+            low, high = np.array(points.interval(prob))[:, :, shown[0]]
+            ax.vlines(centres[:, 0], low, high, colors=colors * [1, 1, 1, 0.5], linewidths=0.8)
         ax.set_title(f"{100 * prob:g}% regions ({literal(points.kind)})")
     ax.scatter(centres[:, 0], centres[:, 1], s=14, c=colors, edgecolors="white", linewidths=0.3, zorder=3)
     ax.set_xlabel(f"component {shown[0]}" if len(shown) == 2 else "row")
@@ -56,7 +61,23 @@ def embedding(
     return ax
 
 
-def _draw_ellipses(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: np.ndarray) -> None:
+def _draw_regions(ax: "Axes", points: Embedding, pair: list[int], prob: float, colors: np.ndarray) -> None:
+    """Proportions are drawn with the other topics as one, within the triangle that they cannot leave."""
+    from matplotlib.patches import Polygon
+
+    centres, cov = np.asarray(points.mean)[:, pair], np.asarray(points.cov, np.float64)[:, pair][:, :, pair]
+    if not isinstance(points, Proportions):
+        _draw_ellipses(ax, centres, squared_radius(prob, 2) * cov, colors)
+        return
+    groups = np.eye(points.mean.shape[1])[:, pair]
+    groups = np.column_stack([groups, 1 - groups.max(axis=1)]) if len(groups) > 2 else groups
+    sizes = np.asarray(points._merged(groups)._squared_radius(prob))
+    triangle = ax.add_patch(Polygon([(0, 0), (1, 0), (0, 1)], fill=False, edgecolor="0.7", linewidth=0.8))
+    _draw_ellipses(ax, centres, sizes[:, None, None] * cov, colors).set_clip_path(triangle)
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+
+
+def _draw_ellipses(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: np.ndarray) -> Any:
     from matplotlib.collections import EllipseCollection
 
     a, b, c = shapes[:, 0, 0], shapes[:, 0, 1], shapes[:, 1, 1]
@@ -79,8 +100,4 @@ def _draw_ellipses(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: 
     )
     ax.add_collection(ellipses, autolim=False)
     ax.update_datalim(corners)
-
-
-def _draw_bars(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: np.ndarray) -> None:
-    (rows, means), reach = centres.T, np.sqrt(shapes[:, 0, 0])
-    ax.vlines(rows, means - reach, means + reach, colors=colors * [1, 1, 1, 0.5], linewidths=0.8)
+    return ellipses

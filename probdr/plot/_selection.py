@@ -26,6 +26,6 @@ def selection(result: Selection, *, ax: "Axes | None" = None) -> "Axes":
     best = result.best, scores[sizes == result.best]
     ax.plot(*best, "o", markersize=12, fillstyle="none", color="tab:red", label=f"best: {result.best}")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.set(xlabel="components", ylabel="held-out score of a row")
+    ax.set(xlabel="components", ylabel="mean held-out score")
     ax.legend(fontsize="small", loc="lower center", markerscale=0.7)
     return ax

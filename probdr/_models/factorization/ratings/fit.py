@@ -149,10 +149,8 @@ class MatrixFactorizationFit(Fit):
     def _fill(self, cells: Cells) -> tuple[Array, Array]:
         """An unknown user or item is taken to be drawn like the known ones."""
         rows, columns = (places.ravel() for places in (cells.rows, cells.columns))
-        users, items = (
-            jnp.column_stack([self.user_factors, self.user_bias]),
-            jnp.column_stack([self.item_factors, self.item_bias]),
-        )
+        users = jnp.column_stack([self.user_factors, self.user_bias])
+        items = jnp.column_stack([self.item_factors, self.item_bias])
         of_new_user, of_new_item = _spreads(items, users), _spreads(users, items)
         of_both = jnp.mean(of_new_item) + jnp.mean(self.user_bias**2)
         variance = jnp.select(
@@ -194,5 +192,5 @@ def _predict(fit: MatrixFactorizationFit, cells: Cells) -> Array:
 @kernel()
 def _transform(fit: MatrixFactorizationFit, ratings: Ratings) -> Array:
     (regressions, unit, _), k = fit._regress(ratings), fit.model.n_components
-    penalties = jnp.where(jnp.arange(fit._width) < k, fit.ridge / unit, fit.bias_ridge)
+    penalties = jnp.where(jnp.arange(fit._width) < k, jnp.asarray(fit.ridge) / unit, jnp.asarray(fit.bias_ridge))
     return nan_unless(ratings._valid, regressions.solve(jnp.diag(penalties))[0][:, :k] * jnp.sqrt(unit))

@@ -40,10 +40,8 @@ class Priors(NamedTuple):
     def of(cls, scale: Any, noise_scale: Any, unit: Array | None) -> "Priors":
         """From a model's settings, for ratings of deviation `unit`, or for simulation if that is `None`."""
         defaults = (1.0, 1.0) if unit is None else (_DEFAULT_SCALE * unit, unit)
-        scale, noise_scale = (
-            defaults[0] if scale is None else scale,
-            defaults[1] if noise_scale is None else noise_scale,
-        )
+        scale = defaults[0] if scale is None else scale
+        noise_scale = defaults[1] if noise_scale is None else noise_scale
         return cls(scale, noise_scale, scale if unit is None else unit)
 
 

@@ -136,8 +136,9 @@ class MatrixFactorization(GenerativeModel):
         limits = tol if self.tol is None else self.tol, self.n_components, self.biases, self.max_iter
         info, fields, ridges = solve(data, ridges, start, key, *limits)
         columns = data.columns if data._observed is None else jnp.where(data._observed, data.columns, UNKNOWN)
-        known = {"users": data.users, "items": data.items, "rated": jnp.stack([data.rows, columns])}
-        return MatrixFactorizationFit(self, info, None, **fields, **ridges._asdict(), **known)
+        known: dict[str, Any] = {"users": data.users, "items": data.items, "rated": jnp.stack([data.rows, columns])}
+        known |= fields | ridges._asdict()
+        return MatrixFactorizationFit(self, info, None, **known)
 
     def _gibbs(self, rows: Ratings, reference: Fit) -> Sweep:
         return sweep_near(reference._parameters, rows, self.prior_scale, self.noise_prior_scale, self.biases)
@@ -151,9 +152,8 @@ class MatrixFactorization(GenerativeModel):
         info, values = self._read_sites(sites, "user_factors", "item_factors", "noise_variance", *biases)
         zeros = {f"{side}_bias": jnp.zeros(values[f"{side}_factors"].shape[:-1]) for side in ("user", "item")}
         fields: dict[str, Any] = {"mean": jnp.zeros_like(values["noise_variance"])} | zeros | values
-        return MatrixFactorizationFit(
-            self, info, None, **fields, **dict.fromkeys([*Ridges._fields, "users", "items", "rated"])
-        )
+        fields |= dict.fromkeys([*Ridges._fields, "users", "items", "rated"])
+        return MatrixFactorizationFit(self, info, None, **fields)
 
     def _design(self, shape: Any) -> Ratings:
         """Blank ratings in distinct cells, dealt evenly among the users. Each has one from each run of the items."""

@@ -82,7 +82,7 @@ def _penalties(table: Table, ridges: Ridges) -> Array:
     return jnp.where(jnp.arange(table.width) < table.k, *ridges)
 
 
-def _nudge(key: Array, items: Array, size: float) -> Array:
+def _nudge(key: Array, items: Array, size: float | Array) -> Array:
     """A component that a ridge has shrunk to zero cannot grow again without a push."""
     return items + size * jax.random.normal(key, items.shape)
 

@@ -1,7 +1,7 @@
 """Blocked Gibbs sampling: every token's topic at once, then the priors, then the proportions and the topics."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -139,7 +139,7 @@ def _sample_proportions(
 ) -> Array:
     n_chains, n_draws = draws["topics"].shape[:2]
 
-    def under_draw(proportions: Array, task: tuple[Array, Array]) -> tuple[Array, Array]:
+    def under_draw(proportions: Array, task: tuple[Array, Any]) -> tuple[Array, Array]:
         key, place = task
         words, prior = (draws[name][place // n_draws, place % n_draws].T for name in ("topics", "doc_topic_prior"))
 

@@ -32,10 +32,8 @@ class _Dirichlet(dist.Dirichlet):
     """
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        a, (normal_key, uniform_key) = (
-            jnp.broadcast_to(self.concentration, self.shape(sample_shape)),
-            jax.random.split(key),
-        )
+        a = jnp.broadcast_to(self.concentration, self.shape(sample_shape))
+        normal_key, uniform_key = jax.random.split(key)
         boosted, exponentials = a + _BOOST, jax.random.exponential(uniform_key, (_BOOST, *a.shape))
         root = 1 - 1 / (9 * boosted) + jax.random.normal(normal_key, a.shape) / jnp.sqrt(9 * boosted)
         shrinkage = sum(exponentials[i] / (a + i) for i in range(_BOOST))

@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
 @kernel("plan")
 def solve(
-    corpus: Counts, settings: Priors, start: Parameters | None, key: Array, tol: float, plan: Plan
+    corpus: Counts, settings: Priors, start: Parameters | None, key: Array, tol: float | Array, plan: Plan
 ) -> tuple[Info, Parameters, Array]:
     """How the best run ended, its parameters, and the tokens of each word."""
     corpus, settings = without_derivative((corpus, settings), "LatentDirichletAllocation.fit has no derivative.")
@@ -83,9 +83,8 @@ def solve(
     info, parameters = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(runs[0].objective)], runs)
     is_valid = corpus._valid.all() & (word_counts.sum() > 0)
     is_valid &= jnp.all(jnp.append(*settings.filled(plan.k)) > 0)
-    return *nan_if_failed(
-        info.replace(status=flag(Status.INVALID_INPUT, ~is_valid, info.status)), parameters
-    ), word_counts
+    info = info.replace(status=flag(Status.INVALID_INPUT, ~is_valid, info.status))
+    return *nan_if_failed(info, parameters), word_counts
 
 
 def _at_random(corpus: Counts, word_counts: Array, settings: Priors, key: Array, k: int) -> _State:

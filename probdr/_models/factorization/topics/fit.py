@@ -1,0 +1,136 @@
+"""What a topic model learned, and what it says of new documents."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import kernel
+from probdr._core.limits import require_memory
+from probdr._core.pytree import is_traced
+from probdr._core.status import nan_unless
+from probdr._data.counts import Counts, read_new_counts
+from probdr._data.names import Names
+from probdr._models.base import Fit
+from probdr._models.embedding import Embedding
+from probdr._models.factorization.topics.gibbs import N_DRAWS, sample_proportions
+from probdr._models.factorization.topics.tallies import fold_in, log_likelihood, normalized
+from probdr._models.proportions import DirichletRows, SampledRows
+from probdr._models.symmetry import Parameters
+
+
+class LatentDirichletAllocationFit(Fit):
+    """The result of `LatentDirichletAllocation.fit`. Its `info.objective` is minus the tokens' log-probability.
+
+    Attributes:
+        topics: (k, words) probabilities, in order of the tokens that each topic explains.
+        doc_topic_prior: (k,), as given or as learned.
+        topic_word_prior: As given or as learned.
+        word_counts: (words,), how often each occurred in training.
+    """
+
+    topics: Array
+    doc_topic_prior: Array
+    topic_word_prior: Array
+    word_counts: Array | None
+
+    _axes: ClassVar = {"topics": ("component", "column"), "doc_topic_prior": ("component",), "topic_word_prior": ()}
+
+    @property
+    def words(self) -> Names | None:
+        """The vocabulary, or `None`."""
+        return self.columns
+
+    def transform(self, x: Any) -> Array:
+        """The (documents, k) expected proportions of the topics. An empty document gets the prior's."""
+        return _transform(self, self._read(x))
+
+    def embed(self, x: Any) -> Embedding:
+        """A variational Dirichlet for each document's proportions, taking the topics as known.
+
+        Its intervals are too narrow. `probdr.infer(model, x, key=key).embed(x)` has honest ones.
+        """
+        return _embed(self, self._read(x))
+
+    def top_words(self, n: int = 10) -> list[list[Any]]:
+        """Each topic's `n` most probable words, or their column numbers if there is no vocabulary."""
+        words = range(self._width) if self.words is None else self.words
+        return [[words[j] for j in columns] for columns in self._top_columns(n).tolist()]
+
+    def perplexity(self, counts: Any, *, key: Key) -> Array:
+        """exp(−mean log-probability) of held-out tokens, by document completion. Lower is better.
+
+        A fair coin puts each token in one half of its document. One half gives the document's proportions, and the
+        other is scored.
+        """
+        scores, n_scored = _complete(self, self._read(counts), as_key(key))
+        if not is_traced(n_scored) and not n_scored:
+            raise ValueError("counts has too few tokens: none fell in the half that is scored.")
+        return jnp.exp(-scores.sum() / n_scored)
+
+    def _top_columns(self, n: int) -> np.ndarray:
+        self._require_single()
+        if is_traced(self.topics):
+            raise TypeError("Words live on the host, so they cannot come out of jit or vmap. Use fit.topics there.")
+        return np.argsort(-np.asarray(self.topics), axis=1, kind="stable")[:, : as_count("n", n)]
+
+    @property
+    def _width(self) -> int:
+        return self.topics.shape[-1]
+
+    def _read_x(self, x: Any) -> Counts:
+        return read_new_counts(x, self.words, self._width)
+
+    def _informative(self, corpus: Counts) -> Counts:
+        """Without the words that training never saw, which say nothing of a document's topics."""
+        if self.word_counts is None:
+            return corpus
+        xp: Any = jnp if is_traced((corpus, self.word_counts)) else np
+        return corpus.replace(values=corpus.values * (xp.asarray(self.word_counts) > 0)[corpus.columns])
+
+    def _concentration(self, corpus: Counts) -> Array:
+        counts = fold_in(self._informative(corpus), self.topics.T, self.doc_topic_prior).counts
+        return nan_unless(corpus._valid, counts + self.doc_topic_prior[None])
+
+    def _locate(self, rows: Counts) -> tuple[Array, Array]:
+        points = _embed(self, rows)
+        return points.mean, points.cov
+
+    def _embed_under(self, draws: Parameters, rows: Counts, kind: str) -> Embedding:
+        size = N_DRAWS * rows.shape[0] * self.model.n_components
+        require_memory(size, "The draws of the proportions", "Embed fewer documents at a time")
+        return SampledRows.of(
+            sample_proportions(self._informative(rows), self.topics, self.doc_topic_prior, draws), kind
+        )
+
+    def _score(self, rows: Counts) -> Array:
+        return _complete(self, rows, jax.random.key(0))[0]
+
+    def _invalidity(self) -> str:
+        return (
+            "LatentDirichletAllocation was given invalid input: a count that is negative or not finite, no tokens, "
+            "or a prior that is not positive."
+        )
+
+
+@kernel()
+def _transform(fit: LatentDirichletAllocationFit, corpus: Counts) -> Array:
+    return normalized(fit._concentration(corpus))
+
+
+@kernel()
+def _embed(fit: LatentDirichletAllocationFit, corpus: Counts) -> Embedding:
+    return DirichletRows.of(fit._concentration(corpus))
+
+
+@kernel()
+def _complete(fit: LatentDirichletAllocationFit, corpus: Counts, key: Array) -> tuple[Array, Array]:
+    """Each document's log-probability of its second half, and the tokens in all of those halves."""
+    whole, (whole_key, part_key) = jnp.floor(corpus.values), jax.random.split(key)
+    given = jax.random.binomial(whole_key, whole, 0.5)
+    given += (corpus.values - whole) * jax.random.bernoulli(part_key, shape=whole.shape)
+    scored = corpus.replace(values=corpus.values - given)
+    return log_likelihood(scored, _transform(fit, corpus.replace(values=given)), fit.topics), scored.values.sum()
