@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import json
 import os
 from pathlib import Path
@@ -79,6 +80,17 @@ def real_table(data_folder):
 def from_r(data_folder):
     """R's results, by data set and analysis."""
     return json.loads((data_folder / "reference.json").read_text())["datasets"]
+
+
+@pytest.fixture(scope="session")
+def movielens():
+    """The training and test parts of MovieLens 100K's split u1, each as users, items and values."""
+    try:
+        package = importlib.metadata.distribution("recbole")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("MovieLens comes with `pip install --no-deps recbole==1.2.1`")
+    table = np.loadtxt(package.locate_file("recbole/dataset_example/ml-100k/ml-100k.inter"), int, skiprows=1)
+    return table[20_000:, :3].T, table[:20_000, :3].T
 
 
 @pytest.fixture

@@ -32,6 +32,22 @@ def in_classes(rng, sizes=(30, 40, 50), d=5):
     return x + 3, np.array(["cat", "owl", "yak", "zebu"])[codes]
 
 
+def planted_topics(rng, n=200, n_words=30, k=3, length=80, prior=0.3):
+    """Counts, their topics and their proportions. Each topic has words of its own, and all share the last few."""
+    own = np.arange(n_words) // (n_words // (k + 1)) == np.arange(k)[:, None]
+    topics = (own | ~own.any(axis=0) * (rng.random(own.shape) < 0.7)) * rng.uniform(0.5, 2, own.shape)
+    topics /= topics.sum(axis=1, keepdims=True)
+    z = rng.dirichlet(np.zeros(k) + prior, n)
+    return rng.multinomial(length, z @ topics), topics, z
+
+
+def planted_ratings(rng, n_users=60, n_items=40, k=2, share=0.5, noise=0.3):
+    """A table with NaN in its gaps, and the whole of it without noise."""
+    products = rng.normal(size=(n_users, k)) @ rng.normal(size=(k, n_items))
+    truth = 3 + products + 0.5 * rng.normal(size=(n_users, 1)) + 0.5 * rng.normal(size=n_items)
+    return punch(rng, truth + noise * rng.normal(size=truth.shape), 1 - share), truth
+
+
 def with_covariance(rng, n, covariance):
     """Centred rows with exactly this covariance, at divisor n."""
     white, axes = with_spectrum(rng, n, len(covariance), np.full(len(covariance), np.sqrt(n)))
@@ -112,7 +128,7 @@ def parameters(fit):
     return {
         name: value
         for name, value in vars(fit).items()
-        if name not in ("model", "info", "columns", "columns_y", "classes")
+        if name not in ("model", "info", "columns", "columns_y", "classes", "users", "items")
     }
 
 

@@ -19,6 +19,23 @@ import probdr
 EXPORTS = [getattr(probdr, name) for name in probdr.__all__]
 MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Model) and not inspect.isabstract(c)]
 NAMES = list("abcdef")
+SPARSE = probdr.LatentDirichletAllocation, probdr.MatrixFactorization
+of_features = pytest.mark.parametrize("model", [c for c in MODELS if c not in SPARSE], indirect=True)
+"""For promises about rows of features. The sparse models' own files hold their counterparts."""
+
+
+def suited(model, x):
+    """The table in float32, and as counts for a topic model."""
+    is_counts = isinstance(model, probdr.LatentDirichletAllocation)
+    return (np.round(np.maximum(3 * x, 0)) if is_counts else x).astype("f4")
+
+
+def named(model, table):
+    """A DataFrame as the model takes it."""
+    if not isinstance(model, probdr.MatrixFactorization):
+        return table
+    cells = table.melt(ignore_index=False)
+    return probdr.Ratings(cells.index, cells["variable"], cells["value"])
 
 
 def second_view(n):
@@ -33,14 +50,14 @@ def labels(n):
 def y_for(cls):
     """What the model needs beside x, as its own error says."""
     try:
-        cls(2).fit(planted(np.random.default_rng(0)), key=0)
+        cls(2).fit(suited(cls(2), planted(np.random.default_rng(0))), key=0)
     except TypeError as error:
         return second_view if "two views" in str(error) else labels
     return lambda n: ()
 
 
 def fit_to(model, x, key=0):
-    return model.fit(x, *y_for(type(model))(len(x)), key=key)
+    return model.fit(x, *y_for(type(model))(np.shape(x)[0]), key=key)
 
 
 @pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
@@ -50,8 +67,8 @@ def model(request):
 
 
 @pytest.fixture
-def x(rng):
-    return planted(rng).astype("f4")
+def x(model, rng):
+    return suited(model, planted(rng))
 
 
 @pytest.fixture
@@ -76,7 +93,7 @@ def test_jit_gives_the_eager_fit(model, fit, x):
 
 
 def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
-    tables = np.stack([planted(rng) for _ in range(3)]).astype("f4")
+    tables = suited(model, np.stack([planted(rng) for _ in range(3)]))
     tables[1, 4, 2] = np.nan
     fits = jax.vmap(fit_to, (None, 0))(model, tables)
     z = jax.vmap(lambda fit, x: fit.transform(x))(fits, tables)
@@ -100,6 +117,7 @@ def test_new_rows_are_independent(fit, x):
     assert_close(np.delete(spoiled, [3, 5], axis=0), np.delete(z, [3, 5], axis=0), 1e-5)
 
 
+@of_features
 def test_transform_has_a_gradient(fit, x):
     jacobian = jax.jacrev(lambda row: fit.transform(row[None])[0])(x[0])
     step = np.float32(0.01) * x[1]
@@ -109,17 +127,19 @@ def test_transform_has_a_gradient(fit, x):
 def test_products_are_at_full_precision(model, x):
     jaxpr = jax.make_jaxpr(lambda x: fit_to(model, x).transform(x))(x).jaxpr
     precisions = {str(e.params["precision"]) for e in equations(jaxpr) if e.primitive.name == "dot_general"}
-    assert precisions == {str((jax.lax.Precision.HIGHEST,) * 2)}
+    has_products = not isinstance(model, probdr.LatentDirichletAllocation)
+    assert precisions == ({str((jax.lax.Precision.HIGHEST,) * 2)} if has_products else set())
 
 
 def test_saving_and_pickling_keep_everything(model, x, tmp_path):
     table = pd.DataFrame(x, columns=NAMES)
-    fit = fit_to(model, table)
+    fit = fit_to(model, named(model, table))
+    z = fit.transform(named(model, table))
     for obj in (model, fit):
         probdr.save(tmp_path / "saved", obj)
         for restored in (probdr.load(tmp_path / "saved"), pickle.loads(pickle.dumps(obj)), copy.deepcopy(obj)):
             assert_identical(restored, obj)
-    assert_identical(probdr.load(tmp_path / "saved").transform(table[NAMES[::-1]]), fit.transform(x))
+    assert_identical(probdr.load(tmp_path / "saved").transform(named(model, table[NAMES[::-1]])), z)
 
 
 def test_printing_is_short(model, fit):
@@ -148,7 +168,7 @@ def test_a_second_call_compiles_nothing(model, x, compilations):
     assert compilations, "the counter must be able to count"
     fit_to(model, x).transform(x)
     leaves = [field.name for field in dataclasses.fields(model) if not field.metadata.get("static")]
-    other, table = model.replace(**dict.fromkeys(leaves, 1)), pd.DataFrame(2 * x, columns=NAMES)
+    other, table = model.replace(**dict.fromkeys(leaves, 1)), named(model, pd.DataFrame(2 * x, columns=NAMES))
     compilations.clear()
     fit_to(other, table, key=1).transform(table)
     assert compilations == []
@@ -160,6 +180,7 @@ def test_input_is_left_unchanged(model, x):
     assert_identical(x, original)
 
 
+@of_features
 def test_columns_are_matched_by_name(model, x):
     table = pd.DataFrame(x, columns=NAMES)
     fit = fit_to(model, table)
@@ -168,6 +189,7 @@ def test_columns_are_matched_by_name(model, x):
         fit.transform(table.rename(columns={"a": "z"}))
 
 
+@of_features
 @pytest.mark.parametrize(
     ("spoil", "error", "message"),
     [
@@ -184,6 +206,7 @@ def test_bad_input_is_refused(model, x, spoil, error, message):
         fit_to(model, spoil(x))
 
 
+@of_features
 def test_one_row_is_refused_unless_the_values_do_not_matter(model, fit, x):
     if isinstance(model, probdr.RandomProjection):
         assert_identical(fit_to(model, x[:1]).transform(x), fit.transform(x))
@@ -195,7 +218,7 @@ def test_one_row_is_refused_unless_the_values_do_not_matter(model, fit, x):
 def test_bad_new_rows_are_refused(fit, x):
     with pytest.raises(ValueError, match="Expected 6 columns but got 5"):
         fit.transform(x[:, :5])
-    with pytest.raises(ValueError, match="infinite"):
+    with pytest.raises(ValueError, match="x is inf"):
         fit.transform(np.full_like(x, np.inf))
 
 
@@ -208,6 +231,7 @@ def test_a_bad_size_is_refused(model, k, error):
 @pytest.mark.parametrize("kind", ["constant", "repeated", "square"])
 def test_degenerate_tables_give_finite_results(model, x, rng, kind):
     table = {"constant": np.ones_like(x), "repeated": np.tile(x[:30], (2, 1)), "square": rng.normal(size=(30, 2))}[kind]
+    table = suited(model, table)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", probdr.DataWarning)
         try:

@@ -49,6 +49,23 @@ def test_each_of_the_big_five_gets_a_factor(run, data_folder):
 
 
 @pytest.mark.slow
+def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
+    output = run("news.py")
+    words = dict(re.findall(r"^ +(\d) +\S+  (.*)$", output, re.MULTILINE))
+    cricket, conflict = re.findall(r"\) topic (\d):", output)
+    assert "test" in words[cricket].split()
+    assert "palestinian" in words[conflict].split()
+
+
+@pytest.mark.slow
+def test_film_ratings_are_predicted_with_honest_intervals(run, movielens):
+    output = run("films.py")
+    fit, posterior = map(float, re.findall(r"RMSE of the \w+: (\S+)", output))
+    assert posterior < fit < 0.95
+    assert 87 < float(re.search(r"hold (\S+)%", output)[1]) < 93
+
+
+@pytest.mark.slow
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

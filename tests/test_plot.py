@@ -8,6 +8,7 @@ from support import assert_close, planted, two_views
 
 import probdr
 from probdr import plot
+from probdr._models.proportions import DirichletRows
 
 
 @pytest.fixture
@@ -123,3 +124,35 @@ def test_a_fit_that_lacks_what_a_plot_shows_is_refused(rng, ax):
     for draw in (plot.scree, plot.loadings, plot.selection, lambda fit, ax: plot.canonical_pair(fit, x, x, ax=ax)):
         with pytest.raises(TypeError, match="FeatureSelection"):
             draw(fit, ax=ax)
+
+
+def topic_posterior(rng):
+    model, words = (
+        probdr.LatentDirichletAllocation(2, doc_topic_prior=1),
+        probdr.Counts([[1] * 3], ["a", "$b$", "c"]).words,
+    )
+    topics = np.stack([rng.dirichlet(row, (2, 200)) for row in ([20, 70, 10], [10, 30, 60])], axis=2)
+    post = probdr.Posterior.from_samples(model, {"topics": topics})
+    return post.replace(reference=post.reference.replace(columns=words)), topics
+
+
+def test_top_words_have_their_means_and_intervals(rng, ax):
+    post, topics = topic_posterior(rng)
+    (panel,) = plot.top_words(post, n=2, prob=0.8, components=[0], ax=ax).child_axes
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in panel.texts] == [r"\$b\$", "a"]
+    assert_allclose([bar.get_width() for bar in panel.patches], [0.7, 0.2], atol=0.01)
+    ends = np.array(panel.collections[0].get_segments())[:, :, 0]
+    assert_close(ends.T, np.quantile(topics[:, :, 0, [1, 0]], [0.1, 0.9], axis=(0, 1)), 1e-5)
+
+
+def test_ellipses_of_proportions_hold_their_share(rng, ax):
+    concentration = np.array([9, 0.3, 2, 0.5])
+    ellipses = plot.embedding(DirichletRows.of(jnp.asarray(concentration[None])), components=(2, 1), ax=ax).collections[
+        0
+    ]
+    steps = rng.dirichlet(concentration, 5000)[:, [2, 1]] - np.asarray(ellipses.get_offsets())
+    turned = (steps[:, 0] + 1j * steps[:, 1]) * np.exp(-1j * np.radians(ellipses.get_angles()))
+    inside = np.hypot(turned.real / ellipses.get_widths(), turned.imag / ellipses.get_heights()) < 0.5
+    assert abs(inside.mean() - 0.9) < 0.025
+    assert ellipses.get_clip_path() is not None

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probdr._core.kernel import epsilon
+
 # A candidate fails less than 3 times in 100, so all of them fail less than once in 10¹².
 _N_CANDIDATES = 8
 _CHI_SQUARE_NOISE = 3 * _N_CANDIDATES + 2
@@ -47,30 +49,28 @@ def chi_square(noise: Array, df: Array) -> Array:
 
 def log_gamma(key: Array, shapes: Array) -> Array:
     """The logarithms of many gamma variates, by the method of `chi_square`. Only the rejected ones are redrawn."""
-    first_key, rest_key, boost_key = jax.random.split(key, 3)
     flat = shapes.ravel()
 
-    def propose(key: Array, shapes: Array) -> Array:
+    def propose(round_: int | Array, shapes: Array) -> Array:
         """NaN where it is rejected, which is under 1 in 20."""
-        normal_key, uniform_key = jax.random.split(key)
-        normal, d = jax.random.normal(normal_key, shapes.shape), shapes + 2 / 3
+        uniform = jax.random.uniform(jax.random.fold_in(key, round_), (3, len(shapes)), minval=epsilon() / 2)
+        normal, d = math.sqrt(2) * lax.erf_inv(2 * uniform[0] - 1), shapes + 2 / 3
         y = jnp.maximum(normal / jnp.sqrt(9 * d), -1)
         log_ratio = normal**2 / 2 + d * (3 * (jnp.log1p(y) - y) - 3 * y**2 - y**3)
-        rejected = jnp.log(jax.random.uniform(uniform_key, shapes.shape)) >= log_ratio
-        return jnp.where(rejected, jnp.nan, jnp.log(d) + 3 * jnp.log1p(y))
+        value = jnp.log(d) + 3 * jnp.log1p(y) + jnp.log(uniform[1]) / shapes
+        return jnp.where(jnp.log(uniform[2]) < log_ratio, value, jnp.nan)
 
     def redraw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         i, values = carry
-        return i + 1, jnp.where(jnp.isnan(values), propose(jax.random.fold_in(rest_key, i), flat[places]), values)
+        return i + 1, jnp.where(jnp.isnan(values), propose(i, flat[places]), values)
 
     def unfinished(carry: tuple[Array, Array]) -> Array:
         return jnp.isnan(carry[1]).any() & (carry[0] < 4 * _N_CANDIDATES)
 
-    values = propose(first_key, flat)
+    values = propose(0, flat)
     (places,) = jnp.nonzero(jnp.isnan(values), size=flat.size // 12 + 100, fill_value=flat.size)
-    _, redrawn = lax.while_loop(unfinished, redraw, (jnp.int32(0), values.at[places].get(mode="fill", fill_value=0)))
-    boost = jnp.log1p(-jax.random.uniform(boost_key, shapes.shape)) / shapes
-    return values.at[places].set(redrawn, mode="drop").reshape(shapes.shape) + boost
+    _, redrawn = lax.while_loop(unfinished, redraw, (jnp.int32(1), values.at[places].get(mode="fill", fill_value=0)))
+    return values.at[places].set(redrawn, mode="drop").reshape(shapes.shape)
 
 
 def dirichlet(key: Array, concentration: Array, axis: int = -1) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from probdr._models.variates import STEP_NOISE, bartlett_factor, bartlett_noise, inverse_gaussian_step
+from probdr._models.variates import STEP_NOISE, bartlett_factor, bartlett_noise, inverse_gaussian_step, log_gamma
 
 N = 20_000
 
@@ -23,3 +23,9 @@ def test_steps_from_far_out_reach_the_generalised_inverse_gaussian(rng, power, a
     draws = jax.lax.scan(lambda t, e: (inverse_gaussian_step(e, t, power, a, b), None), jnp.full(4000, 100.0), noise)[0]
     target = stats.geninvgauss(power / 2, np.sqrt(a * b), scale=np.sqrt(b / a))
     assert stats.ks_2samp(draws, target.rvs(N, random_state=rng)).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("shape", [0.01, 1.0, 3e5])
+def test_log_gamma_has_its_distribution(shape):
+    logs = jax.jit(log_gamma)(jax.random.key(0), np.full(100_000, shape))
+    assert stats.kstest(np.asarray(logs, float), stats.loggamma(shape).cdf).pvalue > 1e-3

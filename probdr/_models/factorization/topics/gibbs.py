@@ -16,7 +16,7 @@ from probdr._linalg.sparse import apart, over_components, sampled_product, take
 from probdr._models.factorization.topics.priors import Priors
 from probdr._models.factorization.topics.tallies import fold_in, normalized, tallies_under
 from probdr._models.symmetry import Parameters
-from probdr._models.variates import dirichlet
+from probdr._models.variates import as_proportions, dirichlet, log_gamma
 
 _MAX_REPEATS = 64
 N_DRAWS = 500
@@ -121,9 +121,8 @@ class Sweep(Struct):
         return {"topics": state.words.T, **state.priors._asdict()}
 
     def _draw(self, key: Array, documents: Array, words: Array, priors: Priors) -> _State:
-        keys = jax.random.split(key)
-        proportions = dirichlet(keys[0], documents + priors.doc_topic_prior[None])
-        return _State(proportions, dirichlet(keys[1], words + priors.topic_word_prior, axis=0), priors)
+        logs = log_gamma(key, jnp.vstack([documents + priors.doc_topic_prior[None], words + priors.topic_word_prior]))
+        return _State(as_proportions(logs[: len(documents)]), as_proportions(logs[len(documents) :], axis=0), priors)
 
 
 def sample_proportions(corpus: Counts, topics: Array, prior: Array, draws: Parameters) -> Array:

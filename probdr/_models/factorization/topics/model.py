@@ -24,7 +24,7 @@ from probdr._models.factorization.topics.symmetry import Permutation
 from probdr._models.generative import GenerativeModel
 from probdr._models.variates import dirichlet
 
-_TOLERANCE = 1e-3
+_TOLERANCE = 3e-4
 _SVI_BATCH = 256
 
 
@@ -39,7 +39,7 @@ class LatentDirichletAllocation(GenerativeModel):
         n_init: The random starts, of which `fit` keeps the best.
         batch_size: The documents in a minibatch. By default `fit` takes them all at once, and `svi` 256.
         max_iter: The most passes over the corpus.
-        tol: The fit stops when a pass moves less than this share of the tokens between topics: 0.001.
+        tol: The fit stops when a pass moves less than this share of the tokens between topics: 3e-4.
 
     >>> import probdr
     >>> x = probdr.Counts([[9, 6, 0, 0], [7, 5, 0, 0], [0, 0, 3, 8]], words=["ice", "snow", "sand", "sun"])

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from gensim.corpora import Dictionary
+from gensim.models import CoherenceModel
+from numpy.testing import assert_allclose
+
+import probdr
+from probdr.metrics import topic_coherence
+
+WORDS = list("abcdefgh")
+
+
+def test_npmi_is_gensims_when_its_window_is_a_whole_document(rng):
+    x, topics = rng.poisson(rng.exponential(size=(60, 1)), (60, 8)), [list("cahf"), list("bdea")]
+    x = x[x.any(axis=1)]
+    texts = [np.repeat(WORDS, row).tolist() for row in x]
+    options = {"dictionary": Dictionary(texts), "coherence": "c_npmi", "window_size": 999, "topn": 3, "processes": 1}
+    expected = CoherenceModel(topics=topics, texts=texts, **options).get_coherence_per_topic()
+    assert_allclose(topic_coherence(topics, probdr.Counts(x, WORDS), n=3), expected, rtol=1e-8)
+
+
+def test_umass_divides_by_the_more_probable_word():
+    x = [[1, 1, 0], [5, 0, 0], [2, 0, 0], [1, 0, 1], [0, 0, 1]]
+    assert_allclose(topic_coherence([[0, 1], [1, 0], [1, 2]], x, measure="umass"), np.log([2 / 4, 2 / 1, 1 / 1]))
+
+
+def test_a_fit_is_scored_by_its_words_in_any_order_of_columns(rng):
+    topics, x = rng.dirichlet(np.ones(8), 2), rng.poisson(0.7, (40, 8))
+    info, counts = probdr.Info(np.int32(0), np.int32(0), np.float32(0)), probdr.Counts(x, WORDS)
+    model = probdr.LatentDirichletAllocation(2)
+    fit = probdr.LatentDirichletAllocationFit(model, info, counts.words, topics, np.ones(2), 1.0, None)
+    expected = topic_coherence(np.argsort(-topics), x, n=4)
+    assert_allclose(topic_coherence(fit, probdr.Counts(x[:, ::-1], WORDS[::-1]), n=4), expected)
+
+
+@pytest.mark.parametrize(
+    ("topics", "message"),
+    [
+        ([["a", "z"]], "no column for 'z'"),
+        ([["a", "c"]], "holds 'c'"),
+        (["ab"], "list of words"),
+        ([["a"]], "two words"),
+    ],
+)
+def test_words_that_cannot_be_scored_are_named(topics, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        topic_coherence(topics, probdr.Counts([[1, 2, 0]], WORDS[:3]))
