@@ -17,8 +17,10 @@ import time
 from pathlib import Path
 
 import jax
-from jobs import JOBS
+import jobs
+import sparse_jobs
 
+JOBS = jobs.JOBS | sparse_jobs.JOBS
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 
 
@@ -74,7 +76,7 @@ def main():
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
                 cells, equal = pool.submit(run, name).result()
-            except ModuleNotFoundError as error:
+            except (ModuleNotFoundError, FileNotFoundError) as error:
                 cells, equal = [name, f"not run: {error}"], True
         print(f"| {' | '.join(cells)} |", flush=True)
         all_equal &= bool(equal)

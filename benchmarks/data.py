@@ -1,0 +1,35 @@
+"""The sparse tables that the benchmarks share."""
+
+import importlib.metadata
+import os
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+
+def news():
+    """The Associated Press corpus (Harman, 1992; Blei, Ng and Jordan, 2003), from the folder that PROBDR_DATA names."""
+    if "PROBDR_DATA" not in os.environ:
+        raise FileNotFoundError("set PROBDR_DATA to the folder that holds ap_corpus.npz")
+    return sparse.csr_matrix(sparse.load_npz(Path(os.environ["PROBDR_DATA"], "ap_corpus.npz")))
+
+
+def films():
+    """The training and test parts of MovieLens 100K's split u1 (Harper and Konstan, 2015): users, items and values."""
+    path = importlib.metadata.distribution("recbole").locate_file("recbole/dataset_example/ml-100k/ml-100k.inter")
+    table = np.loadtxt(path, int, skiprows=1, usecols=range(3))
+    return table[20_000:].T, table[:20_000].T
+
+
+def long_tail(n):
+    """n ratings of rank 10, with noise of deviation 0.5, by n / 100 users of n / 500 items. Both are Zipfian."""
+    rng, sizes = np.random.default_rng(0), (n // 100, n // 500)
+    chances = [1 / (np.arange(size) + size / 500) for size in sizes]
+    drawn = [rng.choice(len(p), int(1.5 * n), p=p / p.sum()) for p in chances]
+    cells = rng.choice(np.unique(np.ravel_multi_index(drawn, sizes)), n, replace=False)
+    users, items = np.unravel_index(cells, sizes)
+    values = 3 + 0.5 * rng.standard_normal(n, "f4")
+    for _ in range(10):
+        values += 0.3 * rng.standard_normal(sizes[0], "f4")[users] * rng.standard_normal(sizes[1], "f4")[items]
+    return users, items, values

@@ -1,0 +1,78 @@
+"""How time and memory grow with the entries of a sparse table: `python benchmarks/growth.py [job ...]`.
+
+Each size runs in a fresh process. Memory is that process's peak, with Python, JAX and the table in it. A sweep's
+time is the difference between a long run and a short one that never stop early.
+"""
+
+import argparse
+import concurrent.futures
+import multiprocessing
+import time
+import warnings
+from pathlib import Path
+
+import data
+import jax
+import numpy as np
+from scipy import sparse
+from speed import resident
+
+import probdr
+
+
+def timed(function, *arguments, **options):
+    start = time.perf_counter()
+    return jax.block_until_ready(function(*arguments, **options)), time.perf_counter() - start
+
+
+def sweep_time(model, x, **options):
+    """`max_iter` is compiled in, so each length runs once before it is timed."""
+    warnings.simplefilter("ignore", probdr.ConvergenceWarning)
+    runs = [model.replace(max_iter=n, tol=1e-30) for n in (5, 25)]
+    short, long = (min(timed(run.fit, x, key=0, **options)[1] for _ in range(3)) for run in runs)
+    return (long - short) / 20
+
+
+def topics(copies):
+    table = sparse.vstack([data.news()] * copies)
+    model = probdr.LatentDirichletAllocation(20, doc_topic_prior=0.1)
+    fit, seconds = timed(model.fit, table, key=0)
+    peak, quality = resident("VmHWM"), f"{fit.info.n_iter} sweeps"
+    return f"Topics, {copies} × AP, k = 20", table.nnz, seconds, sweep_time(model, probdr.Counts(table)), peak, quality
+
+
+def ratings(n):
+    train, test = zip(*(np.split(part, [n]) for part in data.long_tail(n + 10_000)), strict=True)
+    Path("/proc/self/clear_refs").write_text("5")  # Simulating is not part of the job.
+    model = probdr.MatrixFactorization(10)
+    fit, seconds = timed(lambda: model.fit(probdr.Ratings(*train), key=0))
+    peak, error = resident("VmHWM"), np.sqrt(np.mean((fit.predict(*test[:2]) - test[2]) ** 2))
+    sweep = sweep_time(model, probdr.Ratings(*train), init=fit)
+    return "Ratings with a long tail, k = 10", n, seconds, sweep, peak, f"test RMSE {error:.3f}, noise 0.5"
+
+
+def engine(name):
+    model = probdr.LatentDirichletAllocation(20, doc_topic_prior=0.1)
+    post, seconds = timed(getattr(probdr, name), model, data.news(), key=0)
+    info = {field: round(value, 2) for field, value in vars(post.info).items() if value is not None}
+    return f"Topics, `{name}`, AP, k = 20", data.news().nnz, seconds, None, resident("VmHWM"), info
+
+
+JOBS = {
+    "topics": (topics, [1, 3, 10]),
+    "ratings": (ratings, [1_000_000, 3_000_000, 10_000_000]),
+    "engines": (engine, ["svi", "gibbs"]),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", metavar="job", help=f"any of {', '.join(JOBS)}; all by default")
+    names = parser.parse_args().jobs or list(JOBS)
+    if unknown := set(names) - set(JOBS):
+        parser.error(f"no such job: {', '.join(unknown)}")
+    print("| Job | Entries | First call | A sweep | Per entry | Peak memory | Result |\n" + "|---" * 7 + "|")
+    for job, size in ((JOBS[name][0], size) for name in names for size in JOBS[name][1]):
+        with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            title, n, seconds, sweep, peak, result = pool.submit(job, size).result()
+        sweeps = f"{1e3 * sweep:.0f} ms | {1e9 * sweep / n:.0f} ns" if sweep else " | "
+        print(f"| {title} | {n:,} | {seconds:.0f} s | {sweeps} | {peak / 1024:.2f} GiB | {result} |", flush=True)
