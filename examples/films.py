@@ -1,4 +1,4 @@
-"""Predict film ratings with error bars, recommend films, and map the most rated ones.
+"""Predict film ratings with error bars, recommend films, and map some well-known ones.
 
 The data is MovieLens 100K (Harper and Konstan, 2015), for research use only. `pip install --no-deps recbole==1.2.1`
 brings a copy. Run `python examples/films.py [picture.png]`.
@@ -23,7 +23,7 @@ test, train = table[:20_000], table[20_000:]  # the standard split, u1
 ratings = probdr.Ratings(train["user"], train["film"], train["stars"])
 print(ratings, "\n")
 
-post = probdr.infer(probdr.MatrixFactorization(5), ratings, key=0)
+post = probdr.gibbs(probdr.MatrixFactorization(4), ratings, key=0, thin=2)
 fit, predicted = post.reference, post.predict(test["user"], test["film"])
 for name, stars in [("fit", fit.predict(test["user"], test["film"])), ("posterior", predicted.mean)]:
     print(f"Test RMSE of the {name}: {np.sqrt(np.mean((test['stars'] - np.asarray(stars)) ** 2)):.3f}")
@@ -36,8 +36,8 @@ guess = post.predict(1, films)
 for film, mean, std in zip(films, guess.mean, guess.std, strict=True):
     print(f"{mean:.1f} ± {std:.1f}  {titles[film]}")
 
-popular = train["film"].value_counts().index[:14]
-draws = np.asarray(post.draws.item_factors)[:, :, pd.Index(fit.items).get_indexer(popular), :2].reshape(-1, 14, 2)
+popular = [50, 56, 100, 121, 127, 179, 237, 275, 286, 288, 300]
+draws = np.concatenate(post.draws.item_factors[:, :, pd.Index(fit.items).get_indexer(popular), :2])
 points = probdr.Embedding(draws.mean(axis=0), np.array([np.cov(film.T) for film in draws.swapaxes(0, 1)]), post.method)
 ax = probdr.plot.embedding(points)
 for film, place in zip(popular, points.mean, strict=True):

@@ -22,8 +22,10 @@ vectorizer = CountVectorizer(stop_words="english", token_pattern=r"[a-z]{3,}", m
 counts = probdr.Counts(vectorizer.fit_transform(stories), words=vectorizer.get_feature_names_out())
 print(counts, "\n")
 
-# The chains explore the topics near the best of ten starts.
-post = probdr.infer(probdr.LatentDirichletAllocation(6, n_init=10), counts, key=0)
+# The chains start at the best of ten fits. Real text has many good sets of topics, so they part ways on some words,
+# and a warning says so. Each interval then spans what the chains found.
+model = probdr.LatentDirichletAllocation(6, topic_word_prior=None, n_init=10)
+post = probdr.infer(model, counts, key=0)
 coherence = probdr.metrics.topic_coherence(post, counts)
 print("topic  coherence  top words")
 for topic, words in enumerate(post.reference.top_words(7)):

@@ -7,6 +7,8 @@ import jax
 import pytest
 from matplotlib import pyplot
 
+import probdr
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -50,7 +52,8 @@ def test_each_of_the_big_five_gets_a_factor(run, data_folder):
 
 @pytest.mark.slow
 def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
-    output = run("news.py")
+    with pytest.warns(probdr.ConvergenceWarning, match="mixed poorly"):
+        output = run("news.py")
     words = dict(re.findall(r"^ +(\d) +\S+  (.*)$", output, re.MULTILINE))
     cricket, conflict = re.findall(r"\) topic (\d):", output)
     assert "test" in words[cricket].split()

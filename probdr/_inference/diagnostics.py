@@ -14,6 +14,7 @@ MIN_ESS = 100
 _MIN_DRAWS = 4
 _BLOCK = 256
 _N_WATCHED = 500
+_MODES = ". Text and ratings often allow several sets of components, and intervals span only those the chains found"
 
 
 class Diagnostics(Struct):
@@ -79,7 +80,7 @@ def mixed_well(info: Any) -> bool:
 
 def warn_unless_mixed(info: Diagnostics, model: Model) -> None:
     if not mixed_well(info):
-        remedy = "" if model._is_sparse else ", standardise the columns, or enable float64"
+        remedy = _MODES if model._is_sparse else ", standardise the columns, or enable float64"
         warn(
             f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
             f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "

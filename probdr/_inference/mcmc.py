@@ -23,7 +23,7 @@ from probdr._models.symmetry import Parameters
 _CHUNK = 50
 _CHUNK_ENTRIES = 2**22
 _MAX_THIN = 16
-_LARGE_TABLE = 20_000
+_LARGE_TABLE = 5_000
 
 
 def gibbs(
@@ -51,7 +51,7 @@ def gibbs(
         n_chains: The chains, which start from dispersed states near the point estimate.
         thin: Keep one draw in this many.
         max_thin: Chains that mixed poorly discard their draws and go on with four times the thinning, up to this.
-            The default is 16, but 1 for `Counts` or `Ratings` of over 20,000 entries, whose sweeps are dear.
+            The default is 16, but 1 for `Counts` or `Ratings` of over 5,000 entries, whose sweeps are dear.
         progress: Show a progress bar for a long run.
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)

@@ -85,7 +85,7 @@ def test_minibatches_of_the_numpyro_model_average_to_the_whole(corpus, rng):
         return log_density(model, (), {}, shared | {"z": jax.numpy.asarray(z)[documents]})[0]
 
     batches = jax.jit(jax.vmap(lambda documents: density(documents, 10)))(rng.permutation(40).reshape(4, 10))
-    assert_allclose(batches.mean(), jax.jit(lambda: density(np.arange(40), None))(), rtol=1e-5)
+    assert_allclose(batches.mean(), jax.jit(lambda: density(jax.numpy.arange(40), None))(), rtol=1e-5)
 
 
 def test_shuffled_topics_are_aligned_again(topic_draws, rng):
