@@ -26,7 +26,7 @@ def long_tail(n):
     """n ratings of rank 10, with noise of deviation 0.5, by n / 100 users of n / 500 items. Both are Zipfian."""
     rng, sizes = np.random.default_rng(0), (n // 100, n // 500)
     chances = [1 / (np.arange(size) + size / 500) for size in sizes]
-    drawn = [rng.choice(len(p), int(1.5 * n), p=p / p.sum()) for p in chances]
+    drawn = [rng.choice(len(p), 3 * n, p=p / p.sum()) for p in chances]
     cells = rng.choice(np.unique(np.ravel_multi_index(drawn, sizes)), n, replace=False)
     users, items = np.unravel_index(cells, sizes)
     values = 3 + 0.5 * rng.standard_normal(n, "f4")

@@ -154,10 +154,11 @@ def test_a_user_with_no_ratings_gets_the_baseline_with_the_spread_of_the_prior(r
 
 
 def test_regions_of_users_cover():
+    """The users of one table share most of their error, so it takes 300 tables to bring the standard error to 0.01."""
     model = MatrixFactorization(2, prior_scale=1, noise_prior_scale=0.5)
     with pytest.warns(probdr.ConvergenceWarning):
         result = probdr.calibrate(
-            model, shape=(30, 20, 360), key=0, n_datasets=100, engine=functools.partial(probdr.gibbs, max_thin=1)
+            model, shape=(30, 20, 360), key=0, n_datasets=300, engine=functools.partial(probdr.gibbs, max_thin=1)
         )
     assert 0.87 <= result.coverage <= 0.93
 
