@@ -1,12 +1,13 @@
 """Probabilistic dimensionality reduction in JAX: embeddings with error bars."""
 
-from probdr import metrics, plot
+from probdr import losses, metrics, plot
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
 from probdr._data.counts import Counts
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.moments import Moments
+from probdr._data.pairs import Pairs
 from probdr._data.ratings import Ratings
 from probdr._inference.calibration import Calibration, calibrate
 from probdr._inference.default import infer
@@ -25,16 +26,24 @@ from probdr._models.linear.cca import CCA, CCAFit, Significance
 from probdr._models.linear.factor_analysis import FactorAnalysis, FactorAnalysisFit
 from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
 from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
+from probdr._models.linear.ica import ICA, ICAFit
 from probdr._models.linear.pca import PCA, PCAFit
 from probdr._models.linear.pcca import PCCA, PCCAFit
 from probdr._models.linear.ppca import PPCA, PPCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
+from probdr._models.metric.mmc import MMC, MMCFit
+from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
+from probdr._models.metric.pull_push import PullPush, PullPushFit
 from probdr._models.prediction import Prediction
 
 __version__ = "0.1.0"
 
 __all__ = [
     "CCA",
+    "ICA",
+    "LMNN",
+    "MMC",
+    "NCA",
     "PCA",
     "PCCA",
     "PPCA",
@@ -52,20 +61,27 @@ __all__ = [
     "FisherDiscriminant",
     "FisherDiscriminantFit",
     "Fit",
+    "ICAFit",
     "Info",
+    "LMNNFit",
     "Labels",
     "LatentDirichletAllocation",
     "LatentDirichletAllocationFit",
+    "MMCFit",
     "Masked",
     "MatrixFactorization",
     "MatrixFactorizationFit",
     "Model",
     "Moments",
+    "NCAFit",
     "PCAFit",
     "PCCAFit",
     "PPCAFit",
+    "Pairs",
     "Posterior",
     "Prediction",
+    "PullPush",
+    "PullPushFit",
     "RandomProjection",
     "RandomProjectionFit",
     "Ratings",
@@ -77,6 +93,7 @@ __all__ = [
     "gibbs",
     "infer",
     "load",
+    "losses",
     "metrics",
     "nuts",
     "plot",

@@ -7,7 +7,7 @@ from pathlib import Path
 import probdr
 
 ROOT = Path(probdr.__file__).parent
-LAYERS = ["_core", "_linalg", "_data", "_models", "_inference", "_io", "metrics", "plot"]
+LAYERS = ["_core", "_linalg", "_data", "losses", "_models", "_inference", "_io", "metrics", "plot"]
 
 
 def import_graph():

@@ -66,6 +66,8 @@ def read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
     """Plain Python values, and their shape."""
     if is_traced(y):
         raise TypeError(f"{argument} is traced, so its classes cannot be found. Pass in probdr.Labels(y) instead.")
+    if isinstance(y, Struct):
+        raise TypeError(f"{argument} must be a sequence of labels here, not {type(y).__name__}.")
     # NumPy would turn a list that mixes text with NaN or with numbers into text.
     values = np.ma.asarray(np.array(y, object) if isinstance(y, list | tuple | Names) else np.asanyarray(y))
     if not values.ndim:

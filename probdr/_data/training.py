@@ -20,7 +20,7 @@ def read_table(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
     """One table. Of `Moments` that hold more, only x is used."""
     if isinstance(x, Moments):
         return _read_moments(x._of_x(), None, weights, k, "x alone")
-    return _check_rows(read_rows(x, gaps=gaps, weights=weights), k)
+    return check_rows(read_rows(x, gaps=gaps, weights=weights), k)
 
 
 def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
@@ -31,7 +31,7 @@ def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Mo
     elif y is None:
         raise TypeError("This model relates two views of the same rows, so it needs y as well as x.")
     else:
-        data = _check_rows(read_paired_rows(x, y, weights, gaps=gaps), k)
+        data = check_rows(read_paired_rows(x, y, weights, gaps=gaps), k)
         _check_cells(data.y.replace(weights=data.weights), "y")
         if data.on_host and data.has_gaps and _counts(data) @ (data.is_seen & data.y.is_seen) < LEAST_COUNT:
             raise ValueError("Fewer than two rows have a cell in both x and y, so nothing relates the views.")
@@ -48,11 +48,19 @@ def read_classes(x: Any, y: Any, weights: Any, k: int) -> tuple[Rows | Moments, 
     elif y is None:
         raise TypeError("This model separates classes, so it needs a label for each row as y.")
     else:
-        data = _check_rows(read_labelled_rows(x, y, weights), k)
-        is_known = is_inspectable(data.y.codes) and is_inspectable(data.weights)
-        counts = np.bincount(data.y.codes, _counts(data)) if is_known else None
-    if counts is None:
-        return data, None
+        data = check_rows(read_labelled_rows(x, y, weights), k)
+        counts = class_counts(data)
+    return data, None if counts is None else count_classes(data, counts)
+
+
+def class_counts(rows: Rows) -> np.ndarray | None:
+    """The weight of each class, if the host can see it."""
+    is_known = is_inspectable(rows.y.codes) and is_inspectable(rows.weights)
+    return np.bincount(np.asarray(rows.y.codes), _counts(rows)) if is_known else None
+
+
+def count_classes(data: Rows | Moments, counts: np.ndarray) -> int:
+    """The number of classes that occur. Refuse too few or too many."""
     present = np.flatnonzero(counts)
     if len(present) < 2:
         raise ValueError(f"y holds a single class, {(data.classes or ())[present[0]]!r}; at least two are needed.")
@@ -68,7 +76,7 @@ def read_classes(x: Any, y: Any, weights: Any, k: int) -> tuple[Rows | Moments, 
             "taken as a class. Cut it into a few bins, or use it as a second view in CCA.",
             DataWarning,
         )
-    return data, len(present)
+    return len(present)
 
 
 def require_size(k: int, size: float, argument: str, noun: str) -> None:
@@ -95,7 +103,8 @@ def _read_moments(moments: Moments, y: Any, weights: Any, k: int, contents: str)
     return moments
 
 
-def _check_rows(rows: Rows, k: int) -> Rows:
+def check_rows(rows: Rows, k: int) -> Rows:
+    """Refuse rows that cannot support k components."""
     if rows.shape[0] < 2:
         raise ValueError("x has only one row; a fit needs at least two.")
     _check_cells(rows, "x")

@@ -127,6 +127,7 @@ def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, ro
         results = jax.vmap(lambda draw: function(reference.replace(**draw)))(block)
         return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
 
-    width = jax.tree.leaves(rows)[0].size + rows.shape[0] * reference.model.n_components**2 + reference._size
+    k = reference.model.n_components or reference._width
+    width = jax.tree.leaves(rows)[0].size + rows.shape[0] * k**2 + reference._size
     totals = sum_blocks(total, flatten(draws), width)
     return jax.tree.map(lambda leaf: leaf / math.prod(_stack_shape(draws)), totals)

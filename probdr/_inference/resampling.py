@@ -27,7 +27,8 @@ _BATCH_ENTRIES = 2**20
 def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 500, progress: bool = True) -> Posterior:
     """Refit on rows resampled with replacement (Efron, 1979). It uses no prior.
 
-    A resample that cannot be fitted, say because it lacks a class or all of a column's cells, is replaced.
+    A resample that cannot be fitted, say because it lacks a class or all of a column's cells, is replaced. NCA and
+    LMNN are refitted on half of each class, with no row repeated. Their regions show stability, and claim no coverage.
 
     Args:
         model, x, y, key, progress: As for `gibbs`.
@@ -37,7 +38,7 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
     rows, reference = prepare("bootstrap", model, x, y, key, n_draws)
     reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
-    size = min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
+    size = 1 if model._resamples_subsets else min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
     batches: list[tuple[np.ndarray, Parameters]] = []
     n_kept = 0
     with progress_bar(n_draws, "bootstrap", progress) as bar:
@@ -70,11 +71,22 @@ def _refit(model: Model, reference: Fit, rows: Rows, key: Array, batch: int, siz
     n = rows.shape[0]
 
     def replicate(index: Array) -> tuple[Array, Parameters]:
-        counts = jnp.bincount(jax.random.randint(jax.random.fold_in(key, index), (n,), 0, n), length=n)
-        fit = model._solve(rows.replace(weights=counts.astype(float)), reference)
+        own_key, start = jax.random.fold_in(key, index), reference._for_resamples()
+        if model._resamples_subsets:
+            fit = model._solve(_half_of_each_class(rows, own_key), start)
+            return fit.info.status, fit._parameters
+        counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n), length=n)
+        fit = model._solve(rows.replace(weights=counts.astype(float)), start)
         return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
 
-    return jax.vmap(replicate)(batch * size + jnp.arange(size))
+    indices = batch * size + jnp.arange(size)
+    return jax.vmap(replicate)(indices) if size > 1 else jax.lax.map(replicate, indices)
+
+
+def _half_of_each_class(rows: Rows, key: Array) -> Rows:
+    """A smooth estimate varies as much between halves of the rows as between new samples of them all."""
+    kept = jnp.lexsort((jax.random.uniform(key, rows.y.codes.shape), rows.y.codes))[::2]
+    return jax.tree.map(lambda leaf: leaf[kept], rows)
 
 
 def _lacks_a_class(rows: Rows, counts: Array) -> Array:

@@ -75,7 +75,7 @@ def select(
     """
     require_model(model)
     if not model._has_score:
-        raise TypeError(f"{type(model).__name__} has no held-out score, as more components always keep more of x.")
+        raise TypeError(f"{type(model).__name__} has no held-out score to choose its size by.")
     require_host("select", model, x, y, key)
     sizes = _read_candidates(n_components)
     rows = read_data("select", model.replace(n_components=sizes[-1]), x, y)

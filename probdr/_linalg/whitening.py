@@ -35,6 +35,11 @@ class Whitener(NamedTuple):
         """Whiten the part of (d, c) `targets` that A's rows span, and multiply the rest by `outside_gain`."""
         return _whiten(self, targets, jnp.asarray(outside_gain, targets.dtype))
 
+    def undo(self, targets: Array, outside_gain: float) -> Array:
+        """The inverse of a call with the same `outside_gain`. It has no derivative in A."""
+        lengths = jnp.sqrt(self.values + self.ridge)[:, None]
+        return self.axes @ (lengths * (self.axes.T @ targets)) + self.outside(targets) / outside_gain
+
 
 def whitener(rows: Array, ridge: float | Array, rounding: Array) -> Whitener:
     """Factorise (m, d) rows, whose columns have errors of the (d,) lengths `rounding`. It forms no d × d if m < d."""

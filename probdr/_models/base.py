@@ -12,7 +12,7 @@ from probdr._core.arguments import as_count
 from probdr._core.kernel import Trimmed, float_dtype, trim
 from probdr._core.pytree import Struct, brief, is_traced, static
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
-from probdr._data.names import Names
+from probdr._data.names import Names, column_order
 from probdr._data.rows import read_new_rows
 from probdr._models.symmetry import Symmetry
 
@@ -20,6 +20,7 @@ _METHODS_OF_FITS = {
     "transform",
     "fit_transform",
     "inverse_transform",
+    "distance",
     "embed",
     "impute",
     "log_prob",
@@ -47,6 +48,8 @@ class Model(Struct, abc.ABC):
     """Whether `select` can score it on held-out rows."""
     _is_sparse: ClassVar[bool] = False
     """Whether it reads stored entries. Its parameters are then many, and its chains gain nothing from `vmap`."""
+    _resamples_subsets: ClassVar[bool] = False
+    """Whether the bootstrap must not repeat a row, which would be its own nearest neighbour."""
     _symmetry: ClassVar[Symmetry]
 
     def __post_init__(self) -> None:
@@ -124,6 +127,21 @@ class Fit(Struct, Trimmed, abc.ABC):
 
     def _check_resampling(self) -> None:
         """Refuse the bootstrap if resamples of this fit's rows would mislead."""
+
+    def _for_resamples(self) -> "Fit | None":
+        """What the bootstrap starts each refit from."""
+        return self
+
+    def _as_init(self, rows: Any, k: int) -> Array:
+        """This fit's `components`, as the start of a fit of `rows`."""
+        self._require_single()
+        components = self._parameters["components"]
+        if components.shape != (k, rows.width):
+            raise ValueError(f"init must have components of shape {(k, rows.width)}, not {components.shape}.")
+        if not is_traced(components) and not np.isfinite(components).all():
+            raise ValueError("init is a fit that failed.")
+        order = column_order(rows.columns, rows.width, self.columns, rows.width)
+        return components if order is None else components[:, np.asarray(order)]
 
     def _debias(self, draws: dict[str, Array]) -> dict[str, Array]:
         """Corrected (chain, draw, ...) bootstrap draws of the parameters that are known to be biased."""

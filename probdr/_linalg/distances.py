@@ -1,0 +1,91 @@
+"""Distances between all pairs of rows, a block of rows at a time, so that memory is linear in their number."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.kernel import epsilon, precise
+
+_MAX_DIRECT = 3
+_SPARE_NEIGHBORS = 8
+
+Term = Callable[[Array, Array, Any], Array]
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """(m, n), between the rows of (m, k) and (n, k). Those that are lost in rounding are exactly zero.
+
+    Past a few columns it takes a matrix product, which errs by ε times the rows' squared lengths: centre them first.
+    """
+    if a.shape[1] <= _MAX_DIRECT:
+        return functools.reduce(jnp.add, ((a[:, j, None] - b[None, :, j]) ** 2 for j in range(a.shape[1])))
+    lengths = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1)[None]
+    squared = lengths + (-2 * a) @ b.T
+    return jnp.where(squared <= 4 * epsilon() * lengths, 0, squared)
+
+
+def _centred(points: Array, about: Array) -> Array:
+    return points - lax.stop_gradient(about.mean(axis=0, keepdims=True))
+
+
+def sum_over_rows(term: Term, points: Array, extras: Any) -> Array:
+    """The total over all rows of `term(squared, rows, extras)`, differentiable in `points` and `extras`.
+
+    For (m,) row numbers and their (m, n) squared distances to every row, `term` gives (m,) values.
+    """
+    return _sum_over_rows(term, _centred(points, points), extras)
+
+
+def _of_block(term: Term, inputs: tuple[Array, Any], rows: Array, real: Array) -> Array:
+    points, extras = inputs
+    return jnp.sum(term(squared_distances(points[rows], points), rows, extras), where=real)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _sum_over_rows(term: Term, points: Array, extras: Any) -> Array:
+    n = len(points)
+    return sum_blocks(functools.partial(_of_block, term, (points, extras)), jnp.arange(n), n)
+
+
+@_sum_over_rows.defjvp
+@precise
+def _sum_over_rows_jvp(term: Term, primals: tuple[Array, Any], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
+    """Each block's gradient is taken while its distances are at hand, so none is stored or found twice."""
+
+    def floats(tree: Any) -> list[Array]:
+        return [leaf for leaf in jax.tree.leaves(tree) if leaf.dtype != jax.dtypes.float0]
+
+    def with_gradient(rows: Array, real: Array) -> tuple[Array, list[Array]]:
+        value, grads = jax.value_and_grad(_of_block, 1, allow_int=True)(term, primals, rows, real)
+        return value, floats(grads)
+
+    n = len(primals[0])
+    value, grads = sum_blocks(with_gradient, jnp.arange(n), n)
+    return value, functools.reduce(jnp.add, map(jnp.vdot, grads, floats(tangents)))
+
+
+def nearest_neighbors(
+    queries: Array, points: Array, n: int, allowed: Callable[[Array], Array] | None = None
+) -> tuple[Array, Array]:
+    """The squared distances and row numbers of each query's `n` nearest points, nearest first.
+
+    For (m,) numbers of queries, `allowed` says which (m, points) pairs count. The others are at infinity.
+    """
+    shortlist = min(n + _SPARE_NEIGHBORS, len(points))
+    centred_queries, centred_points = _centred(queries, points), _centred(points, points)
+
+    def of_block(rows: Array) -> tuple[Array, Array]:
+        rough = squared_distances(centred_queries[rows], centred_points)
+        rough = rough if allowed is None else jnp.where(allowed(rows), rough, jnp.inf)
+        # Without the barrier, jax 0.10 turns a top_k whose result is indexed into a full sort.
+        closeness, found = lax.optimization_barrier(lax.top_k(-rough, shortlist))
+        exact = jnp.sum((queries[rows][:, None] - points[found]) ** 2, axis=2)
+        squared, found = lax.sort((jnp.where(closeness == -jnp.inf, jnp.inf, exact), found), num_keys=2)
+        return squared[:, :n], found[:, :n]
+
+    return map_blocks(of_block, jnp.arange(len(queries)), len(points) + shortlist * points.shape[1])

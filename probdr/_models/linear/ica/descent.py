@@ -1,0 +1,140 @@
+"""L-BFGS on relative steps W ← (I + E) W, preconditioned by the Hessian that independent sources would have.
+
+The method is Ablin, Cardoso and Gramfort's (2018). That Hessian couples only Eᵢⱼ with Eⱼᵢ, so it costs nothing to
+invert, and its steps are nearly Newton's. The memory makes up for real signals, which are never quite independent.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import sum_blocks
+from probdr._core.control import iterate
+from probdr._core.kernel import epsilon
+from probdr._core.status import Info
+from probdr._linalg import dense
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.orthogonal import procrustes
+from probdr.losses._independence import Contrast
+
+_MEMORY = 7
+_LONGEST_STEP = 1.0
+
+
+class Signals(NamedTuple):
+    """(n, k) white rows, their (n,) shares of the total weight, and that total."""
+
+    values: Array
+    shares: Array
+    n_rows: Array
+
+
+class _Point(NamedTuple):
+    """An unmixing matrix, and the loss about it.
+
+    Attributes:
+        rounding: A bound on the loss's.
+        gradient: (k, k), in E.
+        means: (k,) of the contrast's G.
+        stiffness: (k,): what each source adds to the curvature of mixing it with another.
+    """
+
+    unmixing: Array
+    loss: Array
+    rounding: Array
+    gradient: Array
+    means: Array
+    stiffness: Array
+
+
+class _State(NamedTuple):
+    """The lowest point so far, the step to try from it, and the last few steps with their changes of gradient."""
+
+    point: _Point
+    step: Array
+    steps: Array
+    changes: Array
+
+
+def normalize(unmixing: Array, contrast: Contrast) -> Array:
+    """The nearest matrix that gives sources of unit variance, uncorrelated if the contrast asks for that."""
+    unmixing /= one_if_zero(column_norms(unmixing.T))[:, None]
+    return procrustes(jnp.eye(len(unmixing)), jnp.nan_to_num(unmixing)) if contrast.is_orthogonal else unmixing
+
+
+def descend(
+    signals: Signals, contrast: Contrast, start: Array, max_iter: int, tol: float | Array
+) -> tuple[Array, Array, Info]:
+    """The unmixing matrix, and its sources' means of G. Each iteration is one pass over the rows."""
+
+    def advance(state: _State) -> tuple[_State, Array]:
+        old = state.point
+        new = _evaluate(signals, contrast, normalize(old.unmixing + state.step @ old.unmixing, contrast))
+        change = new.gradient - old.gradient
+        is_convex = (jnp.vdot(state.step, change) > 0) & (old.loss < jnp.inf)
+        steps, changes = (
+            jnp.concatenate([latest[None], past[:-1]]) * is_convex
+            for latest, past in [(state.step, state.steps), (change, state.changes)]
+        )
+        onward = _State(new, _quasi_newton(new, contrast, steps, changes), steps, changes)
+        shorter = state._replace(step=state.step / 3)
+        is_lower = new.loss <= old.loss + old.rounding
+        state = jax.tree.map(lambda a, b: jnp.where(is_lower, a, b), onward, shorter)
+        error = jnp.abs(_newton(state.point, contrast, state.point.gradient)).max()
+        return state, jnp.where(state.point.loss < jnp.inf, error, jnp.nan)
+
+    k = len(start)
+    nowhere = _Point(start, jnp.array(jnp.inf), jnp.zeros(()), jnp.zeros((k, k)), jnp.zeros(k), jnp.ones(k))
+    first = _State(nowhere, jnp.zeros((k, k)), *jnp.zeros((2, _MEMORY, k, k)))
+    (point, *_), n_iter, status = iterate(advance, first, max_iter=max_iter, tol=tol)
+    return point.unmixing, point.means, Info(status, n_iter, point.loss)
+
+
+def _evaluate(signals: Signals, contrast: Contrast, unmixing: Array) -> _Point:
+    def sums(block: tuple[Array, Array], real: Array) -> tuple[Array, Array, Array]:
+        rows, shares = block[0], block[1] * real
+        values, slopes, curvatures = contrast.derivatives(rows @ unmixing.T)
+        return shares @ values, (shares[:, None] * slopes).T @ rows, shares @ curvatures
+
+    k = len(unmixing)
+    means, products, curvatures = sum_blocks(sums, (signals.values, signals.shares), 4 * k)
+    products, correlation = products @ unmixing.T, unmixing @ unmixing.T
+    gain, rates = jax.value_and_grad(lambda means: contrast.negentropy(means).sum())(means)
+    own = jnp.diagonal(products)
+    gradient = (correlation - rates[:, None] * (products - own[:, None] * correlation)) * (1 - np.eye(k))
+    if contrast.is_orthogonal:
+        loss, gradient = -gain, (gradient - gradient.T) / 2
+    else:
+        loss = -gain - dense.log_determinant(dense.inverse_root(correlation)) / 2
+    # Near a Gaussian, the expected curvature vanishes, and what is left is sampling noise.
+    stiffness = jnp.abs(rates) * jnp.maximum(jnp.abs(own - curvatures), 8 * contrast.gaussian_std / signals.n_rows**0.5)
+    return _Point(unmixing, loss, 8 * epsilon() * (k + jnp.abs(rates) @ own), gradient, means, stiffness)
+
+
+def _newton(point: _Point, contrast: Contrast, gradient: Array) -> Array:
+    """Solve each pair's block of the Hessian, [[1 + a, 1], [1, 1 + b]] for the stiffnesses a and b."""
+    a, b = point.stiffness[:, None], point.stiffness[None]
+    if contrast.is_orthogonal:
+        return 2 * gradient / one_if_zero(a + b)
+    return ((1 + b) * gradient - gradient.T) / one_if_zero(a + b + a * b)
+
+
+def _quasi_newton(point: _Point, contrast: Contrast, steps: Array, changes: Array) -> Array:
+    """The two-loop recursion (Nocedal, 1980), over a memory that is newest first and zero where empty."""
+    scales = 1 / one_if_zero(jnp.sum(steps * changes, axis=(1, 2)))
+
+    def back(direction: Array, past: tuple[Array, ...]) -> tuple[Array, Array]:
+        step, change, scale = past
+        share = scale * jnp.vdot(step, direction)
+        return direction - share * change, share
+
+    def forth(direction: Array, past: tuple[Array, ...]) -> tuple[Array, None]:
+        step, change, scale, share = past
+        return direction + (share - scale * jnp.vdot(change, direction)) * step, None
+
+    direction, shares = lax.scan(back, point.gradient, (steps, changes, scales))
+    direction, _ = lax.scan(forth, _newton(point, contrast, direction), (steps, changes, scales, shares), reverse=True)
+    return -direction / jnp.maximum(column_norms(direction.T).max() / _LONGEST_STEP, 1)

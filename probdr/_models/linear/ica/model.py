@@ -1,0 +1,182 @@
+"""ICA's settings and its Fit."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_choice, as_count, as_positive
+from probdr._core.control import without_derivative
+from probdr._core.kernel import float_dtype, kernel
+from probdr._core.optimize import as_optimizer
+from probdr._core.pytree import static
+from probdr._core.status import Status, nan_unless
+from probdr._data.rows import Rows, read_coordinates, require_rows
+from probdr._data.training import read_table
+from probdr._linalg.orthogonal import best_permutation
+from probdr._models.base import Fit, Model
+from probdr._models.linear.ica import solver
+from probdr._models.symmetry import Parameters, Symmetry
+from probdr.losses._independence import CONTRASTS
+
+
+class _SignedPermutation(Symmetry):
+    """Sources are matched by their correlation with the reference's."""
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        overlaps = parameters["components"] @ reference["loadings"]
+        return best_permutation(jnp.abs(overlaps)) * jnp.where(overlaps < 0, -1, 1)
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        return parameters | {
+            "components": matrix.T @ parameters["components"],
+            "loadings": parameters["loadings"] @ matrix,
+            "explained_variance_ratio": parameters["explained_variance_ratio"] @ jnp.abs(matrix),
+        }
+
+    def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
+        overlaps = np.einsum("...kd,dk->...k", draws["components"], reference["loadings"])
+        if not (loose := np.flatnonzero(np.mean(overlaps < np.cos(np.radians(25)), axis=(0, 1)) > 0.05)).size:
+            return None
+        return (
+            f"Sources {loose.tolist()} turn by over 25° in more than 5% of the draws, as they are nearly Gaussian, or "
+            "dependent, or the rows are few. Each alone means little, and its intervals cover too little."
+        )
+
+
+class ICA(Model):
+    """x = mean + A s, where the k sources s are as independent as a linear map can make them (Comon, 1994).
+
+    The rows are whitened first. If k is below d, that keeps their top k principal components, and nothing else
+    depends on the columns' units. At most one source may be Gaussian.
+
+    Args:
+        n_components: k.
+        contrast: The function in `probdr.losses` to minimise. "mutual_information" is maximum likelihood, and lets
+            the sources correlate a little. "negentropy" and "kurtosis" keep them uncorrelated, and "kurtosis"
+            is upset by a few outliers.
+        max_iter: The most steps.
+        tol: Stop when a step would mix the sources by less than this: 1e-5, or 1e-8 in float64. Under `optimizer`,
+            when the last few steps change the loss by less.
+
+    >>> import numpy as np, probdr
+    >>> sources = np.random.default_rng(0).laplace(size=(5000, 2))
+    >>> fit = probdr.ICA(2).fit(sources @ [[2, 2], [-1, 1]])
+    >>> (fit.loadings / np.sqrt(2)).round()
+    Array([[ 2.,  1.],
+           [ 2., -1.]], dtype=float32)
+    """
+
+    _: KW_ONLY
+    contrast: str = static(default="mutual_information")
+    max_iter: int = static(default=1000)
+    tol: float | Array | None = None
+
+    _engines: ClassVar = ("bootstrap",)
+    _has_score: ClassVar = False
+    _symmetry: ClassVar = _SignedPermutation()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(lambda name, value: as_choice(name, value, tuple(CONTRASTS)), "contrast")
+        self._coerce(as_count, "max_iter")
+        self._coerce(as_positive, "tol")
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: "ICAFit | None" = None,
+        optimizer: Any = None,
+    ) -> "ICAFit":
+        """Unmix (n, d) complete rows. Their order does not matter.
+
+        Args:
+            x: The rows, such as the samples of d signals.
+            key: Unused, as the fit is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+            init: An earlier fit to start from.
+            optimizer: An Optax transformation, in place of the faster default, a preconditioned L-BFGS.
+        """
+        return self._solve(self._read(x, weights=weights), init, optimizer=optimizer)._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
+        self._require_single()
+        return require_rows(read_table(x, weights, self.n_components, gaps=False), "ICA")
+
+    def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "ICAFit":
+        k = self.n_components
+        if not isinstance(init, ICAFit | None):
+            raise TypeError(f"init must be an ICAFit, not {type(init).__name__}.")
+        tol = (1e-5 if float_dtype() == np.float32 else 1e-8) if self.tol is None else self.tol
+        inputs = data, None if init is None else init._as_init(data, k), tol
+        inputs = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
+        info, parameters = solver.solve(*inputs, as_optimizer(optimizer, (k, k)), k, self.contrast, self.max_iter)
+        return ICAFit(self, info, data.columns, **parameters)
+
+
+class ICAFit(Fit):
+    """The result of `ICA.fit`. Its `info.objective` is the contrast's loss at the training sources.
+
+    Attributes:
+        mean: (d,).
+        components: (k, d), the unmixing matrix. It gives sources of unit variance, with divisor n.
+        loadings: (d, k), the mixing matrix.
+        explained_variance_ratio: (k,), decreasing: each source's share of a column's variance, averaged over them.
+    """
+
+    model: ICA
+    mean: Array
+    components: Array
+    loadings: Array
+    explained_variance_ratio: Array
+
+    _axes: ClassVar = {
+        "mean": ("column",),
+        "components": ("component", "column"),
+        "loadings": ("column", "component"),
+        "explained_variance_ratio": ("component",),
+    }
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) sources of (n, d) rows."""
+        return self._locate(self._read(x))[0]
+
+    def inverse_transform(self, z: Any) -> Array:
+        """The (n, d) rows that (n, k) sources mix to. Zero a source to remove it from the signals."""
+        self._require_single()
+        return _mix(self, read_coordinates(z, len(self.components)))
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        return _unmix(self, rows), None
+
+    def _degeneracy(self) -> str:
+        return (
+            "Two or more sources look Gaussian to this contrast, so they cannot be told apart: any rotation of them "
+            "fits as well. The other sources stand. Use more rows, or ask for fewer components."
+        )
+
+    def _invalidity(self) -> str:
+        """A fit that failed for want of rank holds that rank as its count of steps."""
+        k = self.model.n_components
+        rank = np.min(np.where(self.info.status == int(Status.INVALID_INPUT), self.info.n_iter, k))
+        if rank < 0:
+            return super()._invalidity()
+        return (
+            f"n_components is {k}, but x has rank {rank} at this precision. Ask for fewer components, or "
+            "standardise the columns if their units differ greatly."
+        )
+
+
+@kernel()
+def _unmix(fit: ICAFit, rows: Rows) -> Array:
+    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
+
+
+@kernel()
+def _mix(fit: ICAFit, z: Array) -> Array:
+    return fit.mean[None] + z @ fit.loadings.T

@@ -1,0 +1,1 @@
+"""Models that learn a distance from labels or pairs."""

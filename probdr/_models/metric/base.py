@@ -1,0 +1,173 @@
+"""What the metric learners share: each gives a linear map L, under which distances are Euclidean."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count, as_positive
+from probdr._core.control import without_derivative
+from probdr._core.kernel import float_dtype, kernel
+from probdr._core.limits import require_memory
+from probdr._core.optimize import as_optimizer
+from probdr._core.pytree import static
+from probdr._core.status import nan_unless
+from probdr._data.rows import Rows, check_indexes, read_new_rows
+from probdr._data.supervision import read_supervised
+from probdr._data.training import require_size
+from probdr._linalg.norms import column_norms
+from probdr._models.base import Fit, Model
+from probdr._models.metric.problem import Search
+from probdr._models.symmetry import Parameters, Rotation
+
+_COPIES = 30  # Of the map, in the memory of L-BFGS.
+
+
+class _MapRotation(Rotation):
+    """Turning the coordinates changes no distance."""
+
+    def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
+        return reference["scale"][:, None] * parameters["components"].T
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        return parameters | {"components": matrix.T @ parameters["components"]}
+
+
+class MetricModel(Model):
+    """A learner of a (k, d) map. `n_components=None` means d."""
+
+    n_components: Any = static(default=None)
+
+    _engines: ClassVar = ("bootstrap",)
+    _takes_y: ClassVar = True
+    _takes_pairs: ClassVar[bool] = True
+    _has_score: ClassVar = False
+    _symmetry: ClassVar = _MapRotation()
+
+    def __post_init__(self) -> None:
+        if self.n_components is not None:
+            super().__post_init__()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
+        self._require_single()
+        rows = read_supervised(x, y, weights, "x", pairs=self._takes_pairs)
+        d, k = rows.width, self._rank(rows)
+        require_size(k, d, "x", "columns")
+        require_memory(self._n_floats(d, k), f"A metric of rank {k} on {d} columns", "Reduce the columns by PCA first")
+        return rows
+
+    def _rank(self, rows: Rows) -> int:
+        return self.n_components or rows.width
+
+    def _n_floats(self, d: int, k: int) -> int:
+        return _COPIES * d * k
+
+
+class IterativeMetricModel(MetricModel):
+    """One whose loss is minimised by Optax."""
+
+    _: KW_ONLY
+    max_iter: int = static(default=1000)
+    tol: float | Array | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_count, "max_iter")
+        self._coerce(as_positive, "tol")
+
+    def _search(self, rows: Rows, init: Any, optimizer: Any) -> tuple[Rows, Search]:
+        """The rows and the settings of the search, which has no derivative."""
+        d, k = rows.width, self._rank(rows)
+        tol = (1e-5 if float_dtype() == np.float32 else 1e-6) if self.tol is None else self.tol
+        start = None if init is None else _read_init(init, rows, k)
+        search = Search(k, self.max_iter, tol, start, as_optimizer(optimizer, (d, k)))
+        reason = f"{type(self).__name__}.fit has no derivative. Its loss in probdr.losses has one."
+        return without_derivative((rows, search), reason)
+
+
+def _read_init(init: Any, rows: Rows, k: int) -> Array:
+    if not isinstance(init, MetricFit):
+        raise TypeError(f"init must be the Fit of a metric learner, not {type(init).__name__}.")
+    return init._as_init(rows, k)
+
+
+class MetricFit(Fit):
+    """A learned map. The attributes are listed by each subclass."""
+
+    mean: Array
+    scale: Array
+    components: Array
+
+    _axes: ClassVar = {"components": ("component", "column"), "mean": ("column",), "scale": ("column",)}
+    _derived: ClassVar = {"metric": ("column", "column")}
+    _unlisted: ClassVar = ("scale", "metric")
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) coordinates of (n, d) rows, `(x - mean) @ components.T`."""
+        return self._locate(self._read(x))[0]
+
+    @property
+    def metric(self) -> Array:
+        """The (d, d) matrix M = LᵀL, where L is `components`."""
+        size = self.mean.size * self.mean.shape[-1]
+        require_memory(size, "The metric", "Use components, whose product with itself it is")
+        return _square(self.components)
+
+    def distance(self, a: Any, b: Any) -> Array:
+        """√((a − b)ᵀ M (a − b)) between each row of `a` and the same row of `b`: (n,).
+
+        Either may be one row, which is set against every row of the other. Two (d,) vectors give a scalar.
+        """
+        self._require_single()
+        is_vector = [not hasattr(own, "to_frame") and np.ndim(own) == 1 for own in (a, b)]
+        first, second = (
+            read_new_rows([own] if lone else own, self.columns, self._width, gaps=False, argument=name)
+            for name, own, lone in zip("ab", (a, b), is_vector, strict=True)
+        )
+        if len({first.shape[0], second.shape[0]} - {1}) > 1:
+            raise ValueError(
+                f"a has {first.shape[0]} rows but b has {second.shape[0]}, and they are compared row by row. For "
+                "all pairs, take Euclidean distances between transform(a) and transform(b)."
+            )
+        if first.shape == second.shape:
+            check_indexes(a, b, "b", "a")
+        distances = _distance(self, first, second)
+        return distances[0] if all(is_vector) else distances
+
+    def _locate(self, rows: Rows) -> tuple[Array, None]:
+        return _project(self, rows), None
+
+    def _for_resamples(self) -> None:
+        """A start that has seen every row would hold each refit near itself."""
+
+    def _degeneracy(self) -> str:
+        if not np.any(self.components, axis=(-2, -1)).all():
+            remedy = " Raise push." * hasattr(self.model, "push")
+            return f"The metric is zero, as no direction parts the dissimilar pairs enough.{remedy}"
+        return (
+            "The scatter of the similar pairs is singular, so it was floored. That is harmless if some columns are "
+            "constant or repeated. If the pairs are few beside the columns, or a column gives the label away, the "
+            "floor sets the size of the metric: reduce the columns first."
+        )
+
+    def _invalidity(self) -> str:
+        return (
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a bad weight or setting, "
+            "a single class, no similar pair, or a pair that is out of range."
+        )
+
+
+@kernel()
+def _square(components: Array) -> Array:
+    return components.mT @ components
+
+
+@kernel()
+def _project(fit: MetricFit, rows: Rows) -> Array:
+    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
+
+
+@kernel()
+def _distance(fit: MetricFit, a: Rows, b: Rows) -> Array:
+    return nan_unless(a.finite & b.finite, column_norms(fit.components @ (a.values - b.values).T))

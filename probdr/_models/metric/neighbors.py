@@ -1,0 +1,158 @@
+"""Metrics under which a row's nearest neighbours share its class: NCA and LMNN."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.arguments import Key, as_amount, as_count
+from probdr._core.kernel import kernel
+from probdr._core.pytree import static
+from probdr._core.status import Info
+from probdr._data.centring import centre_classes
+from probdr._data.rows import Rows
+from probdr._data.supervision import require_neighbors
+from probdr._linalg.eigen import is_null
+from probdr._models.metric.base import IterativeMetricModel, MetricFit
+from probdr._models.metric.problem import Problem, Search, leading_axes, pose
+from probdr._models.symmetry import Parameters
+from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
+
+_WITHIN = 0.3
+"""How far the spread within classes counts beside that between them, in choosing the axes to start from."""
+
+
+class _NeighborModel(IterativeMetricModel):
+    _takes_pairs: ClassVar = False
+    _resamples_subsets: ClassVar = True
+
+
+class NCA(_NeighborModel):
+    """The map L that maximises the chance that a row picks one of its own class, with odds exp(−‖Lxᵢ − Lxⱼ‖²).
+
+    This is neighbourhood components analysis (Goldberger and others, 2004). The optimum is local, and does not
+    depend on any column's units. `probdr.losses.nca` is the loss.
+
+    Args:
+        n_components: k. `None` is d.
+        max_iter: The most steps.
+        tol: Stop when the last few steps change that chance by less than this: 1e-5, or 1e-6 in float64.
+
+    >>> import probdr
+    >>> x = [[0.0, 0.0], [0.2, 5.0], [0.1, 9.0], [1.0, 1.0], [1.2, 8.0], [1.3, 4.0]]
+    >>> round(float(probdr.NCA(1).fit(x, ["cat"] * 3 + ["owl"] * 3).info.objective), 2)
+    -1.0
+    """
+
+    def fit(
+        self, x: Any, y: Any = None, *, key: Key | None = None, init: MetricFit | None = None, optimizer: Any = None
+    ) -> "NCAFit":
+        """Fit complete, labelled rows. A step takes time in proportion to n², and memory to n.
+
+        Args:
+            x: The (n, d) rows.
+            y: The (n,) labels. Pass them into `jit` or `vmap` as `Labels`.
+            key: Unused, as the fit is deterministic.
+            init: An earlier fit of any metric learner, to start from.
+            optimizer: An Optax transformation. By default, L-BFGS.
+        """
+        return self._solve(self._read(x, y), init, optimizer=optimizer)._checked_if_concrete()
+
+    def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "NCAFit":
+        info, parameters = _solve_nca(*self._search(data, init, optimizer))
+        return NCAFit(self, info, data.columns, **parameters)
+
+
+class NCAFit(MetricFit):
+    """The result of `NCA.fit`. Its `info.objective` is minus the mean chance of picking one's own class.
+
+    Attributes:
+        components: (k, d), the map L. Its training coordinates are uncorrelated, and in order of variance.
+        mean, scale: (d,) means and standard deviations of the columns.
+    """
+
+    model: NCA
+
+
+class LMNN(_NeighborModel):
+    """The map L that draws in each row's target neighbours, and keeps other classes a margin of 1 beyond them.
+
+    This is the large margin nearest neighbour method (Weinberger and Saul, 2009). The targets are a row's nearest
+    of its own class on standardised columns, so no column's units matter. `probdr.losses.lmnn` is the loss.
+
+    Args:
+        n_components: k. `None` is d, and below that the optimum is local.
+        n_neighbors: The targets of each row. Every class needs more rows than this.
+        push: The weight of the margins, between 0 and 1. The rest is on the distances to the targets.
+        max_iter: The most steps.
+        tol: Stop when the last few steps change the loss by less than this share: 1e-5, or 1e-6 in float64.
+
+    >>> import probdr
+    >>> x = [[0.0, 0.0], [0.2, 5.0], [0.1, 9.0], [1.0, 1.0], [1.2, 8.0], [1.3, 4.0]]
+    >>> fit = probdr.LMNN(n_neighbors=1).fit(x, ["cat"] * 3 + ["owl"] * 3)
+    >>> bool(fit.distance(x[0], x[2]) < fit.distance(x[0], x[3]))
+    True
+    """
+
+    _: KW_ONLY
+    n_neighbors: int = static(default=3)
+    push: float | Array = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_count, "n_neighbors")
+        self._coerce(lambda name, value: as_amount(name, value, most=1), "push")
+
+    def fit(
+        self, x: Any, y: Any = None, *, key: Key | None = None, init: MetricFit | None = None, optimizer: Any = None
+    ) -> "LMNNFit":
+        """Fit complete, labelled rows. The arguments and the cost are as for `NCA.fit`."""
+        return self._solve(self._read(x, y), init, optimizer=optimizer)._checked_if_concrete()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
+        rows = super()._read(x, y)
+        require_neighbors(rows, self.n_neighbors)
+        return rows
+
+    def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "LMNNFit":
+        info, parameters = _solve_lmnn(*self._search(data, init, optimizer), self.n_neighbors, self.push)
+        return LMNNFit(self, info, data.columns, **parameters)
+
+
+class LMNNFit(MetricFit):
+    """The result of `LMNN.fit`. Its `info.objective` is the loss, a mean over the rows.
+
+    Attributes:
+        components: (k, d), the map L. Its training coordinates are uncorrelated, and in order of variance.
+        mean, scale: (d,) means and standard deviations of the columns.
+    """
+
+    model: LMNN
+
+
+@kernel()
+def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
+    return _descend(neighbor_loss, pose(rows), search)
+
+
+@kernel("n_neighbors")
+def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Array) -> tuple[Info, Parameters]:
+    problem = pose(rows, jnp.asarray((push >= 0) & (push <= 1)))
+    neighbors = nearest_classmates(problem.rows, n_neighbors)
+    return _descend(lambda z: margin_loss(z, neighbors, push), problem, search)
+
+
+def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) -> tuple[Info, Parameters]:
+    start = _start(problem, search.k) if search.init is None else problem.standard(search.init)
+    linear_map, info = search.run(lambda linear_map: loss(problem.mapped(linear_map)), start)
+    return problem.report(problem.principal(linear_map), info)
+
+
+def _start(problem: Problem, k: int) -> Array:
+    """Orthonormal axes, led by those of the class means. At k = d, that is the standardised Euclidean distance."""
+    classes, residuals = centre_classes(problem.rows)
+    between = jnp.sqrt(classes.weight)[:, None] * classes.mean
+    values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * residuals]), k)
+    return axes * ~is_null(values)[None]

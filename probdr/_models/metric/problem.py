@@ -1,0 +1,84 @@
+"""Into standard units and back. Within, a map is (d, k), and multiplies standardised rows from the right."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.optimize import Optimizer, minimize
+from probdr._core.pytree import Struct, static
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.differences import Differences, differences
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import Eigenpairs, top_eigenpairs, top_of_symmetric, with_positive_peaks
+from probdr._linalg.whitening import Whitener, whitener
+from probdr._models.linear.units import Units, tabulate
+from probdr._models.symmetry import Parameters
+
+FLOOR = 1e-3
+"""The mean squared difference, in standard units, that is given to a direction in which similar pairs have none."""
+
+
+class Search(Struct):
+    """How to minimise a loss. `init` is the (k, d) components of an earlier fit, or `None`."""
+
+    k: int = static()
+    max_iter: int = static()
+    tol: float | Array
+    init: Array | None
+    optimizer: Optimizer | None
+
+    def run(self, loss: Callable[[Array], Array], start: Array) -> tuple[Array, Info]:
+        return minimize(loss, start, self.optimizer, max_iter=self.max_iter, tol=self.tol)
+
+
+class Problem(NamedTuple):
+    """Standardised rows with their labels or pairs. If the input is invalid, all is zero, so that solvers still end."""
+
+    rows: Rows
+    similar: Differences
+    dissimilar: Differences
+    units: Units
+    status: Array
+
+    def mapped(self, linear_map: Array) -> Rows:
+        return self.rows.replace(values=self.rows.values @ linear_map)
+
+    def standard(self, components: Array) -> Array:
+        """The map that (k, d) components are in these units."""
+        return self.units.spread[:, None] * components.T
+
+    def whitener(self) -> tuple[Whitener, Array]:
+        """Of the similar pairs, and a status that says whether their scatter is singular."""
+        whiten = whitener(self.similar.root, 0.0, self.units.rounding)
+        return whiten, flag(Status.DEGENERATE, whiten.rank < len(whiten.axes))
+
+    def principal(self, linear_map: Array) -> Array:
+        """The rotation of a map whose coordinates are uncorrelated, and in order of variance."""
+        z = self.rows.values @ linear_map
+        weighted = z if self.rows.weights is None else self.rows.weights[:, None] * z
+        return linear_map @ top_of_symmetric(z.T @ weighted, z.shape[1]).vectors
+
+    def report(self, linear_map: Array, info: Info, **others: Array) -> tuple[Info, Parameters]:
+        """A Fit's info and parameters."""
+        spread = self.units.spread
+        components = with_positive_peaks(linear_map).T / spread[None]
+        info = info.replace(status=flag(Status.DEGENERATE, ~linear_map.any(), jnp.maximum(info.status, self.status)))
+        return nan_if_failed(info, {"components": components, "mean": self.units.mean, "scale": spread, **others})
+
+
+def pose(rows: Rows, valid_settings: Array | bool = True) -> Problem:
+    """Standardise checked rows, and see that each kind of pair exists."""
+    table = tabulate(lax.optimization_barrier(rows), standardize=True)
+    rows = rows.replace(values=table.rows)
+    both = differences(rows)
+    valid = valid_settings & jnp.isfinite(both[0].weights).all() & jnp.isfinite(both[1].weights).all()
+    similar, dissimilar = (Differences(*(jnp.where(valid, part, 0) for part in own)) for own in both)
+    return Problem(rows, similar, dissimilar, table.units, flag(Status.INVALID_INPUT, ~valid, table.status))
+
+
+def leading_axes(root: Array, k: int) -> Eigenpairs:
+    """The top k eigenpairs of RᵀR, even if R has fewer rows."""
+    root = jnp.pad(root, ((0, max(k - len(root), 0)), (0, 0)))
+    return top_eigenpairs(root, jnp.ones(len(root)), k)

@@ -1,0 +1,15 @@
+"""The objectives that probdr's models minimise, as pure functions of (n, k) coordinates.
+
+Each gives a scalar, and works under `jit`, `vmap` and `grad`, so any encoder can be trained on it with Optax. Labels
+may be traced integers, as those of a minibatch are. Input that is invalid under tracing gives NaN.
+
+>>> import jax, jax.numpy as jnp, probdr
+>>> x, y = jnp.array([[0.0, 3.0], [0.1, 0.0], [1.0, 0.1], [1.1, 3.1]]), ["cat", "cat", "owl", "owl"]
+>>> jax.grad(lambda w: probdr.losses.nca(jnp.tanh(x @ w), y))(jnp.eye(2)).shape
+(2, 2)
+"""
+
+from probdr.losses._independence import kurtosis, mutual_information, negentropy
+from probdr.losses._metric import lmnn, mmc, nca, pull_push, target_neighbors
+
+__all__ = ["kurtosis", "lmnn", "mmc", "mutual_information", "nca", "negentropy", "pull_push", "target_neighbors"]
