@@ -33,7 +33,7 @@ def topic_coherence(topics: Any, x: Any, *, n: int = 10, measure: str = "npmi") 
     from scipy.sparse import csc_array
 
     n, measure = as_count("n", n, minimum=2), as_choice("measure", measure, ("npmi", "umass"))
-    fit = topics.reference if isinstance(topics, Posterior) else topics
+    fit = topics._with_mean_topics() if isinstance(topics, Posterior) else topics
     if is_traced((fit, x)):
         raise TypeError("topic_coherence runs on the host. Call it outside jit and vmap.")
     if isinstance(fit, LatentDirichletAllocationFit):
@@ -49,8 +49,8 @@ def topic_coherence(topics: Any, x: Any, *, n: int = 10, measure: str = "npmi") 
 
 
 def _columns(words: Any, n: int, corpus: Counts) -> list[int]:
-    if isinstance(words, str) or not np.iterable(words):
-        raise TypeError(f"topics must hold a list of words for each topic, not {words!r}.")
+    if isinstance(words, str) or not np.iterable(words) or np.asarray(words).dtype.kind == "f":
+        raise TypeError(f"topics must be a Fit, or hold a list of words for each topic, not {words!r:.60}.")
     words, places = list(words)[:n], range(corpus.shape[1]) if corpus.words is None else corpus.words.places
     if unknown := [word for word in words if word not in places]:
         remedy = "Name its columns with probdr.Counts(x, words)." if corpus.words is None else "Leave them out."
@@ -65,7 +65,7 @@ def _coherence(present: Any, columns: Any, corpus: Counts, measure: str) -> floa
     alone, (first, second) = together.diagonal(), np.triu_indices(len(columns), 1)
     if not alone.all():
         absent = [(corpus.words or range(corpus.shape[1]))[columns[j]] for j in np.flatnonzero(alone == 0)]
-        raise ValueError(f"No document of x holds {listing(absent)}. Use a larger corpus, such as the training one.")
+        raise ValueError(f"No document of x holds {listing(absent)}. Lower n, or use a larger corpus.")
     both, n_documents = together[first, second], corpus.shape[0]
     if measure == "umass":
         return np.log((both + 1) / alone[first]).mean()

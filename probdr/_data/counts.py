@@ -1,6 +1,6 @@
 """A document × word table, held as its stored entries."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import jax.numpy as jnp
@@ -120,7 +120,7 @@ def _read(x: Any, words: Any) -> Counts:
         raise TypeError("A table of counts has no gaps, so it cannot be Masked. An absent word has a count of 0.")
     if isinstance(x, list | tuple) and x and all(map(is_sparse, x)):
         return _stack([_read(table, words) for table in x])
-    if hasattr(x, "sparse") and not any(dtype.fill_value for dtype in x.dtypes):
+    if hasattr(x, "sparse") and x.ndim == 2 and not any(dtype.fill_value for dtype in x.dtypes):
         return _check(*stored_entries(x.sparse.to_coo(), canonical=True), Names(x.columns), words)
     if is_sparse(x):
         return _check(*stored_entries(x, canonical=True), None, words)
@@ -177,16 +177,27 @@ def _stack(corpora: list[Counts]) -> Counts:
 def _read_words(words: Any, own: Names | None, width: int) -> Names | None:
     if words is None:
         return own
-    if isinstance(words, str | set | frozenset):
-        raise TypeError(f"words must list the word in each column, in order, not be a {type(words).__name__}.")
-    if isinstance(words, Mapping):
-        by_column = words if set(words) == set(range(len(words))) else {j: word for word, j in words.items()}
-        if set(by_column) != set(range(len(words))):
-            raise ValueError("A mapping given as words must pair each word with its own column, from 0 upward.")
-        words = [by_column[j] for j in range(len(words))]
-    names = words if isinstance(words, Names) else Names(words)
+    if isinstance(words, str | Set) or getattr(words, "ndim", 1) != 1:
+        raise TypeError(
+            f"words must list the word in each column, in order, or map each word to its column. This "
+            f"{type(words).__name__} does neither."
+        )
+    if isinstance(words, Mapping) or hasattr(words, "iloc"):
+        words = _by_column(words)
+    names = words if isinstance(words, Names) else Names(w.decode() if isinstance(w, bytes) else w for w in words)
     if len(names) != width:
         raise ValueError(f"words has {len(names)} entries, but x has {width} columns.")
     if own is not None and own != names and own != Names(range(width)):
         raise ValueError("x already names its columns, and words differs from those names. Leave words out.")
     return names
+
+
+def _by_column(words: Any) -> Any:
+    """A mapping or a pandas Series, from columns to words or the other way, as a list. A Series may be just a list."""
+    pairs = list(words.items())
+    for own in (pairs, [pair[::-1] for pair in pairs]):
+        if (by_column := dict(own)).keys() == set(range(len(pairs))):
+            return [by_column[j] for j in range(len(pairs))]
+    if isinstance(words, Mapping):
+        raise ValueError("A mapping given as words must pair each word with its own column, from 0 upward.")
+    return words

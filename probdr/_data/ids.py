@@ -36,6 +36,8 @@ def find_ids(known: Names, ids: Any, argument: str) -> Any:
 def _distinct(ids: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
     if is_traced(ids):
         raise TypeError(f"{argument} is traced, so its ids cannot be found. Build Ratings outside jit and vmap.")
+    if hasattr(ids, "columns"):
+        raise TypeError(f"{argument} must be one column of ids, such as table['user'], not a table.")
     values = np.array(ids, object) if isinstance(ids, list | tuple | Names) else np.asanyarray(ids)
     if values.dtype.kind == "f":
         values = _whole_if_possible(values, argument)
@@ -50,6 +52,8 @@ def _distinct(ids: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
 
 def _whole_if_possible(values: np.ndarray, argument: str) -> np.ndarray:
     """Ids that came in a table of floats, as integers."""
+    if np.isnan(values).any():
+        return values
     if (inexact := np.abs(values) >= 2.0 ** (np.finfo(values.dtype).nmant + 1)).any():
         raise ValueError(
             f"{argument} holds {values[inexact][0]:g} as a {values.dtype}, which cannot tell neighbouring ids of that "

@@ -56,7 +56,10 @@ class Names(Trimmed, Sequence[Any]):
         return [place[key] for key in self._keys]
 
     def __getitem__(self, index: Any) -> Any:
-        return self._names[index]
+        """A name, a slice of them, or a list of those that an array of positions or booleans picks."""
+        if isinstance(index, int | slice) or not np.ndim(index):
+            return self._names[index]
+        return [self[j] for j in np.arange(len(self))[np.asarray(index)].tolist()]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._names)

@@ -117,6 +117,11 @@ def _from_table(x: Any) -> Ratings:
     if isinstance(x, Ratings):
         return x
     has_names = hasattr(x, "columns") and (not isinstance(x, Masked) or x.columns is not None)
+    if isinstance(x, tuple) or (isinstance(x, list) and any(isinstance(row, tuple) for row in x)):
+        raise TypeError(
+            "Tuples could hold triples or a user × item grid. For triples, pass probdr.Ratings(users, items, values), "
+            "or probdr.Ratings(*zip(*triples)); for a grid, an array."
+        )
     if has_names or getattr(getattr(x, "dtype", None), "names", None):
         raise TypeError(
             "A table with named columns could hold triples or a user × item grid. For triples, pass "
@@ -135,9 +140,20 @@ def _from_table(x: Any) -> Ratings:
         ratings = _assemble(rows, columns, values.ravel(), users, items)
         return ratings if observed is None else ratings._keeping(observed.ravel())
     rows, columns = np.nonzero(np.asarray(observed))
-    if len(rows) == values.size and np.mean(values == 0) > 0.5:
-        warn("Most of x is 0, and a zero is a rating. If it means unrated, use NaN or a sparse table.", DataWarning)
+    _warn_unless_a_grid(np.asarray(values), np.asarray(observed))
     return _arrange(rows, columns, np.asarray(values)[rows, columns], users, items)
+
+
+def _warn_unless_a_grid(values: np.ndarray, observed: np.ndarray) -> None:
+    if np.mean((values == 0) & observed) > 1 / 3:
+        warn("Much of x is 0, and a zero is a rating. If it means unrated, use NaN or a sparse table.", DataWarning)
+    table = values if len(values) > values.shape[1] else values.T
+    if observed.all() and table.shape[1] in (3, 4) and len(table) > 10 and np.all(table[:, :2] % 1 == 0):
+        warn(
+            f"x was read as a grid of {len(values)} users and {values.shape[1]} items, but it looks like triples. If "
+            "it is, pass probdr.Ratings(users, items, values).",
+            DataWarning,
+        )
 
 
 def _numbered(n: int) -> Names:

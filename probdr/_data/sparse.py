@@ -28,7 +28,7 @@ class Entries(NamedTuple):
 
 
 def is_sparse(x: Any) -> bool:
-    return hasattr(x, "tocoo")
+    return hasattr(type(x), "tocoo")
 
 
 def stored_entries(x: Any, *, canonical: bool = False, training: bool = False) -> Entries:

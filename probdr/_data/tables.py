@@ -36,9 +36,10 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
             raise TypeError(f"{argument} holds complex numbers; probdr needs real ones.")
         if x.dtype == float_dtype() or not is_inspectable(x):
             return x.astype(float_dtype()), None
-    if hasattr(x, "toarray"):
+    # A DataFrame has an attribute for each of its columns, so only its type can say what it is.
+    if hasattr(type(x), "toarray"):
         raise TypeError(f"{argument} is sparse, and this model needs dense rows. Pass {argument}.toarray().")
-    if hasattr(x, "collect"):
+    if hasattr(type(x), "collect"):
         raise TypeError(f"{argument} is a lazy table. Pass {argument}.collect().")
     values, columns = _read_columns(x, argument)
     return _cast(values, columns, argument, training), columns

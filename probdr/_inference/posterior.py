@@ -110,6 +110,15 @@ class Posterior(Struct):
             raise TypeError(f"{type(self.model).__name__} predicts no ratings. Use MatrixFactorization.")
         return self.reference
 
+    def top_words(self, n: int = 10) -> list[list[Any]]:
+        """Each topic's `n` words of highest posterior mean."""
+        return self._with_mean_topics().top_words(n)
+
+    def _with_mean_topics(self) -> Any:
+        if not hasattr(self.reference, "top_words"):
+            raise TypeError(f"{type(self.model).__name__} has no topics. Use LatentDirichletAllocation.")
+        return self.reference.replace(topics=np.mean(np.asarray(self.draws.topics), axis=(0, 1)))
+
     def predict_y(self, x: Any) -> Prediction:
         """The second view of each of (n, d) rows of the first, with the uncertainty of the parameters."""
         return self._both_views(x, None)[1]

@@ -17,6 +17,8 @@ from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.protocols import Scored
 
+_DROP = "Drop the columns that have few observed cells, or the classes that have few rows, or ask for fewer components."
+
 
 class Selection(Struct):
     """The result of `select`. Each array has an entry for each candidate.
@@ -92,10 +94,8 @@ def select(
                 own[folds == fold] = np.asarray(cast(Scored, fit)._score(rows))[folds == fold]
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
                     candidate._solve(rows, key=key).check()  # The fault may not lie with the fold.
-                    raise ValueError(
-                        f"With a fold held out, x cannot be fitted with {k} components. Drop the columns that "
-                        "have few observed cells, or the classes that have few rows, or ask for fewer components."
-                    )
+                    remedy = "It has too few entries." if model._is_sparse else _DROP
+                    raise ValueError(f"With a fold held out, x cannot be fitted with {k} components. {remedy}")
                 if fit.info.status == int(Status.MAX_ITER):
                     unconverged.add(k)
                 elif fit.info.status == int(Status.DEGENERATE):

@@ -69,7 +69,7 @@ class Model(Struct, abc.ABC):
 
     def _require_single(self) -> None:
         if any(np.ndim(leaf) for leaf in jax.tree.leaves(self)):
-            raise ValueError(f"{self} holds several values of a setting. Map over them with jax.vmap.")
+            raise ValueError(f"{self} holds several values of a setting. Give one, or map over them with jax.vmap.")
 
     if not TYPE_CHECKING:
 

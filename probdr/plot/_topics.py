@@ -40,7 +40,7 @@ def top_words(
     k, is_drawn = len(fit.topics), isinstance(result, Posterior)
     shown = read_components(range(min(k, _MAX_TOPICS)) if components is None else components, k)
     if is_drawn:
-        fit = fit.replace(topics=np.mean(np.asarray(result.draws.topics), axis=(0, 1)))
+        fit = result._with_mean_topics()
     columns, words = fit._top_columns(n), fit.top_words(n)
     n_down = math.ceil(len(shown) / _MAX_ACROSS)
     n_across, height = math.ceil(len(shown) / n_down), 0.6 + 0.27 * columns.shape[1]

@@ -44,7 +44,13 @@ def test_every_kind_of_table_gives_the_same_counts(kind):
     assert (list(counts.words), counts.lengths.tolist()) == (WORDS, [3, 0, 304])
 
 
-@pytest.mark.parametrize("words", [{"cat": 1, "yak": 2, "owl": 0}, {2: "yak", 0: "owl", 1: "cat"}, np.array(WORDS)])
+BY_WORD, BY_COLUMN = {"cat": 1, "yak": 2, "owl": 0}, {2: "yak", 0: "owl", 1: "cat"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [BY_WORD, BY_COLUMN, pd.Series(BY_WORD), pd.Series(BY_COLUMN), pd.Series(WORDS, [3, 9, 4]), np.array(WORDS, "S")],
+)
 def test_a_vocabulary_is_read_by_column(words):
     assert list(Counts(TABLE, words).words) == WORDS
 
@@ -62,7 +68,14 @@ def test_fractional_counts_warn():
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(WORDS[:2], "2 entries"), (set(WORDS), "in order"), (["a", "b", "a"], "'a' is repeated")]
+    ("words", "message"),
+    [
+        (WORDS[:2], "2 entries"),
+        (set(WORDS), "in order"),
+        (BY_WORD.keys(), "in order"),
+        (np.c_[WORDS], "in order"),
+        (["a", "b", "a"], "'a' is repeated"),
+    ],
 )
 def test_a_bad_vocabulary_is_refused(words, message):
     with pytest.raises((TypeError, ValueError), match=message):
@@ -108,6 +121,10 @@ def test_a_repeated_pair_keeps_its_last_value():
         ((["al", "bo"], [1], [3, 4]), "one length"),
         (([], [], []), "empty"),
         ((np.float32([2**24 + 1, 0]), [1, 2], [3, 4]), "cannot tell neighbouring ids"),
+        (([("al", "up", 2), ("bo", "up", 3)],), r"zip\(\*triples"),
+        ((([0, 1], [1, 0], [3, 4]),), "could hold triples"),
+        ((pd.DataFrame({"user": [1, 2]}), [1, 2], [3, 4]), "one column of ids"),
+        ((pd.Series([2**60, None], dtype="Int64"), [1, 2], [3, 4]), "users has a missing label in row 1"),
         ((pd.DataFrame(TABLE),), r"probdr\.Ratings"),
         ((pl.DataFrame(TABLE),), r"probdr\.Ratings"),
     ],
@@ -115,3 +132,23 @@ def test_a_repeated_pair_keeps_its_last_value():
 def test_bad_ratings_are_refused(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Ratings(*arguments)
+
+
+def test_a_word_is_not_taken_for_an_attribute():
+    words = ["collect", "toarray", "tocoo"]
+    assert list(Counts(pd.DataFrame(TABLE, columns=words)).words) == words
+
+
+@pytest.mark.parametrize("stack", [np.column_stack, np.vstack])
+def test_an_array_of_triples_warns(stack):
+    with pytest.warns(probdr.DataWarning, match="looks like triples"):
+        Ratings(stack([np.arange(20) // 2, np.arange(20) % 7, np.full(20, 3.5)]))
+
+
+def test_names_are_picked_by_arrays():
+    words = Counts(TABLE, WORDS).words
+    assert (words[np.array([2, 0])], words[[False, True, False]], words[np.int64(1)]) == (
+        ["yak", "owl"],
+        ["cat"],
+        "cat",
+    )

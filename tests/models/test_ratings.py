@@ -145,3 +145,13 @@ def test_movielens(movielens):
     assert np.sqrt(np.mean((post.reference.predict(users, items) - stars) ** 2)) <= 0.935
     assert np.sqrt(np.mean((predicted.mean - stars) ** 2)) <= 0.91
     assert 0.87 <= np.mean((low <= stars) & (stars <= high)) <= 0.93
+
+
+def test_new_users_keep_a_ridge_where_known_users_hardly_need_one(rng):
+    x, truth = planted_ratings(rng, n_users=500, n_items=50, share=0.6, noise=0.5)
+    two_each = np.where(rng.random((200, 50)).argsort(axis=1) < 2, rng.normal(truth[300:], 0.5), np.nan)
+    for key in range(10):
+        fit = probdr.MatrixFactorization(2).fit(x[:300], key=key)
+        baseline = np.asarray(fit.mean + fit.item_bias)
+        predicted = baseline + np.asarray(fit.transform(two_each) @ fit.item_factors.T)
+        assert np.std(predicted - truth[300:]) < 0.8 * np.std(baseline - truth[300:])

@@ -1,5 +1,6 @@
 """Xing and others' metric for clustering."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.arguments import Key, as_positive, as_switch
-from probdr._core.control import after
+from probdr._core.control import after, iterate
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info
@@ -20,6 +21,7 @@ from probdr._models.metric.problem import FLOOR, Search, leading_axes, pose
 from probdr._models.symmetry import Parameters
 from probdr.losses._metric import separation
 
+_MAX_ATTEMPTS = 3
 _LOGIT_RANGE = 20.0
 _N_BISECTIONS = 24
 
@@ -98,26 +100,38 @@ def _solve(rows: Rows, search: Search, squared: bool, max_trace: float | Array) 
     problem = pose(rows, jnp.asarray(max_trace > 0))
     whiten, singular = problem.whitener()
     white = whiten(jnp.eye(rows.width), FLOOR**-0.5)
-    in_data_units = white / problem.units.spread[:, None] / jnp.sqrt(max_trace)
-    in_data_units = jnp.nan_to_num(in_data_units)
+    in_data_units = jnp.nan_to_num(white / problem.units.spread[:, None] / jnp.sqrt(max_trace))
     turn = principal_rotation(in_data_units)
-    cosines = 1 / jnp.hypot(1, traces := column_norms(in_data_units @ turn))
-    basis, bounds = white @ turn * cosines[None], jnp.stack([cosines, traces * cosines]) ** 2
-
-    def reach(position: Array) -> Array:
-        return separation(problem.mapped(basis @ _farthest_along(position, bounds)), squared)
-
+    cosines = 1 / jnp.hypot(1, tangents := column_norms(in_data_units @ turn))
+    basis, bounds = white @ turn * cosines[None], jnp.stack([cosines, tangents * cosines]) ** 2
     if search.init is None:
         root = problem.dissimilar._replace(steps=after(turn, problem.dissimilar.steps)).root
         values, axes, *_ = leading_axes(root @ basis, search.k)
         start = axes * safe_sqrt(values)[None]
     else:
         start = turn.T @ whiten.undo(problem.standard(search.init), FLOOR**-0.5) / cosines[:, None]
-    start /= one_if_zero(column_norms(start.ravel()))
-    unit = one_if_zero(reach(start))
-    position, info = search.run(lambda position: -reach(position) / unit, start)
-    info = Info(jnp.maximum(info.status, singular), info.n_iter, unit * info.objective)
-    return problem.report(problem.principal(basis @ _farthest_along(position, bounds)), info)
+    best, info = _maximize(lambda own: separation(problem.mapped(basis @ own), squared), bounds, start, search)
+    return problem.report(problem.principal(basis @ best), info.replace(status=jnp.maximum(info.status, singular)))
+
+
+def _maximize(reach: Callable[[Array], Array], bounds: Array, start: Array, search: Search) -> tuple[Array, Info]:
+    """The map within the bounds for which the convex function `reach` is greatest.
+
+    A search can end where both bounds are met though only one should be. A better map then lies along the gradient.
+    """
+
+    def loss(position: Array) -> Array:
+        return -jnp.log(one_if_zero(reach(_farthest_along(position, bounds))))
+
+    def attempt(state: tuple[Array, Array, Info]) -> tuple[tuple[Array, Array, Info], Array]:
+        position, _, earlier = state
+        position, info = search.run(loss, position / one_if_zero(column_norms(position.ravel())))
+        value, slope = jax.value_and_grad(reach)(best := _farthest_along(position, bounds))
+        gain = jnp.vdot(slope, _farthest_along(slope, bounds) - best) / one_if_zero(value)
+        return (slope, best, Info(info.status, earlier.n_iter + info.n_iter, -value)), gain * info.converged
+
+    first = start, start, Info(jnp.int32(0), jnp.int32(0), jnp.zeros(()))
+    return iterate(attempt, first, max_iter=_MAX_ATTEMPTS, tol=search.tol)[0][1:]
 
 
 def _farthest_along(position: Array, bounds: Array) -> Array:

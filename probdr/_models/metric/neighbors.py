@@ -15,6 +15,7 @@ from probdr._data.centring import centre_classes
 from probdr._data.rows import Rows
 from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
+from probdr._linalg.norms import one_if_zero
 from probdr._models.metric.base import IterativeMetricModel, MetricFit
 from probdr._models.metric.problem import Problem, Search, leading_axes, pose
 from probdr._models.symmetry import Parameters
@@ -22,6 +23,8 @@ from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
 
 _WITHIN = 0.3
 """How far the spread within classes counts beside that between them, in choosing the axes to start from."""
+_START_VARIANCE = 5.0
+"""Of all the first coordinates together. With much more, each row sees only its nearest neighbour, and NCA stalls."""
 
 
 class _NeighborModel(IterativeMetricModel):
@@ -151,8 +154,9 @@ def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) ->
 
 
 def _start(problem: Problem, k: int) -> Array:
-    """Orthonormal axes, led by those of the class means. At k = d, that is the standardised Euclidean distance."""
+    """Orthogonal axes of one length, led by those of the class means. At k = d, distances are Euclidean."""
     classes, residuals = centre_classes(problem.rows)
     between = jnp.sqrt(classes.weight)[:, None] * classes.mean
     values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * residuals]), k)
-    return axes * ~is_null(values)[None]
+    axes *= ~is_null(values)[None]
+    return axes * jnp.sqrt(_START_VARIANCE / one_if_zero(jnp.var(problem.rows.values @ axes, axis=0).sum()))

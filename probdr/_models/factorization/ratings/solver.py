@@ -43,6 +43,7 @@ class _State(NamedTuple):
     objective: Array
     noise_variance: Array
     bias_variance: Array
+    user_variance: Array
 
 
 @kernel("k", "biases", "max_iter")
@@ -89,7 +90,7 @@ def _nudge(key: Array, items: Array, size: float | Array) -> Array:
 
 def _blank(table: Table, items: Array) -> _State:
     users, one = jnp.zeros((table.shape[0], table.width)), jnp.ones(())
-    return _State(users, items, jnp.zeros_like(items), table.values, one * jnp.inf, one, one)
+    return _State(users, items, jnp.zeros_like(items), table.values, one * jnp.inf, one, one, one)
 
 
 def _sweep(table: Table, state: _State, ridges: Ridges) -> _State:
@@ -108,8 +109,9 @@ def _sweep(table: Table, state: _State, ridges: Ridges) -> _State:
     learned = jnp.where(spreads < 0.5 / epsilon() ** 2, jnp.maximum(1 - penalties[None] * spreads, 0), 0)
     noise_variance = jnp.maximum(error / jnp.maximum(n - learned.sum(), 0.05 * n), epsilon() ** 2)
     bias_variance = jnp.sum(both[:, -1] ** 2) / jnp.maximum(learned[:, -1].sum(), 1e-3)
+    user_variance = jnp.mean(users[:, :k] ** 2 + noise_variance * user_spreads[:, :k] * (learned[: len(users), :k] > 0))
     move = jnp.where(objective < state.objective, items - state.items, 0) * jnp.isfinite(state.objective)
-    return _State(users, items, move, residuals, objective, noise_variance, bias_variance)
+    return _State(users, items, move, residuals, objective, noise_variance, bias_variance, user_variance)
 
 
 class _Stage(NamedTuple):
@@ -144,5 +146,7 @@ def _follow_path(table: Table, given: Ridges, key: Array) -> tuple[_State, Ridge
     ridges = Ridges(heaviest, jnp.ones(()) * (1 if given.bias_ridge is None else given.bias_ridge))
     first = _Stage(_blank(table, jnp.zeros((table.shape[1], table.width))), ridges, jnp.zeros(()))
     (_, _, best), _, _ = iterate(advance, (jnp.int32(0), first, first), max_iter=n_stages, tol=0.5)
-    ridges = best.ridges if given.ridge is None else best.ridges._replace(ridge=given.ridge)
-    return _blank(table, best.state.items), ridges
+    # Where users have many ratings the error is flat in the ridge, but a new user with few still needs their prior's.
+    least = jnp.minimum(0.5 * best.state.noise_variance / one_if_zero(best.state.user_variance), heaviest)
+    ridge = jnp.maximum(best.ridges.ridge, least) if given.ridge is None else given.ridge
+    return _blank(table, best.state.items), best.ridges._replace(ridge=ridge)
