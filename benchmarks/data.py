@@ -1,4 +1,4 @@
-"""The sparse tables that the benchmarks share."""
+"""The tables that the benchmarks share."""
 
 import importlib.metadata
 import os
@@ -33,3 +33,15 @@ def long_tail(n):
     for _ in range(10):
         values += 0.3 * rng.standard_normal(sizes[0], "f4")[users] * rng.standard_normal(sizes[1], "f4")[items]
     return users, items, values
+
+
+def sources(rng, n, k):
+    """Of unit variance: half Laplace, and half uniform."""
+    return np.c_[rng.laplace(size=(n, k // 2)) / 2**0.5, rng.uniform(-(3**0.5), 3**0.5, (n, k // 2))]
+
+
+def mixture(rng, n, k, n_outliers=0, length=10):
+    """Those sources mixed, and the mixing matrix. An outlier is a random vector of that length, before mixing."""
+    rows, matrix, strays = sources(rng, n, k), rng.normal(size=(k, k)), rng.normal(size=(n_outliers, k))
+    rows[:n_outliers] = length * strays / np.linalg.norm(strays, axis=1, keepdims=True)
+    return rows @ matrix.T, matrix

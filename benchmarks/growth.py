@@ -1,4 +1,4 @@
-"""How time and memory grow with the entries of a sparse table: `python benchmarks/growth.py [job ...]`.
+"""How time and memory grow with a table's entries, or its pairs of rows: `python benchmarks/growth.py [job ...]`.
 
 Each size runs in a fresh process. Memory is that process's peak, with Python, JAX and the table in it. A sweep's
 time is the difference between a long run and a short one that never stop early.
@@ -58,9 +58,20 @@ def engine(name):
     return f"Topics, `{name}`, AP, k = 20", data.news().nnz, seconds, None, resident("VmHWM"), info
 
 
+def neighbors(n):
+    """Ten classes that differ in a fifth of the 50 columns. The entries are the pairs of rows."""
+    rng, y = np.random.default_rng(0), np.arange(n) % 10
+    x = rng.standard_normal((n, 50), "f4") + 6 * np.eye(10, 50, dtype="f4")[y]
+    fit, seconds = timed(probdr.NCA().fit, x, y)
+    peak, slope = resident("VmHWM"), jax.grad(lambda z: probdr.losses.nca(z, y))
+    sweep = min(timed(slope, fit.transform(x))[1] for _ in range(2))
+    return f"NCA, {n:,} × 50", n * n, seconds, sweep, peak, f"{fit.info.n_iter} steps, loss {fit.info.objective:.4f}"
+
+
 JOBS = {
     "topics": (topics, [1, 3, 10]),
     "ratings": (ratings, [1_000_000, 3_000_000, 10_000_000]),
+    "neighbors": (neighbors, [5000, 20_000]),
     "engines": (engine, ["svi", "gibbs"]),
 }
 
@@ -74,5 +85,5 @@ if __name__ == "__main__":
     for job, size in ((JOBS[name][0], size) for name in names for size in JOBS[name][1]):
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             title, n, seconds, sweep, peak, result = pool.submit(job, size).result()
-        sweeps = f"{1e3 * sweep:.0f} ms | {1e9 * sweep / n:.0f} ns" if sweep else " | "
+        sweeps = f"{1e3 * sweep:.0f} ms | {1e9 * sweep / n:.2g} ns" if sweep else " | "
         print(f"| {title} | {n:,} | {seconds:.0f} s | {sweeps} | {peak / 1024:.2f} GiB | {result} |", flush=True)

@@ -1,7 +1,9 @@
-"""The bootstrap's coverage for CCA and Fisher's discriminant, against their values in the population."""
+"""The bootstrap's coverage for CCA, Fisher's discriminant and ICA, against their values in the population."""
 
+import functools
 import warnings
 
+import data
 import numpy as np
 
 import probdr
@@ -36,6 +38,14 @@ def fisher(rng, n):
     return [*holds(post.interval("eigenvalues"), CLASS_MEANS.var(axis=0)[:2]), *of_the_axes(post, new)]
 
 
+def ica(contrast, rng, n):
+    x, matrix = data.mixture(rng, n, 4)
+    post = probdr.bootstrap(probdr.ICA(4, contrast=contrast), x, key=int(rng.integers(2**31)))
+    match, new = np.round(post.reference.components @ matrix).T, data.sources(rng, 50, 4)
+    sources = holds(post.embed(new @ matrix.T).interval(0.9), new @ match)
+    return holds(post.interval("loadings"), matrix @ match).mean(), sources.mean()
+
+
 def coverage(trial, n, n_datasets):
     rng = np.random.default_rng(0)
     with warnings.catch_warnings(action="ignore", category=probdr.DataWarning):
@@ -52,3 +62,12 @@ def bootstraps():
             results[trial, n] = coverage(trial, n, 1000)
             print(f"| {n} | {' | '.join(f'{share:.2f}' for share in results[trial, n])} |", flush=True)
     return min(results[cca, 50][:2]) >= 0.85
+
+
+def mixing():
+    print("\n| Contrast | Mixing matrix | New rows' sources |\n|---|---|---|")
+    results = []
+    for contrast in ("mutual_information", "negentropy", "kurtosis"):
+        results.append(coverage(functools.partial(ica, contrast), 1000, 200))
+        print(f"| `{contrast}` | {' | '.join(f'{share:.2f}' for share in results[-1])} |", flush=True)
+    return np.min(results) >= 0.85

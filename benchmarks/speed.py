@@ -18,9 +18,10 @@ from pathlib import Path
 
 import jax
 import jobs
+import objective_jobs
 import sparse_jobs
 
-JOBS = jobs.JOBS | sparse_jobs.JOBS
+JOBS = jobs.JOBS | sparse_jobs.JOBS | objective_jobs.JOBS
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 
 

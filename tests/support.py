@@ -32,6 +32,12 @@ def in_classes(rng, sizes=(30, 40, 50), d=5):
     return x + 3, np.array(["cat", "owl", "yak", "zebu"])[codes]
 
 
+def pairs_of(y):
+    """Every pair of rows with one label, and every pair with two."""
+    pairs = np.transpose(np.triu_indices(len(y), 1))
+    return pairs[y[pairs[:, 0]] == y[pairs[:, 1]]], pairs[y[pairs[:, 0]] != y[pairs[:, 1]]]
+
+
 def planted_topics(rng, n=200, n_words=30, k=3, length=80, prior=0.3):
     """Counts, their topics and their proportions. Each topic has words of its own, and all share the last few."""
     own = np.arange(n_words) // (n_words // (k + 1)) == np.arange(k)[:, None]

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from matplotlib import pyplot
 
@@ -66,6 +67,27 @@ def test_film_ratings_are_predicted_with_honest_intervals(run, movielens):
     fit, posterior = map(float, re.findall(r"RMSE of the \w+: (\S+)", output))
     assert posterior < fit < 0.95
     assert 87 < float(re.search(r"hold (\S+)%", output)[1]) < 93
+
+
+@pytest.mark.slow
+def test_the_foetal_heartbeat_is_found_above_the_mothers(run, data_folder):
+    beats = np.array(
+        re.findall(r"repeats +(\d+) .* (\S+)$", run("foetal_ecg.py", data_folder / "foetal_ecg.csv"), re.M), float
+    )
+    assert 70 < beats[0, 0] < 90
+    assert 120 < beats[beats[:, 1].argmax(), 0] < 160
+
+
+@pytest.mark.slow
+def test_a_learned_metric_improves_on_both_euclidean_ones(run):
+    raw, standardized, learned = map(float, re.findall(r"\d\.\d+", run("wine.py")))
+    assert raw < standardized < learned
+
+
+@pytest.mark.slow
+def test_an_encoder_beats_the_linear_map(run):
+    linear, neural = map(float, re.findall(r"\d\.\d+", run("encoder.py")))
+    assert linear < 0.9 < neural
 
 
 @pytest.mark.slow

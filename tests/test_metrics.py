@@ -45,3 +45,14 @@ def test_a_fit_is_scored_by_its_words_in_any_order_of_columns(rng):
 def test_words_that_cannot_be_scored_are_named(topics, message):
     with pytest.raises((TypeError, ValueError), match=message):
         topic_coherence(topics, probdr.Counts([[1, 2, 0]], WORDS[:3]))
+
+
+def test_amari_distance_runs_from_a_scaled_permutation_to_a_flat_matrix(rng):
+    mixing = rng.normal(size=(5, 3))
+    unmixing = np.linalg.pinv(mixing)
+    assert probdr.metrics.amari_distance(unmixing[::-1] * [[2], [-1], [9]], mixing) < 1e-12
+    assert probdr.metrics.amari_distance(np.ones((3, 3)) @ unmixing, mixing) == pytest.approx(1)
+    with pytest.raises(ValueError, match="unmixing must be"):
+        probdr.metrics.amari_distance(mixing, unmixing)
+    with pytest.raises(ValueError, match="no row or column of zeros"):
+        probdr.metrics.amari_distance(0 * unmixing, mixing)

@@ -156,3 +156,16 @@ def test_ellipses_of_proportions_hold_their_share(rng, ax):
     inside = np.hypot(turned.real / ellipses.get_widths(), turned.imag / ellipses.get_heights()) < 0.5
     assert abs(inside.mean() - 0.9) < 0.025
     assert ellipses.get_clip_path() is not None
+
+
+def test_sources_keep_to_their_lanes_and_a_name_stays_text(rng):
+    x = planted(rng)
+    post, time = probdr.bootstrap(probdr.PCA(2), x, key=0), pd.Series(np.arange(60) / 2, name="$t$")
+    ax = probdr.plot.sources(post, x, time=time, components=[1, 0])
+    for lane, (line, band, z) in enumerate(zip(ax.lines, ax.collections, post.embed(x).mean.T[::-1], strict=True)):
+        assert np.array_equal(line.get_xdata(), time)
+        assert np.corrcoef(line.get_ydata(), z)[0, 1] > 0.9999
+        assert np.abs(band.get_paths()[0].vertices[:, 1] + lane).max() == pytest.approx(0.45, 1e-4)
+    assert ax.get_xlabel() == r"\$t\$"
+    with pytest.raises(ValueError, match="time must have one entry for each row"):
+        probdr.plot.sources(post.reference, x, time=time[1:])

@@ -114,7 +114,7 @@ def test_a_sparse_table_gives_the_same_fit_and_predicts_under_jit(fit, table):
 def test_a_fit_goes_on_from_an_earlier_one_whose_items_are_in_another_order(fit, table):
     resumed = fit.model.fit(with_ids(table[0], items=np.array(["new", *ITEMS[1:]])), key=1, init=fit)
     assert_close(np.roll(everything(resumed), 1, axis=1), everything(fit), 5e-3)
-    assert resumed.ridge == pytest.approx(fit.ridge)
+    assert resumed.ridge == pytest.approx(float(fit.ridge))
 
 
 def test_bad_input_is_refused(fit, table):
