@@ -114,8 +114,9 @@ class ICA(Model):
             raise TypeError(f"init must be an ICAFit, not {type(init).__name__}.")
         tol = (1e-5 if float_dtype() == np.float32 else 1e-8) if self.tol is None else self.tol
         inputs = data, None if init is None else init._as_init(data, k), tol
-        inputs = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
-        info, parameters = solver.solve(*inputs, as_optimizer(optimizer, (k, k)), k, self.contrast, self.max_iter)
+        rows, start, tol = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
+        optimizer = as_optimizer(optimizer, (k, k))
+        info, parameters = solver.solve(rows, start, tol, optimizer, k, self.contrast, self.max_iter)
         return ICAFit(self, info, data.columns, **parameters)
 
 
