@@ -14,7 +14,7 @@ _BLOCK_ENTRIES = 2**19
 _LONG_ROW = 2048
 
 
-def _split(tree: Any, width: int) -> tuple[Any, Array]:
+def split_rows(tree: Any, width: int) -> tuple[Any, Array]:
     """Give the leaves axes (block, row), repeating the last row to fill up; also mark the real rows."""
     n = len(jax.tree.leaves(tree)[0])
     n_blocks = min(n, math.ceil(n * width / _BLOCK_ENTRIES))
@@ -32,13 +32,13 @@ def map_blocks(function: Callable[[Any], T], tree: Any, width: int) -> T:
     n = len(jax.tree.leaves(tree)[0])
     if n * width <= _BLOCK_ENTRIES:
         return function(tree)
-    results = lax.map(function, _split(tree, width)[0])
+    results = lax.map(function, split_rows(tree, width)[0])
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
 
 
 def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
     """Add up `function(block, real)` over blocks of rows. It must ignore the rows that are not `real`."""
-    blocks = _split(tree, width)
+    blocks = split_rows(tree, width)
     first = jax.tree.map(lambda leaf: leaf[0], blocks)
     if len(blocks[1]) == 1:
         return function(*first)

@@ -1,7 +1,9 @@
 """Pairs of rows that are known to be alike or unlike."""
 
+from collections.abc import Iterator, Set
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.pytree import Struct, is_traced
@@ -38,13 +40,17 @@ class Pairs(Struct):
 
 def as_row_numbers(name: str, values: Any) -> Any:
     """Whole numbers in 32 bits. Those that the host can see are refused if they would wrap."""
-    if not is_traced(values):
+    values = list(values) if isinstance(values, Iterator | Set) else values
+    if is_traced(values):
+        values = jnp.asarray(values)
+    else:
         try:
             values = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
+            values = np.array(values.tolist()) if values.dtype == object else values
         except ValueError as error:
             raise ValueError(f"{name} is ragged: its rows must all have the same length.") from error
     if values.dtype.kind not in ("iu" if is_traced(values) else "iuf"):
-        raise TypeError(f"{name} must hold row numbers, which are positions in x, not values of type {values.dtype}.")
+        raise TypeError(f"{name} must hold row numbers, as positions in x, with none missing, not {values.dtype}.")
     if not is_traced(values) and values.ndim > 1:
         _refuse(name, values, values != np.round(values), "holds something other than a whole number")
         _refuse(name, values, (values < 0) | (values >= 2**31), "is out of range, as row numbers run from 0 to n − 1")

@@ -142,7 +142,7 @@ class Posterior(Struct):
         if name in (corrected := self._corrected):
             return central_quantiles(corrected[name], prob)
         draws = getattr(self.draws, name)
-        if self.method == "bootstrap":
+        if self.method == "bootstrap" and not self.model._resamples_subsets:
             self._warn_if_biased(name, draws)
         return central_quantiles(draws, prob)
 

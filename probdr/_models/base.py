@@ -193,7 +193,7 @@ class Fit(Struct, Trimmed, abc.ABC):
                 f"Rescale x{', or set standardize=True' * hasattr(self.model, 'standardize')}."
             )
         if status == Status.MAX_ITER:
-            remedy = " Raise max_iter, or go on with fit(x, init=fit)." * hasattr(self.model, "max_iter")
+            remedy = " Raise max_iter, or fit again with init=fit." * hasattr(self.model, "max_iter")
             n_iter = np.max(self.info.n_iter)
             warn(f"{prefix}{name} had not converged after {n_iter} iterations.{remedy}", ConvergenceWarning)
         if status == Status.DEGENERATE:

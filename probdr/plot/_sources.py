@@ -1,5 +1,6 @@
 """Separated signals."""
 
+import datetime
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ def sources(
     Args:
         result: A Fit, such as ICA's, or a Posterior, which adds a band of intervals.
         x: The (n, d) rows, in order of time. Pass a stretch of them to see detail.
-        time: The (n,) numbers or dates of the rows. By default, their positions.
+        time: The (n,) numbers, dates or durations (drawn in seconds) of the rows. By default, their positions.
         prob: The probability that each interval holds.
         components: The sources to show; by default, up to the first twenty.
         ax: The axes to draw on.
@@ -37,7 +38,7 @@ def sources(
     points = result.embed(x) if isinstance(result, Posterior) else None
     middle = np.asarray(fit.transform(x) if points is None else points.mean)
     n, k = middle.shape
-    times = np.arange(n) if time is None else np.asarray(time)
+    times = np.arange(n) if time is None else _read_times(time)
     if times.shape != (n,):
         raise ValueError(f"time must have one entry for each row, shape ({n},), not {times.shape}.")
     shown = read_components(range(min(k, _MAX_SOURCES)) if components is None else components, k)
@@ -56,3 +57,12 @@ def sources(
     ax.set(xlabel="row" if time is None else literal(getattr(time, "name", None) or "time"), xmargin=0)
     ax.set_ylim(0.45 - len(shown), 0.55)
     return ax
+
+
+def _read_times(time: Any) -> np.ndarray:
+    times = np.asarray(time)
+    if times.dtype.kind == "m":
+        return times / np.timedelta64(1, "s")
+    if times.dtype.kind in "OUS" and not all(isinstance(moment, datetime.date) for moment in times.flat):
+        raise TypeError("time must hold numbers, dates or durations. Convert text, and periods by .to_timestamp().")
+    return times

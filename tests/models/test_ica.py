@@ -114,6 +114,13 @@ def test_a_symmetric_mixture_of_a_grid_is_no_saddle():
     assert amari_distance(ICA(2).fit(grid @ mixing.T).components, mixing) < 1e-4
 
 
+def test_the_likelihood_avoids_its_poor_optima(rng):
+    for _ in range(20):
+        sources = np.c_[rng.choice([-1, 1], (5000, 2)), rng.normal(size=(5000, 2)) * (rng.random((5000, 2)) < 0.02)]
+        mixing = rng.normal(size=(4, 4))
+        assert amari_distance(ICA(4).fit(sources / sources.std(axis=0) @ mixing.T).components, mixing) < 0.03
+
+
 def test_rank_deficient_signals(rng):
     x = rng.laplace(size=(2000, 4)) @ rng.normal(size=(4, 4))
     x -= x.mean(axis=1, keepdims=True)
@@ -176,3 +183,13 @@ def test_mixed_sounds_come_back(data_folder, rng, contrast):
     x = sounds @ rng.normal(size=(3, 3))
     z = ICA(3, contrast=contrast).fit(x).transform(x)
     assert np.abs(np.corrcoef(sounds.T, z.T)[:3, 3:]).max(axis=1).min() > 0.99
+
+
+@pytest.mark.slow
+def test_a_start_from_a_sample_of_many_rows_leads_to_the_same_optimum(rng):
+    """A lone spike is one source, which the sample all but surely misses."""
+    sources = four_sources(rng, 100_001)
+    spiked = np.c_[sources[:, 1:], np.arange(len(sources)) == 5]
+    for own in (sources, spiked):
+        mixing = rng.normal(size=(4, 4))
+        assert amari_distance(ICA(4).fit(own / own.std(axis=0) @ mixing.T).components, mixing) < 0.005

@@ -138,6 +138,7 @@ def test_distance_is_mahalanobis_and_matches_columns_by_name(x):
     expected = np.sqrt(np.einsum("nd,de,ne->n", x - x[0], np.asarray(fit.metric, float), x - x[0]))
     assert_close(fit.distance(table[list("edcba")], table[:1]), expected, 1e-4)
     assert_close(fit.distance(x[3], x[0]), expected[3], 1e-4)
+    assert_close(fit.distance(table.iloc[3, ::-1], table.iloc[0]), expected[3], 1e-4)
     with pytest.raises(ValueError, match="a has 30 rows but b has 2"):
         fit.distance(x, x[:2])
 
@@ -150,11 +151,27 @@ def test_another_optimizer_reaches_the_same_loss_and_compiles_once(x, compilatio
     assert_close(fit.info.objective, MMC().fit(x, Y).info.objective, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [MMC, LMNN])
-def test_a_fit_goes_on_from_an_earlier_one(x, cls):
+def test_an_earlier_fit_is_a_start_but_its_rank_is_no_trap(x, cls):
     fit = cls().fit(x, Y)
-    again = cls(tol=1).fit(x, Y, init=fit)
-    assert_close(again.info.objective, fit.info.objective, 1e-4)
+    early = [abs(cls(tol=1e3).fit(x, Y, init=init).info.objective / fit.info.objective - 1) for init in (fit, None)]
+    assert early[0] < early[1] / 3
+    flat = fit.replace(components=np.eye(5, 1) * np.asarray(fit.components[1]))
+    assert_close(cls().fit(x, Y, init=flat).info.objective, fit.info.objective, 1e-3)
+
+
+@pytest.mark.parametrize("cls", [NCA, LMNN])
+def test_a_distant_class_does_not_hide_what_parts_the_others(rng, cls):
+    x = rng.normal(size=(30, 5))
+    x[:, 0] += np.array([0, 8, 1000])[Y]
+    distances = all_distances(cls().fit(x, Y), x)
+    assert distances[*DISSIMILAR.T].min() > np.median(distances[*SIMILAR.T])
+
+
+@pytest.mark.parametrize("kind", [set, iter, pd.Series, lambda pairs: pd.DataFrame(pairs, dtype="Int64"), np.float32])
+def test_pairs_come_in_any_container(kind):
+    assert sorted(Pairs(kind([(0, 1), (2, 3)]), [(0, 2)]).similar.tolist()) == [[0, 1], [2, 3]]
 
 
 @pytest.mark.parametrize("cls", [PullPush, MMC])

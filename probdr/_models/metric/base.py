@@ -13,7 +13,7 @@ from probdr._core.limits import require_memory
 from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
 from probdr._core.status import nan_unless
-from probdr._data.rows import Rows, check_indexes, read_new_rows
+from probdr._data.rows import Rows, read_new_rows
 from probdr._data.supervision import read_supervised
 from probdr._data.training import require_size
 from probdr._linalg.norms import column_norms
@@ -120,20 +120,17 @@ class MetricFit(Fit):
         Either may be one row, which is set against every row of the other. Two (d,) vectors give a scalar.
         """
         self._require_single()
-        is_vector = [not hasattr(own, "to_frame") and np.ndim(own) == 1 for own in (a, b)]
         first, second = (
-            read_new_rows([own] if lone else own, self.columns, self._width, gaps=False, argument=name)
-            for name, own, lone in zip("ab", (a, b), is_vector, strict=True)
+            read_new_rows(_as_table(own), self.columns, self._width, gaps=False, argument=name)
+            for name, own in [("a", a), ("b", b)]
         )
         if len({first.shape[0], second.shape[0]} - {1}) > 1:
             raise ValueError(
                 f"a has {first.shape[0]} rows but b has {second.shape[0]}, and they are compared row by row. For "
                 "all pairs, take Euclidean distances between transform(a) and transform(b)."
             )
-        if first.shape == second.shape:
-            check_indexes(a, b, "b", "a")
         distances = _distance(self, first, second)
-        return distances[0] if all(is_vector) else distances
+        return distances[0] if _is_vector(a) and _is_vector(b) else distances
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return _project(self, rows), None
@@ -143,7 +140,7 @@ class MetricFit(Fit):
 
     def _degeneracy(self) -> str:
         if not np.any(self.components, axis=(-2, -1)).all():
-            remedy = " Raise push." * hasattr(self.model, "push")
+            remedy = " Raise push." * hasattr(self, "eigenvalues")
             return f"The metric is zero, as no direction parts the dissimilar pairs enough.{remedy}"
         return (
             "The scatter of the similar pairs is singular, so it was floored. That is harmless if some columns are "
@@ -156,6 +153,19 @@ class MetricFit(Fit):
             f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a bad weight or setting, "
             "a single class, no similar pair, or a pair that is out of range."
         )
+
+
+def _is_vector(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return bool(x) and np.ndim(x[0]) == 0
+    return len(getattr(x, "shape", ())) == 1
+
+
+def _as_table(x: Any) -> Any:
+    """A pandas row keeps its names."""
+    if not _is_vector(x):
+        return x
+    return x.to_frame().T if hasattr(x, "iloc") else [x]
 
 
 @kernel()

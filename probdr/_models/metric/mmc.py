@@ -17,7 +17,7 @@ from probdr._data.rows import Rows
 from probdr._linalg.eigen import principal_rotation
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._models.metric.base import IterativeMetricModel, MetricFit
-from probdr._models.metric.problem import FLOOR, Search, leading_axes, pose
+from probdr._models.metric.problem import FLOOR, Search, leading_axes, pose, widened
 from probdr._models.symmetry import Parameters
 from probdr.losses._metric import separation
 
@@ -36,7 +36,7 @@ class MMC(IterativeMetricModel):
         n_components: k, the greatest rank of M. `None` is d, and below that the optimum is local.
         squared: Maximise the mean of ρ² instead. The optimum then has rank one.
         max_trace: A bound on the trace of M, in the data's units. Without it, no column's units matter.
-        max_iter: The most steps.
+        max_iter: The most steps of a search, of which there may be three.
         tol: Stop when the last few steps change the loss by less than this share: 1e-5, or 1e-6 in float64.
 
     >>> import probdr
@@ -69,7 +69,7 @@ class MMC(IterativeMetricModel):
 
         Args:
             x, y, key, weights: As for `PullPush.fit`.
-            init: An earlier fit of any metric learner, to start from. M keeps at most its rank.
+            init: An earlier fit of any metric learner, to start from.
             optimizer: An Optax transformation. By default, L-BFGS.
         """
         return self._solve(self._read(x, y, weights), init, optimizer=optimizer)._checked_if_concrete()
@@ -104,12 +104,11 @@ def _solve(rows: Rows, search: Search, squared: bool, max_trace: float | Array) 
     turn = principal_rotation(in_data_units)
     cosines = 1 / jnp.hypot(1, tangents := column_norms(in_data_units @ turn))
     basis, bounds = white @ turn * cosines[None], jnp.stack([cosines, tangents * cosines]) ** 2
-    if search.init is None:
-        root = problem.dissimilar._replace(steps=after(turn, problem.dissimilar.steps)).root
-        values, axes, *_ = leading_axes(root @ basis, search.k)
-        start = axes * safe_sqrt(values)[None]
-    else:
-        start = turn.T @ whiten.undo(problem.standard(search.init), FLOOR**-0.5) / cosines[:, None]
+    root = problem.dissimilar._replace(steps=after(turn, problem.dissimilar.steps)).root
+    values, axes, *_ = leading_axes(root @ basis, search.k)
+    start = axes * safe_sqrt(values)[None]
+    if search.init is not None:
+        start = widened(turn.T @ whiten.undo(problem.standard(search.init), FLOOR**-0.5) / cosines[:, None], start)
     best, info = _maximize(lambda own: separation(problem.mapped(basis @ own), squared), bounds, start, search)
     return problem.report(problem.principal(basis @ best), info.replace(status=jnp.maximum(info.status, singular)))
 

@@ -15,16 +15,14 @@ from probdr._data.centring import centre_classes
 from probdr._data.rows import Rows
 from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
-from probdr._linalg.norms import one_if_zero
 from probdr._models.metric.base import IterativeMetricModel, MetricFit
-from probdr._models.metric.problem import Problem, Search, leading_axes, pose
+from probdr._models.metric.problem import Problem, Search, leading_axes, pose, widened
 from probdr._models.symmetry import Parameters
 from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
 
 _WITHIN = 0.3
 """How far the spread within classes counts beside that between them, in choosing the axes to start from."""
-_START_VARIANCE = 5.0
-"""Of all the first coordinates together. With much more, each row sees only its nearest neighbour, and NCA stalls."""
+_LEAST_SPREAD = 0.01
 
 
 class _NeighborModel(IterativeMetricModel):
@@ -148,15 +146,23 @@ def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Arra
 
 
 def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) -> tuple[Info, Parameters]:
-    start = _start(problem, search.k) if search.init is None else problem.standard(search.init)
-    linear_map, info = search.run(lambda linear_map: loss(problem.mapped(linear_map)), start)
-    return problem.report(problem.principal(linear_map), info)
-
-
-def _start(problem: Problem, k: int) -> Array:
-    """Orthogonal axes of one length, led by those of the class means. At k = d, distances are Euclidean."""
+    """The search runs in units of the spread within classes, which a distant class does not inflate."""
     classes, residuals = centre_classes(problem.rows)
-    between = jnp.sqrt(classes.weight)[:, None] * classes.mean
-    values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * residuals]), k)
+    unit = jnp.maximum(jnp.sqrt(jnp.mean(residuals**2, axis=0)), _LEAST_SPREAD)[:, None]
+    start = _start(jnp.sqrt(classes.weight)[:, None] * classes.mean / unit.T, residuals / unit.T, search.k)
+    if search.init is not None:
+        start = widened(unit * problem.standard(search.init), start)
+    position, info = search.run(lambda position: loss(problem.mapped(position / unit)), start)
+    return problem.report(problem.principal(position / unit), info)
+
+
+def _start(between: Array, within: Array, k: int) -> Array:
+    """Orthogonal axes of one length, led by those of the class means.
+
+    That length lets classmates' squared distances vary by about 1. With more, each row would see only its nearest
+    neighbour, and NCA would stall.
+    """
+    values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * within]), k)
     axes *= ~is_null(values)[None]
-    return axes * jnp.sqrt(_START_VARIANCE / one_if_zero(jnp.var(problem.rows.values @ axes, axis=0).sum()))
+    variance = jnp.maximum(jnp.sum((within @ axes) ** 2) / len(within), _LEAST_SPREAD)
+    return axes * jnp.sqrt((k / 8) ** 0.5 / variance)

@@ -12,6 +12,7 @@ from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.differences import Differences, differences
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import Eigenpairs, top_eigenpairs, top_of_symmetric, with_positive_peaks
+from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import Whitener, whitener
 from probdr._models.linear.units import Units, tabulate
 from probdr._models.symmetry import Parameters
@@ -82,3 +83,10 @@ def leading_axes(root: Array, k: int) -> Eigenpairs:
     """The top k eigenpairs of RᵀR, even if R has fewer rows."""
     root = jnp.pad(root, ((0, max(k - len(root), 0)), (0, 0)))
     return top_eigenpairs(root, jnp.ones(len(root)), k)
+
+
+def widened(given: Array, usual: Array) -> Array:
+    """A given start with a little of the usual one in its metric, as a direction of no weight has no gradient."""
+    share = 0.05 * one_if_zero(column_norms(given.ravel())) / one_if_zero(column_norms(usual.ravel()))
+    values, axes, *_ = leading_axes(jnp.hstack([given, share * usual]).T, given.shape[1])
+    return axes * safe_sqrt(values)[None]

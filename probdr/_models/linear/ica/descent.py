@@ -11,25 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probdr._core.blocks import sum_blocks
 from probdr._core.control import iterate
 from probdr._core.kernel import epsilon
 from probdr._core.status import Info
 from probdr._linalg import dense
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.orthogonal import procrustes
-from probdr.losses._independence import Contrast
+from probdr._models.linear.ica.signals import Signals
+from probdr.losses._independence import CONTRASTS, Contrast
 
 _MEMORY = 7
 _LONGEST_STEP = 1.0
-
-
-class Signals(NamedTuple):
-    """(n, k) white rows, their (n,) shares of the total weight, and that total."""
-
-    values: Array
-    shares: Array
-    n_rows: Array
+_ROUGH_ITER, _ROUGH_TOL = 100, 0.01
 
 
 class _Point(NamedTuple):
@@ -65,6 +58,19 @@ def normalize(unmixing: Array, contrast: Contrast) -> Array:
     return procrustes(jnp.eye(len(unmixing)), jnp.nan_to_num(unmixing)) if contrast.is_orthogonal else unmixing
 
 
+def rough_start(signals: Signals, contrast: Contrast, start: Array) -> Array:
+    """A start near the optimum, where one is quick to find or is needed.
+
+    Of many rows, a sample saves most of the passes. And the likelihood has poor local optima that negentropy lacks.
+    """
+    guide, size = contrast if contrast.is_orthogonal else CONTRASTS["negentropy"], max(4096, 4 * len(start) ** 2)
+    if signals.shares.size < 4 * size:
+        return start if guide is contrast else descend(signals, guide, start, _ROUGH_ITER, _ROUGH_TOL)[0]
+    sample = signals.sample(size)
+    unmixing, _, info = descend(sample, guide, start, _ROUGH_ITER, _ROUGH_TOL)
+    return normalize(jnp.where(info.failed, start, unmixing @ sample.root), guide)
+
+
 def descend(
     signals: Signals, contrast: Contrast, start: Array, max_iter: int, tol: float | Array
 ) -> tuple[Array, Array, Info]:
@@ -90,18 +96,23 @@ def descend(
     nowhere = _Point(start, jnp.array(jnp.inf), jnp.zeros(()), jnp.zeros((k, k)), jnp.zeros(k), jnp.ones(k))
     first = _State(nowhere, jnp.zeros((k, k)), *jnp.zeros((2, _MEMORY, k, k)))
     (point, *_), n_iter, status = iterate(advance, first, max_iter=max_iter, tol=tol)
-    return point.unmixing, point.means, Info(status, n_iter, point.loss)
+    # The step that was found to be small is free, and takes off most of the error that is left.
+    last_step = jnp.where(status == 0, _newton(point, contrast, point.gradient), 0)
+    unmixing = normalize(point.unmixing - last_step @ point.unmixing, contrast)
+    return unmixing, point.means, Info(status, n_iter, point.loss)
 
 
 def _evaluate(signals: Signals, contrast: Contrast, unmixing: Array) -> _Point:
-    def sums(block: tuple[Array, Array], real: Array) -> tuple[Array, Array, Array]:
-        rows, shares = block[0], block[1] * real
-        values, slopes, curvatures = contrast.derivatives(rows @ unmixing.T)
-        return shares @ values, (shares[:, None] * slopes).T @ rows, shares @ curvatures
+    def add(totals: tuple[Array, ...], block: tuple[Array, Array]) -> tuple[tuple[Array, ...], None]:
+        rows, shares = block
+        values, slopes, curvatures = contrast.derivatives(whole @ rows)
+        sums = values @ shares, (shares[None] * slopes) @ rows.T, curvatures @ shares
+        return jax.tree.map(jnp.add, totals, sums), None
 
-    k = len(unmixing)
-    means, products, curvatures = sum_blocks(sums, (signals.values, signals.shares), 4 * k)
-    products, correlation = products @ unmixing.T, unmixing @ unmixing.T
+    k, whole = len(unmixing), unmixing @ signals.root
+    zeros = jnp.zeros(k), jnp.zeros((k, k)), jnp.zeros(k)
+    (means, products, curvatures), _ = lax.scan(add, zeros, (signals.blocks, signals.shares))
+    products, correlation = products @ whole.T, unmixing @ unmixing.T
     gain, rates = jax.value_and_grad(lambda means: contrast.negentropy(means).sum())(means)
     own = jnp.diagonal(products)
     gradient = (correlation - rates[:, None] * (products - own[:, None] * correlation)) * (1 - np.eye(k))

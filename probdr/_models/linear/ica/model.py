@@ -58,8 +58,8 @@ class ICA(Model):
             the sources correlate a little. "negentropy" and "kurtosis" keep them uncorrelated, and "kurtosis"
             is upset by a few outliers.
         max_iter: The most steps.
-        tol: Stop when a step would mix the sources by less than this: 1e-5, or 1e-8 in float64. Under `optimizer`,
-            when the last few steps change the loss by less.
+        tol: Stop when a step would mix the sources by less than this: 1e-4, or 1e-8 in float64. Under `optimizer`,
+            when the last few steps change the loss by less than 1e-5, or 1e-8 in float64.
 
     >>> import numpy as np, probdr
     >>> sources = np.random.default_rng(0).laplace(size=(5000, 2))
@@ -112,7 +112,8 @@ class ICA(Model):
         k = self.n_components
         if not isinstance(init, ICAFit | None):
             raise TypeError(f"init must be an ICAFit, not {type(init).__name__}.")
-        tol = (1e-5 if float_dtype() == np.float32 else 1e-8) if self.tol is None else self.tol
+        usual = 1e-8 if float_dtype() == np.float64 else 1e-4 if optimizer is None else 1e-5
+        tol = usual if self.tol is None else self.tol
         inputs = data, None if init is None else init._as_init(data, k), tol
         rows, start, tol = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
         optimizer = as_optimizer(optimizer, (k, k))

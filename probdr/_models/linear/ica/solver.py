@@ -1,7 +1,5 @@
 """Whiten, find the (k, k) unmixing matrix of the white rows, and put it in the data's units."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,23 +11,14 @@ from probdr._core.optimize import Optimizer, minimize
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
 from probdr._linalg import dense
-from probdr._linalg.eigen import is_null, peak_signs, top_eigenpairs, with_positive_peaks
-from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.eigen import peak_signs
+from probdr._linalg.norms import one_if_zero
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._models.linear.ica import descent
-from probdr._models.linear.ica.descent import Signals
-from probdr._models.linear.units import Table, tabulate
+from probdr._models.linear.ica.signals import whiten
+from probdr._models.linear.units import tabulate
 from probdr._models.symmetry import Parameters
 from probdr.losses._independence import CONTRASTS, Contrast, dependence
-
-
-class _Whitening(NamedTuple):
-    """Maps from working units to white signals, (d, k), and back, (k, d)."""
-
-    forth: Array
-    back: Array
-    rank: Array
-    status: Array
 
 
 @kernel("k", "name", "max_iter")
@@ -38,27 +27,29 @@ def solve(
 ) -> tuple[Info, Parameters]:
     """`init` is the (k, d) components of an earlier fit."""
     contrast, table = CONTRASTS[name], tabulate(lax.optimization_barrier(rows), standardize=k == rows.width)
-    signals, whitening = _whiten(table, k)
+    signals, whitening = whiten(table, k)
     spread = table.units.spread
     if init is None:
         # The principal axes of a symmetric mixture are a saddle point. Any generic rotation of them will do.
         start = orthonormalize(after(whitening.forth, jax.random.normal(jax.random.key(0), (k, k))))
+        start = descent.rough_start(signals, contrast, start)
     else:
         start = descent.normalize((init * spread[None]) @ whitening.back.T, contrast)
     if optimizer is None:
         unmixing, means, info = descent.descend(signals, contrast, start, max_iter, tol)
     else:
+        white = Rows(signals.rows, weights=signals.shares.ravel())
 
         def loss(unmixing: Array) -> Array:
-            return dependence(Rows(signals.values @ unmixing.T, weights=signals.shares), name)
+            return dependence(white.replace(values=white.values @ unmixing.T), name)
 
         unmixing, info = minimize(loss, start, optimizer, max_iter=max_iter, tol=tol)
         unmixing = descent.normalize(unmixing, contrast)
-        means = signals.shares @ contrast.derivatives(signals.values @ unmixing.T)[0]
+        means = signals.shares.ravel() @ contrast.derivatives(white.values @ unmixing.T)[0]
 
     root = dense.inverse_root(unmixing @ unmixing.T)
     loadings = whitening.back.T @ unmixing.T @ root.T @ root
-    deviations = column_norms(table.rows, signals.shares)
+    deviations = whitening.deviations
     standardized = loadings / one_if_zero(deviations)[:, None] * (deviations > 0)[:, None]
     shares = jnp.sum(standardized**2, axis=0) / jnp.count_nonzero(deviations)
     order, signs = jnp.argsort(-shares), peak_signs(standardized)
@@ -73,19 +64,6 @@ def solve(
     status = jnp.maximum(status, jnp.maximum(table.status, whitening.status))
     n_iter = jnp.where(table.status != 0, -1, jnp.where(whitening.rank < k, whitening.rank, info.n_iter))
     return nan_if_failed(Info(status, n_iter.astype(jnp.int32), info.objective), parameters)
-
-
-def _whiten(table: Table, k: int) -> tuple[Signals, _Whitening]:
-    """By the top principal components, and then once more, as small ones come out of the first pass inexact."""
-    shares = table.weights / one_if_zero(table.weights.sum())
-    variances, axes, _, status = top_eigenpairs(table.rows, shares, k)
-    null = is_null(variances) | (variances < table.units.rounding**2 @ axes**2)
-    axes, deviations = with_positive_peaks(axes), jnp.sqrt(jnp.where(null, 1, variances))[None]
-    rough = table.rows @ (axes / deviations)
-    covariance = rough.T @ (shares[:, None] * rough)
-    root = dense.inverse_root(covariance)
-    forth, back = axes / deviations @ root.T, root @ covariance @ (axes * deviations).T
-    return Signals(rough @ root.T, shares, table.n_rows), _Whitening(forth, back, k - null.sum(), status)
 
 
 def _look_gaussian(means: Array, contrast: Contrast, n_rows: Array) -> Array:
