@@ -33,8 +33,8 @@ def by_metric_learn(name, x, y):
 
 
 def by_picard(x):
-    """The unmixing matrix, for sources of unit variance."""
+    """The unmixing matrix, for sources of unit variance. The tolerance is probdr's, as float32 never meets Picard's."""
     from picard import picard
 
-    whitening, unmixing, sources = picard(x.T, ortho=False, extended=True, random_state=0)
+    whitening, unmixing, sources = picard(x.T, ortho=False, extended=True, tol=1e-4, random_state=0)
     return unmixing @ whitening / sources.std(axis=1)[:, None]

@@ -13,6 +13,13 @@ import pytest
 matplotlib.use("Agg")
 
 
+def pytest_configure(config):
+    """The quick tests spend their time compiling, and these flags halve that. The slow ones run XLA as users do."""
+    if config.option.markexpr == "not slow":
+        older = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
+        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + older)
+
+
 @pytest.fixture(autouse=True)
 def strict_ranks():
     with jax.numpy_rank_promotion("raise"):

@@ -15,6 +15,11 @@ def procrustes(source: Array, target: Array) -> Array:
     return u @ vt
 
 
+def size_ratio(source: Array, target: Array) -> Array:
+    """The factor that gives `source` the norm of `target`. That of least squares would shrink a poor match."""
+    return column_norms(target.ravel()) / one_if_zero(column_norms(source.ravel()))
+
+
 def orthonormalize(a: Array) -> Array:
     """An orthonormal basis of A's columns. Of standard normal noise, it gives uniformly random directions."""
     return jnp.linalg.qr(a)[0]

@@ -102,7 +102,7 @@ def test_a_fit_goes_on_from_an_earlier_one_whose_columns_are_matched(x):
     table = pd.DataFrame(x, columns=list("abcd"))
     fit = ICA(4).fit(table)
     again = ICA(4).fit(table[list("cadb")], init=fit)
-    assert again.info.n_iter <= 3 < fit.info.n_iter
+    assert again.info.n_iter == 1 < fit.info.n_iter
     assert_close(again.transform(table), fit.transform(table), 1e-4)
     with pytest.raises(ValueError, match=r"init must have components of shape \(3, 4\)"):
         ICA(3).fit(x, init=fit)

@@ -266,6 +266,8 @@ def test_the_bootstrap_spreads_as_new_samples_do(rng, cls):
     post = probdr.infer(cls(2), tables[0], y, key=0, n_draws=60)
     target = np.asarray(post.reference.transform(new))
     others = [np.asarray(cls(2).fit(table, y).transform(new)) for table in tables[1:]]
+    if cls is NCA:
+        others = [z * np.linalg.norm(target) / np.linalg.norm(z) for z in others]
     spread = np.std([z @ scipy.linalg.orthogonal_procrustes(z, target)[0] for z in others], axis=0)
     assert 0.5 < post.embed(new).std.mean() / spread.mean() < 3
 

@@ -24,7 +24,7 @@ from probdr._models.symmetry import Parameters, Rotation
 _COPIES = 30  # Of the map, in the memory of L-BFGS.
 
 
-class _MapRotation(Rotation):
+class MapRotation(Rotation):
     """Turning the coordinates changes no distance."""
 
     def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
@@ -43,7 +43,7 @@ class MetricModel(Model):
     _takes_y: ClassVar = True
     _takes_pairs: ClassVar[bool] = True
     _has_score: ClassVar = False
-    _symmetry: ClassVar = _MapRotation()
+    _symmetry: ClassVar = MapRotation()
 
     def __post_init__(self) -> None:
         if self.n_components is not None:

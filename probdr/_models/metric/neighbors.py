@@ -15,7 +15,8 @@ from probdr._data.centring import centre_classes
 from probdr._data.rows import Rows
 from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
-from probdr._models.metric.base import IterativeMetricModel, MetricFit
+from probdr._linalg.orthogonal import size_ratio
+from probdr._models.metric.base import IterativeMetricModel, MapRotation, MetricFit
 from probdr._models.metric.problem import Problem, Search, leading_axes, pose, widened
 from probdr._models.symmetry import Parameters
 from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
@@ -23,6 +24,14 @@ from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
 _WITHIN = 0.3
 """How far the spread within classes counts beside that between them, in choosing the axes to start from."""
 _LEAST_SPREAD = 0.01
+
+
+class _Similarity(MapRotation):
+    """A rotation and a change of size. Where it can, NCA grows its map until the search stops."""
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        ratio = size_ratio(self.comparable(parameters, reference), self.comparable(reference, reference))
+        return ratio * super().between(parameters, reference)
 
 
 class _NeighborModel(IterativeMetricModel):
@@ -46,6 +55,8 @@ class NCA(_NeighborModel):
     >>> round(float(probdr.NCA(1).fit(x, ["cat"] * 3 + ["owl"] * 3).info.objective), 2)
     -1.0
     """
+
+    _symmetry: ClassVar = _Similarity()
 
     def fit(
         self, x: Any, y: Any = None, *, key: Key | None = None, init: MetricFit | None = None, optimizer: Any = None
@@ -159,10 +170,10 @@ def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) ->
 def _start(between: Array, within: Array, k: int) -> Array:
     """Orthogonal axes of one length, led by those of the class means.
 
-    That length lets classmates' squared distances vary by about 1. With more, each row would see only its nearest
-    neighbour, and NCA would stall.
+    That length lets classmates' squared distances vary by about an eighth. With much more, each row sees only its
+    nearest neighbours, and NCA overfits or stalls.
     """
     values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * within]), k)
     axes *= ~is_null(values)[None]
     variance = jnp.maximum(jnp.sum((within @ axes) ** 2) / len(within), _LEAST_SPREAD)
-    return axes * jnp.sqrt((k / 8) ** 0.5 / variance)
+    return axes * jnp.sqrt((k / 8) ** 0.5 / 8 / variance)

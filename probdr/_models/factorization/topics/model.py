@@ -88,7 +88,7 @@ class LatentDirichletAllocation(GenerativeModel):
         >>> import jax, numpyro, probdr
         >>> prior = numpyro.infer.Predictive(probdr.LatentDirichletAllocation(3).generative, num_samples=2)
         >>> prior(jax.random.key(0), shape=(4, 10, 25))["x"].sum(axis=2).tolist()
-        [[25, 25, 25, 25], [25, 25, 25, 25]]
+        [[25.0, 25.0, 25.0, 25.0], [25.0, 25.0, 25.0, 25.0]]
         """
         from probdr._models.factorization.topics.generative import observed, simulated
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probdr._core.control import iterate
+from probdr._core.control import iterate, redo_if
 from probdr._core.kernel import epsilon
 from probdr._core.status import Info
 from probdr._linalg import dense
@@ -64,11 +64,17 @@ def rough_start(signals: Signals, contrast: Contrast, start: Array) -> Array:
     Of many rows, a sample saves most of the passes. And the likelihood has poor local optima that negentropy lacks.
     """
     guide, size = contrast if contrast.is_orthogonal else CONTRASTS["negentropy"], max(4096, 4 * len(start) ** 2)
-    if signals.shares.size < 4 * size:
+
+    def from_all_rows() -> Array:
         return start if guide is contrast else descend(signals, guide, start, _ROUGH_ITER, _ROUGH_TOL)[0]
+
+    if signals.shares.size < 4 * size:
+        return from_all_rows()
     sample = signals.sample(size)
     unmixing, _, info = descend(sample, guide, start, _ROUGH_ITER, _ROUGH_TOL)
-    return normalize(jnp.where(info.failed, start, unmixing @ sample.root), guide)
+    # A sample that is far from white has missed a source of rare spikes, or is ruled by one.
+    is_typical = jnp.abs(sample.root - np.eye(len(start))).max() < 0.2
+    return redo_if(info.failed | ~is_typical, from_all_rows, unmixing)
 
 
 def descend(
