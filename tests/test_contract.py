@@ -70,6 +70,11 @@ def fit_to(model, x, key=0):
     return model.fit(x, *y_for(type(model))(np.shape(x)[0]), key=key)
 
 
+def in_few_steps(model):
+    """A long search amplifies rounding. The metric learners' own file compares the losses that whole ones reach."""
+    return model.replace(tol=1) if isinstance(model, probdr.MMC | probdr.NCA | probdr.LMNN) else model
+
+
 @pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
 def model(request):
     y_for(request.param)
@@ -97,7 +102,9 @@ def test_transform_gives_k_columns(fit, x):
     assert fit.check() is fit
 
 
-def test_jit_gives_the_eager_fit(model, fit, x):
+def test_jit_gives_the_eager_fit(model, x):
+    model = in_few_steps(model)
+    fit = fit_to(model, x)
     assert_close(parameters(jax.jit(fit_to)(model, x)), parameters(fit), 1e-5)
     assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
 
@@ -105,8 +112,7 @@ def test_jit_gives_the_eager_fit(model, fit, x):
 def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     tables = suited(model, np.stack([planted(rng) for _ in range(3)]))
     tables[1, 4, 2] = np.nan
-    if isinstance(model, probdr.NCA | probdr.LMNN):
-        model = model.replace(tol=1)  # A few steps, as a long search amplifies rounding. Their own file runs it whole.
+    model = in_few_steps(model)
     fits = jax.vmap(fit_to, (None, 0))(model, tables)
     z = jax.vmap(lambda fit, x: fit.transform(x))(fits, tables)
     for i in (0, 2):
@@ -178,6 +184,9 @@ def test_a_model_explains_that_it_cannot_transform(model, x):
 def test_a_second_call_compiles_nothing(model, x, compilations):
     jax.jit(lambda x: x)(x)
     assert compilations, "the counter must be able to count"
+    if isinstance(model, SPARSE):  # Learning a setting is another algorithm than being given it.
+        learned = {"doc_topic_prior", "ridge", "bias_ridge"} & vars(model).keys()
+        model = model.replace(**dict.fromkeys(learned, 0.5))
     fit_to(model, x).transform(x)
     leaves = [field.name for field in dataclasses.fields(model) if not field.metadata.get("static")]
     other, table = model.replace(**dict.fromkeys(leaves, 1)), named(model, pd.DataFrame(2 * x, columns=NAMES))

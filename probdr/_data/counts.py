@@ -106,7 +106,9 @@ def read_new_counts(x: Any, words: Names | None, width: int) -> Counts:
     if (order := column_order(words, width, counts.words, counts.shape[1])) is None:
         return counts
     xp: Any = jnp if is_traced(counts) else np
-    return counts.replace(columns=xp.asarray(np.argsort(order), np.int32)[counts.columns], words=words)
+    columns = xp.asarray(np.argsort(order), np.int32)[counts.columns]
+    entries = xp.lexsort((columns, counts.values == 0, counts.rows))  # So that sums also run in the same order.
+    return counts.replace(columns=columns[entries], values=counts.values[entries], words=words)
 
 
 def _n_real(counts: Counts) -> Any:

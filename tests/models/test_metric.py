@@ -251,7 +251,7 @@ def test_no_array_grows_with_the_pairs(cls):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cls", [NCA, LMNN])
+@pytest.mark.parametrize("cls", [MMC, NCA, LMNN])
 def test_vmap_reaches_the_same_loss(x, rng, cls):
     tables = np.stack([x, x + 0.01 * rng.normal(size=x.shape)])
     fits = jax.vmap(cls().fit, (0, None))(tables, probdr.Labels(Y))

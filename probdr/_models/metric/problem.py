@@ -71,7 +71,8 @@ class Problem(NamedTuple):
 
 def pose(rows: Rows, valid_settings: Array | bool = True) -> Problem:
     """Standardise checked rows, and see that each kind of pair exists."""
-    table = tabulate(lax.optimization_barrier(rows), standardize=True)
+    rows = lax.optimization_barrier(rows)  # Constants would be folded with other rounding, which a search amplifies.
+    table = tabulate(rows, standardize=True)
     rows = rows.replace(values=table.rows)
     both = differences(rows)
     valid = valid_settings & jnp.isfinite(both[0].weights).all() & jnp.isfinite(both[1].weights).all()

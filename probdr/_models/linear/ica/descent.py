@@ -116,7 +116,7 @@ def _evaluate(signals: Signals, contrast: Contrast, unmixing: Array) -> _Point:
         return jax.tree.map(jnp.add, totals, sums), None
 
     k, whole = len(unmixing), unmixing @ signals.root
-    zeros = jnp.zeros(k), jnp.zeros((k, k)), jnp.zeros(k)
+    zeros: tuple[Array, ...] = jnp.zeros(k), jnp.zeros((k, k)), jnp.zeros(k)
     (means, products, curvatures), _ = lax.scan(add, zeros, (signals.blocks, signals.shares))
     products, correlation = products @ whole.T, unmixing @ unmixing.T
     gain, rates = jax.value_and_grad(lambda means: contrast.negentropy(means).sum())(means)
