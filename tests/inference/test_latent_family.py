@@ -36,6 +36,7 @@ def invariants(post):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1500)
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:.*transitions diverged")
 @pytest.mark.parametrize("cls", [FactorAnalysis, PCCA])
 @pytest.mark.parametrize(("settings", "share"), [({}, 0), ({"prior_scale": 1.5, "noise_prior_scale": 0.7}, 0.1)])

@@ -155,8 +155,9 @@ def test_another_optimizer_reaches_the_same_loss_and_compiles_once(x, compilatio
 @pytest.mark.parametrize("cls", [MMC, LMNN])
 def test_an_earlier_fit_is_a_start_but_its_rank_is_no_trap(x, cls):
     fit = cls().fit(x, Y)
-    early = [abs(cls(tol=1e3).fit(x, Y, init=init).info.objective / fit.info.objective - 1) for init in (fit, None)]
-    assert early[0] < early[1] / 3
+    with pytest.warns(probdr.ConvergenceWarning):
+        starts = [cls(max_iter=1).fit(x, Y, init=init).info.objective for init in (fit, None)]
+    assert starts[0] - fit.info.objective < (starts[1] - fit.info.objective) / 3
     flat = fit.replace(components=np.eye(5, 1) * np.asarray(fit.components[1]))
     assert_close(cls().fit(x, Y, init=flat).info.objective, fit.info.objective, 1e-3)
 

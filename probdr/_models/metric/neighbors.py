@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_amount, as_count
@@ -24,6 +25,7 @@ from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
 _WITHIN = 0.3
 """How far the spread within classes counts beside that between them, in choosing the axes to start from."""
 _LEAST_SPREAD = 0.01
+_MANY_ROWS = 1000
 
 
 class _Similarity(MapRotation):
@@ -170,10 +172,10 @@ def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) ->
 def _start(between: Array, within: Array, k: int) -> Array:
     """Orthogonal axes of one length, led by those of the class means.
 
-    That length lets classmates' squared distances vary by about an eighth. With much more, each row sees only its
-    nearest neighbours, and NCA overfits or stalls.
+    That length lets classmates' squared distances vary by about 1, or by less where the rows are few. With more, each
+    row would see only a few neighbours, and NCA would overfit or stall.
     """
     values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * within]), k)
     axes *= ~is_null(values)[None]
     variance = jnp.maximum(jnp.sum((within @ axes) ** 2) / len(within), _LEAST_SPREAD)
-    return axes * jnp.sqrt((k / 8) ** 0.5 / 8 / variance)
+    return axes * jnp.sqrt(np.clip(len(within) / _MANY_ROWS, 1 / 8, 1) * (k / 8) ** 0.5 / variance)
