@@ -4,6 +4,7 @@ from probdr import losses, metrics, plot
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
 from probdr._data.counts import Counts
+from probdr._data.distances import Distances
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.moments import Moments
@@ -16,7 +17,7 @@ from probdr._inference.mcmc import gibbs, nuts
 from probdr._inference.posterior import Posterior
 from probdr._inference.resampling import bootstrap
 from probdr._inference.selection import Selection, select
-from probdr._inference.variational import svi
+from probdr._inference.variational import laplace, svi
 from probdr._io import load, save
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
@@ -31,6 +32,12 @@ from probdr._models.linear.pca import PCA, PCAFit
 from probdr._models.linear.pcca import PCCA, PCCAFit
 from probdr._models.linear.ppca import PPCA, PPCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
+from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
+from probdr._models.manifold.isomap import Isomap, IsomapFit
+from probdr._models.manifold.lle import LLE, LLEFit
+from probdr._models.manifold.mds import MDS, MDSFit
+from probdr._models.manifold.mvu import MVU, MVUFit
+from probdr._models.manifold.tsne import TSNE, TSNEFit
 from probdr._models.metric.mmc import MMC, MMCFit
 from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
 from probdr._models.metric.pull_push import PullPush, PullPushFit
@@ -40,6 +47,20 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CCA",
+    "ClassicalMDS",
+    "ClassicalMDSFit",
+    "Isomap",
+    "IsomapFit",
+    "LLE",
+    "LLEFit",
+    "MDS",
+    "MDSFit",
+    "MVU",
+    "MVUFit",
+    "TSNE",
+    "TSNEFit",
+    "Distances",
+    "laplace",
     "ICA",
     "LMNN",
     "MMC",

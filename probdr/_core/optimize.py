@@ -60,12 +60,19 @@ class _Descent(NamedTuple):
 
 
 def minimize(
-    loss: Callable[[Array], Array], start: Array, optimizer: Optimizer | None, *, max_iter: int, tol: float | Array
+    loss: Callable[[Array], Array],
+    start: Array,
+    optimizer: Optimizer | None,
+    *,
+    max_iter: int,
+    tol: float | Array,
+    least_size: float = 1.0,
 ) -> tuple[Array, Info]:
     """The lowest point that `optimizer` finds, or else L-BFGS. The loss and its argument should be of order 1.
 
-    It has converged when the last few values agree to `tol`. Without a line search, small steps would pass that
-    test anywhere, so the gradient must also be under the cube root of `tol` (Gill, Murray and Wright, 1981).
+    It has converged when the last few values agree to `tol` of their size, or of `least_size`. Without a line search,
+    small steps would pass that test anywhere, so the gradient must also be under the cube root of `tol` (Gill,
+    Murray and Wright, 1981).
     """
     import optax
 
@@ -79,8 +86,9 @@ def minimize(
         else:
             value, grad = jax.value_and_grad(loss)(now.position)
         move, solver_state = solver.update(grad, now.solver_state, now.position, value=value, grad=grad, value_fn=loss)
-        recent, size = jnp.append(now.recent[1:], value), jnp.maximum(jnp.abs(value), 1)
-        error = jnp.maximum(jnp.ptp(recent) / size, 0 if searches else (jnp.abs(grad).max() / size) ** 3)
+        recent = jnp.append(now.recent[1:], value)
+        slope = 0 if searches else jnp.abs(grad).max() / jnp.maximum(jnp.abs(value), 1)
+        error = jnp.maximum(jnp.ptp(recent) / jnp.maximum(jnp.abs(value), least_size), slope**3)
         best = jnp.where(value <= now.lowest, now.position, now.best)
         return _Descent(now.position + move, solver_state, recent, best, jnp.minimum(value, now.lowest)), error
 

@@ -3,7 +3,7 @@
 import collections
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -13,12 +13,13 @@ from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probabil
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct
 from probdr._core.status import warn
+from probdr._data.distances import Distances
 from probdr._inference.default import infer
 from probdr._inference.prepare import require_model
 from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
-from probdr._models.protocols import Generative
+from probdr._models.protocols import Generative, Maps, SimulatesMaps
 from probdr._models.symmetry import Parameters, Symmetry
 
 
@@ -64,15 +65,15 @@ def calibrate(
 
     Args:
         model: A model that has `generative`.
-        shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics
-            and (users, items, ratings) for ratings. As many new rows are simulated too.
+        shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics,
+            (users, items, ratings) for ratings and (n,) for MDS. As many new rows are simulated too.
         key: A JAX key or an integer seed.
         engine: Called as `engine(model, x, key=key)`, with y after x if there are two views. It returns a
             Posterior, or a Fit for conditional regions.
         truth: The Fit to simulate from, or a stack of `n_datasets` of them. By default, each data set draws
             its own from the prior.
         n_datasets: How many to simulate.
-        missing: The share of cells to hide at random.
+        missing: The share of cells, or of distances, to hide at random.
         view: "x" or "y", to place rows from that view alone. The engine still sees both.
         prob: The coverage of the regions.
         joint: Check each row's joint region. Otherwise check each coordinate's interval, and report its width.
@@ -135,16 +136,19 @@ def _trial(
     """The coverage and mean volume, for one training set and for one set of new rows."""
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
     truth, z, views = model._simulate(train_key, shape, truth)
-    _, new_z, new_views = model._simulate(new_key, shape, truth)
+    if is_map := isinstance(model, Maps):
+        new_z, new_views = cast(SimulatesMaps, model)._simulate_new(new_key, truth)
+    else:
+        _, new_z, new_views = model._simulate(new_key, shape, truth)
     if missing:
-        views, new_views = _hide(gaps_key, views, new_views, missing)
+        views, new_views = (_hide_pairs if is_map else _hide)(gaps_key, views, new_views, missing)
 
     result = engine(model, *views, key=engine_key)
     if not hasattr(result, "embed"):
         raise TypeError(f"engine returned a {type(result).__name__}, which has no regions to check.")
     reference = result if isinstance(result, Fit) else result.reference
     scores = []
-    for parts, coordinates in [(views, z), (new_views, new_z)]:
+    for parts, coordinates in [([] if is_map else views, z), (new_views, new_z)]:
         points = result.embed(None, parts[1]) if view == "y" else result.embed(*parts[: 1 if view else None])
         aligned = _carry(model._symmetry, truth._parameters, reference._parameters, coordinates)
         scores.append(_measure(points, aligned, prob, joint))
@@ -157,6 +161,12 @@ def _hide(key: Array, views: list[Array], new_views: list[Array], share: float) 
     hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
     edges = np.cumsum([part.shape[1] for part in views[:-1]], dtype=int)
     return [np.hsplit(table, edges) for table in np.where(hidden, np.nan, cells)]
+
+
+def _hide_pairs(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:
+    hidden = np.array(jax.random.uniform(key, (2, *views[0].shape)) < share)
+    hidden[0] = np.triu(hidden[0], 1) | np.triu(hidden[0], 1).T
+    return [[Distances(table)] for table in np.where(hidden, np.nan, [views[0].values, new_views[0].values])]
 
 
 def _measure(points: Embedding, z: Array, prob: float, joint: bool) -> tuple[float, float]:

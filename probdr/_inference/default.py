@@ -20,7 +20,7 @@ _ENGINES: dict[str, Callable[..., Posterior]] = {
 
 
 def infer(model: Model, x: Any, y: Any = None, *, key: Key, **options: Any) -> Posterior:
-    """Draw a posterior by the model's best engine: `gibbs` if it is generative, and otherwise `bootstrap`.
+    """Draw a posterior by the model's best engine: `nuts` for MDS, `gibbs` if it is generative, or else `bootstrap`.
 
     `options`, such as `n_draws` and `progress`, go to that engine. `Posterior` has an example.
     """

@@ -94,8 +94,8 @@ def nuts(
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     if n_divergent := int(draws.pop("n_divergent")[:, -1].sum()):
         warn(
-            f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, ask for "
-            "fewer components, or use gibbs.",
+            f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, or ask "
+            f"for fewer components{', or use gibbs' * ('gibbs' in model._engines)}.",
             ConvergenceWarning,
         )
     post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)

@@ -13,9 +13,9 @@ from probdr._inference.diagnostics import Diagnostics, diagnose_chains, warn_unl
 from probdr._inference.draws import align_in_parts, consensus, map_draws, mixture_of_fills, mixture_of_locations
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding, central_quantiles
+from probdr._models.embedding import Embedding, central_quantiles, embedding_of
 from probdr._models.prediction import Prediction
-from probdr._models.protocols import Generative, Imputes, Recommends, SamplesRows
+from probdr._models.protocols import Generative, Imputes, Maps, Recommends, SamplesRows
 from probdr._models.symmetry import Parameters
 
 T = TypeVar("T")
@@ -28,7 +28,7 @@ class Posterior(Struct):
         draws: A Fit whose parameters have the leading axes (chain, draw).
         reference: The Fit that they are aligned to. From an engine, it is the point estimate.
         info: The engine's diagnostics.
-        method: "gibbs", "nuts", "svi" or "bootstrap", or the name given to `from_samples`.
+        method: "gibbs", "nuts", "svi", "laplace" or "bootstrap", or the name given to `from_samples`.
 
     >>> import numpy as np, probdr
     >>> rng = np.random.default_rng(0)
@@ -75,9 +75,12 @@ class Posterior(Struct):
     def embed(self, x: Any = None, y: Any = None) -> Embedding:
         """The coordinates of (n, d) rows, with the uncertainty of the parameters as well as their own.
 
-        PCCA places a row from either view or both, and CCA from either.
+        PCCA places a row from either view or both, and CCA from either. With no argument, the posterior of a map,
+        such as MDS or TSNE, gives its training points.
         """
         if x is None and y is None:
+            if isinstance(self.model, Maps):
+                return embedding_of(self.draws.coordinates, self.method)
             raise TypeError(f"A {type(self.model).__name__} posterior keeps no training rows. Call post.embed(x).")
         rows = self.reference._read(x, y)
         if isinstance(self.reference, SamplesRows):

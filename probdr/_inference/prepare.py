@@ -6,6 +6,7 @@ from probdr._core.arguments import as_key
 from probdr._core.kernel import is_staging
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
+from probdr._data.moments import Moments
 from probdr._data.rows import require_rows
 from probdr._models.base import Fit, Model
 
@@ -25,16 +26,16 @@ def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
 
 
 def read_data(job: str, model: Model, x: Any, y: Any) -> Any:
-    """The model's `Rows`, `Counts` or `Ratings`."""
+    """The model's `Rows`, `Distances`, `Counts` or `Ratings`."""
     data = model._read(x, y)
-    return data if model._is_sparse else require_rows(data, job)
+    return require_rows(data, job) if isinstance(data, Moments) else data
 
 
 def engines_of(model: Any) -> tuple[str, ...]:
     """The model's engines, best first."""
     require_model(model)
     if not model._engines:
-        raise ValueError(f"{type(model).__name__} has no engine, as it estimates nothing that has error bars.")
+        raise ValueError(f"{type(model).__name__} has no engine, {model._no_engine}.")
     return model._engines
 
 

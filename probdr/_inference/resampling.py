@@ -18,29 +18,35 @@ from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
+from probdr._models.protocols import Maps
 from probdr._models.symmetry import Parameters
 
 _MAX_BATCH = 25
 _BATCH_ENTRIES = 2**20
+_KEPT_SHARE = 0.8
 
 
-def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 500, progress: bool = True) -> Posterior:
+def bootstrap(
+    model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int | None = None, progress: bool = True
+) -> Posterior:
     """Refit on rows resampled with replacement (Efron, 1979). It uses no prior.
 
     A resample that cannot be fitted, say because it lacks a class or all of a column's cells, is replaced. NCA and
-    LMNN are refitted on half of each class, with no row repeated. Their regions show stability, and claim no coverage.
+    LMNN are refitted on half of each class, with no row repeated. A map, such as Isomap, is refitted on 80% of the rows
+    and places the rest. The regions of both kinds show stability, and claim no coverage.
 
     Args:
         model, x, y, key, progress: As for `gibbs`.
-        n_draws: The resamples, held as one chain.
+        n_draws: The resamples, held as one chain. The default is 500, but 100 for a map.
     """
-    n_draws = as_count("n_draws", n_draws)
+    is_map = isinstance(model, Maps)
+    n_draws = (100 if is_map else 500) if n_draws is None else as_count("n_draws", n_draws)
     rows, reference = prepare("bootstrap", model, x, y, key, n_draws)
     reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
     size = 1 if model._resamples_subsets else min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
     batches: list[tuple[np.ndarray, Parameters]] = []
-    n_kept = 0
+    n_kept, refit = 0, _refit_map if is_map else _refit
     with progress_bar(n_draws, "bootstrap", progress) as bar:
         while n_kept < n_draws:
             if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
@@ -48,7 +54,7 @@ def bootstrap(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 5
                     "Most resamples of x cannot be fitted. Drop the columns that have few observed cells, or the "
                     "classes that have few rows."
                 )
-            batches.append(jax.device_get(_refit(model, reference, rows, key, len(batches), size)))
+            batches.append(jax.device_get(refit(model, reference, rows, key, len(batches), size)))
             n_usable = int(np.sum(batches[-1][0] < Status.NUMERICAL_FAILURE))
             n_kept += n_usable
             bar.update(n_usable)
@@ -81,6 +87,13 @@ def _refit(model: Model, reference: Fit, rows: Rows, key: Array, batch: int, siz
 
     indices = batch * size + jnp.arange(size)
     return jax.vmap(replicate)(indices) if size > 1 else jax.lax.map(replicate, indices)
+
+
+def _refit_map(model: Any, reference: Fit, rows: Any, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
+    """On the host, where graphs are built."""
+    n = rows.shape[0]
+    kept = np.asarray(jax.random.permutation(jax.random.fold_in(key, batch), n))[: int(_KEPT_SHARE * n)]
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[None], model._refit(rows, np.sort(kept), reference))
 
 
 def _half_of_each_class(rows: Rows, key: Array) -> Rows:

@@ -1,4 +1,4 @@
-"""Stochastic variational inference."""
+"""Approximate posteriors: by stochastic variational inference, and by Laplace's method."""
 
 from typing import Any, cast
 
@@ -67,10 +67,32 @@ def svi(
     if not drift <= _MAX_DRIFT:
         warn(
             f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
-            "Raise n_steps, or use gibbs or nuts.",
+            f"Raise n_steps, or use {model._engines[0]}.",
             ConvergenceWarning,
         )
     return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), chains=False)
+
+
+def laplace(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 1000, progress: bool = True) -> Posterior:
+    """Approximate the posterior of `model.generative` by a normal distribution about its mode.
+
+    Its precision is the Fisher information (Gauss–Newton), without the directions of the model's symmetry. It is
+    quick, and close to `nuts` where the noise is small. MDS has it.
+
+    Args:
+        model, x, y, key: As for `gibbs`.
+        n_draws: The draws to take from the approximation, as one chain.
+        progress: Unused, as there is no long run to show.
+    """
+    n_draws = as_count("n_draws", n_draws)
+    rows, reference = prepare("laplace", model, x, y, key, n_draws)
+    draws = _draw_normals(cast(HasDensity, model)._density(rows, reference), as_key(key), n_draws)
+    return assemble(draws, reference, "laplace", Diagnostics(), chains=False)
+
+
+@kernel("n_draws")
+def _draw_normals(density: Density, key: Array, n_draws: int) -> Parameters:
+    return jax.vmap(jax.vmap(density.read))(jax.random.normal(key, (1, n_draws, density.size)))
 
 
 @kernel()

@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
+from probdr._linalg.norms import safe_sqrt
 
 _MAX_DIRECT = 3
 _SPARE_NEIGHBORS = 8
+_TIE = 1e-3
 
 Term = Callable[[Array, Array, Any], Array]
 
@@ -23,10 +26,33 @@ def squared_distances(a: Array, b: Array) -> Array:
     Past a few columns it takes a matrix product, which errs by ε times the rows' squared lengths: centre them first.
     """
     if a.shape[1] <= _MAX_DIRECT:
-        return functools.reduce(jnp.add, ((a[:, j, None] - b[None, :, j]) ** 2 for j in range(a.shape[1])))
+        return squared_differences(a, b)
     lengths = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1)[None]
     squared = lengths + (-2 * a) @ b.T
     return jnp.where(squared <= 4 * epsilon() * lengths, 0, squared)
+
+
+def distances_between(a: Array, b: Array) -> Array:
+    """(m, n), from the differences themselves, so that ties stay ties and near pairs keep their digits."""
+    return map_blocks(lambda block: safe_sqrt(squared_differences(block, b)), a, b.size)
+
+
+def squared_differences(a: Array, b: Array) -> Array:
+    """`squared_distances` with no matrix product, for one block."""
+    if a.shape[1] <= _MAX_DIRECT:
+        return functools.reduce(jnp.add, ((a[:, j, None] - b[None, :, j]) ** 2 for j in range(a.shape[1])))
+    return jnp.sum((a[:, None] - b[None]) ** 2, axis=2)
+
+
+def all_pairs(n: int) -> tuple[Array, Array]:
+    """The two row numbers of each pair, in no useful order. Unlike `triu_indices`, it gives XLA nothing to fold."""
+    gaps, first = jnp.divmod(jnp.arange(n * (n - 1) // 2), n)
+    return first, (first + gaps + 1) % n
+
+
+def pair_distances(z: Array, first: Array, second: Array) -> Array:
+    """The distances of the listed pairs of rows."""
+    return safe_sqrt(jnp.sum((z[first] - z[second]) ** 2, axis=-1))
 
 
 def _centred(points: Array, about: Array) -> Array:
@@ -76,16 +102,31 @@ def nearest_neighbors(
 
     For (m,) numbers of queries, `allowed` says which (m, points) pairs count. The others are at infinity.
     """
-    shortlist = min(n + _SPARE_NEIGHBORS, len(points))
+    n_listed, d = min(n + _SPARE_NEIGHBORS, len(points)), points.shape[1]
     centred_queries, centred_points = _centred(queries, points), _centred(points, points)
 
     def of_block(rows: Array) -> tuple[Array, Array]:
-        rough = squared_distances(centred_queries[rows], centred_points)
-        rough = rough if allowed is None else jnp.where(allowed(rows), rough, jnp.inf)
-        # Without the barrier, jax 0.10 turns a top_k whose result is indexed into a full sort.
-        closeness, found = lax.optimization_barrier(lax.top_k(-rough, shortlist))
-        exact = jnp.sum((queries[rows][:, None] - points[found]) ** 2, axis=2)
-        squared, found = lax.sort((jnp.where(closeness == -jnp.inf, jnp.inf, exact), found), num_keys=2)
-        return squared[:, :n], found[:, :n]
+        own = queries[rows]
 
-    return map_blocks(of_block, jnp.arange(len(queries)), len(points) + shortlist * points.shape[1])
+        def by(rough: Array) -> tuple[Array, Array, Array]:
+            listed, found = smallest(rough if allowed is None else jnp.where(allowed(rows), rough, jnp.inf), n_listed)
+            exact = jnp.sum((own[:, None] - points[found]) ** 2, axis=2)
+            squared, found = lax.sort((jnp.where(listed == jnp.inf, jnp.inf, exact), found), num_keys=2)
+            return squared[:, :n], found[:, :n], listed[:, -1]
+
+        if d <= _MAX_DIRECT:
+            return by(squared_differences(own, points))[:2]
+        # A tight cluster far from the centre is blurred by the product, and a neighbour could miss the list.
+        quick = squared, _, last_listed = by(squared_distances(centred_queries[rows], centred_points))
+        blur = 16 * epsilon() * jnp.sum(centred_queries[rows] ** 2, axis=1)
+        doubtful = (last_listed - blur < squared[:, -1]) & (blur > _TIE * squared[:, -1])
+        return redo_if(doubtful.any(), lambda: by(distances_between(own, points) ** 2), quick)[:2]
+
+    return map_blocks(of_block, jnp.arange(len(queries)), len(points) + n_listed * d)
+
+
+def smallest(values: Array, n: int) -> tuple[Array, Array]:
+    """The `n` least entries of each row, in order, and their columns."""
+    # Without the barrier, jax 0.10 turns a top_k whose result is indexed into a full sort.
+    found = lax.optimization_barrier(lax.top_k(-lax.stop_gradient(values), n))[1]
+    return jnp.take_along_axis(values, found, axis=1), found

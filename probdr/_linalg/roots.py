@@ -38,6 +38,11 @@ def root_of_gram(matrix: Array) -> Array:
     return redo_if(jnp.isnan(root).any(), spectrally, root) * sizes[None]
 
 
+def large_inverse_root(matrix: Array) -> Array:
+    """The lower triangular T with A⁻¹ = TᵀT, by LAPACK, for one large matrix."""
+    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+
+
 def unexplained_shares(a: Array) -> Array:
     """The share of each column's squared length that lies outside the span of the others; NaN if A is singular."""
     r = compress(a)

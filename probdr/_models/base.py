@@ -43,6 +43,7 @@ class Model(Struct, abc.ABC):
 
     _engines: ClassVar[tuple[str, ...]]
     """The engines that give this model's posterior, best first."""
+    _no_engine: ClassVar[str] = "as it estimates nothing that has error bars"
     _takes_y: ClassVar[bool] = False
     _has_score: ClassVar[bool] = True
     """Whether `select` can score it on held-out rows."""

@@ -73,6 +73,15 @@ class Embedding(Struct):
         return jnp.moveaxis(self.cov / std[..., None] / std[..., None, :], (-2, -1), (0, 1))
 
 
+@kernel("kind")
+def embedding_of(draws: Array, kind: str) -> Embedding:
+    """With the moments of (chain, draw, n, k) draws of the coordinates."""
+    steps = draws - draws[:1, :1]
+    mean = steps.mean(axis=(0, 1), keepdims=True)
+    cov = jnp.einsum("cdni,cdnj->nij", steps - mean, steps - mean) / math.prod(draws.shape[:2])
+    return Embedding(draws[0, 0] + mean[0, 0], cov, kind)
+
+
 def central_interval(mean: Array, std: Array, prob: float) -> tuple[Array, Array]:
     """The central interval of a normal distribution."""
     half_width = statistics.NormalDist().inv_cdf(0.5 + as_probability("prob", prob) / 2) * std

@@ -67,7 +67,7 @@ class HasGibbs(Protocol):
 
 
 class HasDensity(Protocol):
-    """A model that lists "nuts" or "svi" among its engines."""
+    """A model that lists "nuts" or "svi" among its engines. For "laplace", the standard normal must be Laplace's."""
 
     def _density(self, rows: Any, reference: Any) -> Density: ...
 
@@ -84,6 +84,21 @@ class Generative(Protocol):
 
 
 @runtime_checkable
+class Maps(Protocol):
+    """A model whose parameters are its training points' coordinates."""
+
+    def _refit(self, points: Any, kept: Any, reference: Any) -> tuple[Array, Parameters]:
+        """The status of a fit of the rows numbered `kept`, and the parameters once it has placed every row."""
+
+
+class SimulatesMaps(Protocol):
+    """One that is also `Generative`."""
+
+    def _simulate_new(self, key: Array, truth: Any) -> tuple[Array, list[Any]]:
+        """As many new points as `truth` has, and their distances to those."""
+
+
+@runtime_checkable
 class Imputes(Protocol):
     """A Fit that predicts missing cells."""
 
@@ -96,7 +111,7 @@ class Imputes(Protocol):
 
 @runtime_checkable
 class SamplesRows(Protocol):
-    """A Fit whose rows' coordinates are too far from Gaussian to be known by their moments."""
+    """A Fit that has its own way to place rows under many draws."""
 
     def _embed_under(self, draws: Parameters, rows: Any, kind: str) -> Embedding:
         """The coordinates under (chain, draw, ...) draws of the parameters."""

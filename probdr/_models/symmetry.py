@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._linalg.orthogonal import procrustes
+from probdr._linalg.eigen import principal_axes
+from probdr._linalg.norms import one_if_zero
+from probdr._linalg.orthogonal import procrustes, size_ratio
 
 Parameters = dict[str, Array]
 
@@ -58,6 +60,43 @@ class Rotation(Symmetry):
 
     def move(self, parameters: Parameters, matrix: Array) -> Parameters:
         return parameters | {name: parameters[name] @ matrix for name in self.loadings}
+
+
+@dataclasses.dataclass(frozen=True)
+class RigidMotion(Symmetry):
+    """A turn, flip and shift of a map's `coordinates`, and a change of size if `scales`. The shift is a last row."""
+
+    scales: bool = False
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        z, target = parameters["coordinates"], reference["coordinates"]
+        centred = _centred(z), _centred(target)
+        # Products of the coordinates themselves could leave the precision's range.
+        turn = procrustes(*(own / one_if_zero(jnp.abs(own).max()) for own in centred))
+        turn *= size_ratio(*centred) if self.scales else 1
+        return jnp.vstack([turn, target.mean(axis=0) - z.mean(axis=0) @ turn])
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        moved = parameters | {"coordinates": _affine(parameters["coordinates"], matrix)}
+        if "projection" in parameters:
+            moved["projection"] = parameters["projection"] @ matrix[:-1]
+            moved["offset"] = _affine(parameters["offset"][None], matrix)[0]
+        return moved
+
+    def standard(self, parameters: Parameters) -> Parameters:
+        axes, lengths = principal_axes(_centred(parameters["coordinates"]))
+        return parameters | {"coordinates": axes * lengths[None]}
+
+    def carry(self, z: Array, parameters: Parameters, reference: Parameters) -> Array:
+        return _affine(z, self.between(parameters, reference))
+
+
+def _centred(z: Array) -> Array:
+    return z - z.mean(axis=0, keepdims=True)
+
+
+def _affine(z: Array, matrix: Array) -> Array:
+    return z @ matrix[:-1] + matrix[-1:]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

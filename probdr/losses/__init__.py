@@ -11,5 +11,9 @@ may be traced integers, as those of a minibatch are. Input that is invalid under
 
 from probdr.losses._independence import kurtosis, mutual_information, negentropy
 from probdr.losses._metric import lmnn, mmc, nca, pull_push, target_neighbors
+from probdr.losses._stress import stress
+from probdr.losses._tsne import Affinities, affinities, tsne
 
-__all__ = ["kurtosis", "lmnn", "mmc", "mutual_information", "nca", "negentropy", "pull_push", "target_neighbors"]
+__all__ = [
+    "Affinities", "affinities", "kurtosis", "lmnn", "mmc", "mutual_information", "nca", "negentropy", "pull_push", "stress", "target_neighbors", "tsne",
+]

@@ -1,0 +1,196 @@
+"""Distances that the user measured, as a container that passes through `jit` and `vmap`."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import kernel
+from probdr._core.limits import require_memory
+from probdr._core.pytree import Struct
+from probdr._core.status import nan_unless
+from probdr._data.names import Names, column_order, name_columns
+from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+
+_ROUNDING = 256 * float(np.finfo(np.float32).eps)
+"""Even a table in float64 may have been computed in float32, and by a product, which errs in the squares."""
+
+
+class Distances(Struct):
+    """Distances or dissimilarities. A plain array is always read as rows of features, so wrap these.
+
+    Args:
+        d: To fit, an (n, n) table, symmetric and zero on its diagonal, or the n(n − 1)/2 pairs in the order of
+            SciPy's `pdist` and R's `dist`. To place m new points, their (m, n) distances to the training points.
+            NaN is an unknown pair. Column names name the points.
+        weights: The precision of each distance, in the same form. Zero makes a pair unknown.
+
+    Attributes:
+        values: (m, n).
+        weights: (m, n), or `None`.
+        columns: The training points' names, or `None`.
+
+    >>> import probdr
+    >>> probdr.Distances([3, 4, 5]).values.tolist()
+    [[0.0, 3.0, 4.0], [3.0, 0.0, 5.0], [4.0, 5.0, 0.0]]
+    """
+
+    values: Floats
+    weights: Floats | None
+    columns: Names | None
+
+    def __init__(self, d: Any, weights: Any = None) -> None:
+        if isinstance(d, Distances):
+            vars(self).update(vars(d) | ({} if weights is None else {"weights": _read_weights(weights, d, None)}))
+            return
+        values, columns = _read_table(d, "d")
+        vars(self).update(values=values, weights=None, columns=columns)
+        if weights is not None:
+            vars(self)["weights"] = _read_weights(weights, self, getattr(d, "index", None))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+        return self.values.shape
+
+    def _in_order(self, columns: Names | None, n: int) -> "Distances":
+        """With its columns in the order of these n training points."""
+        order = column_order(columns, n, self.columns, self.shape[-1])
+        if order is None:
+            return self
+        weights = None if self.weights is None else self.weights[..., order]
+        return self.replace(values=self.values[..., order], weights=weights, columns=columns)
+
+
+def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
+    values, columns = read_floats(table, argument)
+    if not values.ndim or not values.size:
+        raise ValueError(f"{argument} must be a table of distances, or their pairs, not of shape {values.shape}.")
+    if values.ndim == 1:
+        values = _expand(values, argument)
+    elif columns is not None and hasattr(table, "iloc"):
+        # A file's header is text, even where its index is read as numbers.
+        rows, names = list(map(str, table.index)), list(map(str, table.columns))
+        if rows != names and sorted(rows) == sorted(set(names)):
+            order = Names(rows).order_in(Names(names))
+            values, columns = values[:, order], Names(columns[order])
+    if is_inspectable(values) and not 0 <= (host := np.asarray(values)).min() <= host.max() < np.inf:
+        remedy = "Make an unknown distance NaN" if argument == "d" else "Make it finite"
+        refuse_cells(np.isinf(host), columns, f"{argument} is infinite", remedy)
+        remedy = "If these are similarities, subtract them from the largest" if argument == "d" else "Make it zero"
+        refuse_cells(host < -_ROUNDING * np.fmax.reduce(host, axis=None), columns, f"{argument} is negative", remedy)
+    return values, columns
+
+
+def _expand(pairs: Floats, argument: str) -> Floats:
+    n = (1 + math.isqrt(1 + 8 * len(pairs))) // 2
+    if n * (n - 1) != 2 * len(pairs):
+        raise ValueError(
+            f"{argument} is 1-D, so it must hold the n(n - 1)/2 pairs of n points, but has {len(pairs)} entries. The "
+            f"distances of one new point are {argument}[None, :]."
+        )
+    require_memory(n * n, f"The distances of {n:,} points", "Use Isomap with n_landmarks on their features")
+    if is_inspectable(pairs):
+        from scipy.spatial.distance import squareform
+
+        return squareform(np.asarray(pairs))
+    upper = jnp.zeros((n, n)).at[np.triu_indices(n, 1)].set(pairs)
+    return upper + upper.T
+
+
+def _read_weights(table: Any, d: Distances, index: Any) -> Floats:
+    if hasattr(table, "iloc") and table.ndim == 2 and d.columns is not None:
+        wanted = list(map(str, index if hasattr(index, "is_unique") else d.columns))
+        if sorted(rows := list(map(str, table.index))) == sorted(set(wanted)):
+            table = table.iloc[Names(wanted).order_in(Names(rows))]
+    values, columns = _read_table(table, "weights")
+    if values.shape != d.shape:
+        raise ValueError(f"weights must have one entry for each distance, shape {d.shape}, not {values.shape}.")
+    return Distances._assemble(values=values, weights=None, columns=columns)._in_order(d.columns, d.shape[-1]).values
+
+
+def read_square(d: Distances) -> Distances:
+    """Training distances, exactly symmetric. An unknown pair is zero with no weight, and an invalid table is NaN."""
+    if len(d.shape) != 2 or d.shape[0] != d.shape[1]:
+        hint = "Map over a stack with jax.vmap" if len(d.shape) > 2 else "Give the distances of all pairs of n points"
+        raise ValueError(f"Distances to fit must be square, not of shape {d.shape}. {hint}.")
+    checked, faults = _symmetrize(d, _may_lack_pairs(d))
+    if is_inspectable(faults) and np.any(np.asarray(faults) >= 0):
+        _refuse(d, np.asarray(faults))
+    return checked.replace(columns=d.columns)
+
+
+def read_new(d: Distances, columns: Names | None, n: int) -> Distances:
+    """New points' distances, in the same form. An invalid row is NaN."""
+    if len(d.shape) != 2 or (d.shape[1] != n and None in (columns, d.columns)):
+        raise ValueError(
+            f"New points need their distances to each training point, shape (n_new, {n}), not {d.shape}. One point's "
+            "are d[None, :]."
+        )
+    return _clean(d._in_order(columns, n), _may_lack_pairs(d))
+
+
+def _may_lack_pairs(d: Distances) -> bool:
+    return d.weights is not None or not is_inspectable(d.values) or bool(np.isnan(np.asarray(d.values).min()))
+
+
+@kernel("weighted")
+def _clean(d: Distances, weighted: bool) -> Distances:
+    if not weighted:
+        return d.replace(values=jnp.maximum(d.values, 0))
+    weights = jnp.where(jnp.isnan(d.values), 0, 1.0 if d.weights is None else d.weights)
+    weights = jnp.where(jnp.isnan(weights), 0, weights)
+    values = jnp.where(weights == 0, 0, d.values)
+
+    def is_sound(table: Array) -> Array:
+        return jnp.isfinite(table).all(axis=1) & (table.min(axis=1) >= -_ROUNDING * table.max(axis=1))
+
+    values = nan_unless(is_sound(values) & is_sound(weights), jnp.maximum(values, 0))
+    return d.replace(values=values, weights=jnp.maximum(weights, 0))
+
+
+@kernel("weighted")
+def _symmetrize(d: Distances, weighted: bool) -> tuple[Distances, Array]:
+    """Also the first row that has each of the faults that `_refuse` names, or −1."""
+    d, off = _clean(d, weighted), ~jnp.eye(d.shape[0], dtype=bool)
+    rows = [jnp.diagonal(d.values) > _ROUNDING**0.5 * _typical(d.values), _is_uneven(d.values).any(axis=1)]
+    weights = d.weights
+    if weights is not None:
+        rows += [(_is_uneven(weights) | ((weights > 0) != (weights.T > 0))).any(axis=1)]
+        weights = (weights / 2 + weights.T / 2) * off
+    faults = jnp.stack([jnp.where(row.any(), row.argmax(), -1) for row in rows])
+    values = jnp.where(faults.max() < 0, (d.values / 2 + d.values.T / 2) * off, jnp.nan)
+    return d.replace(values=values, weights=weights), faults
+
+
+def _typical(table: Array) -> Array:
+    """A size that a few huge entries do not set: the least of the rows' largest."""
+    return table.max(axis=1).min()
+
+
+def _is_uneven(table: Array) -> Array:
+    total = table + table.T
+    return jnp.abs(table - table.T) > _ROUNDING * (total / 2 + _typical(table) * (_typical(table) / total) / 4)
+
+
+def _refuse(d: Distances, faults: np.ndarray) -> None:
+    kind = int(np.argmax(faults >= 0))
+    i, values = int(faults[kind]), np.asarray(d.values)
+    if kind == 0:
+        raise ValueError(
+            f"d is {values[i, i]:.6g} on its diagonal, in row {i}, {name_columns(d.columns, [i])}, where a point's "
+            "distance from itself must be 0. If these are similarities, subtract them from the largest."
+        )
+    argument, table = "d", values
+    if d.weights is not None and np.array_equal(np.isnan(values[i]), np.isnan(values[:, i])):
+        uneven = kind == 2 or np.any((np.asarray(d.weights[i]) > 0) != (np.asarray(d.weights[:, i]) > 0))
+        argument, table = ("weights", np.asarray(d.weights)) if uneven else (argument, table)
+    one_sided = np.isnan(table[i]) != np.isnan(table[:, i])
+    j = int(np.argmax(one_sided) if one_sided.any() else np.nanargmax(np.abs(table[i] - table[:, i])))
+    raise ValueError(
+        f"{argument} is not symmetric: it is {table[i, j]:.6g} in row {i}, {name_columns(d.columns, [j])}, but "
+        f"{table[j, i]:.6g} in row {j}, {name_columns(d.columns, [i])}. Average it with its transpose, or complete "
+        f"a triangle with numpy.fmax({argument}, {argument}.T)."
+    )

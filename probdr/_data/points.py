@@ -1,0 +1,141 @@
+"""Points that are known by their features or by their distances, and what every map asks of either."""
+
+from collections.abc import Callable, Sized
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel
+from probdr._core.status import DataWarning, warn
+from probdr._data.distances import Distances, read_new, read_square
+from probdr._data.names import Names, listing
+from probdr._data.rows import Rows, read_new_rows, read_rows
+from probdr._data.tables import is_inspectable
+from probdr._linalg.distances import distances_between, nearest_neighbors, smallest
+from probdr._linalg.norms import one_if_zero
+
+Points = Rows | Distances
+
+
+def count_points(x: Any) -> int:
+    """How many there are, without reading them, or 0 if that cannot be told."""
+    shape = getattr(x, "shape", ())
+    return shape[0] if len(shape) else len(x) if isinstance(x, Sized) and not hasattr(x, "shape") else 0
+
+
+def read_points(x: Any, *, weighted: bool) -> Points:
+    """Training points. `weighted` says whether the caller takes weights and unknown pairs."""
+    if isinstance(x, Distances):
+        return read_square(x) if weighted else _unweighted(x, read_square(x))
+    rows = read_rows(x, gaps=False)
+    if rows.shape[0] == rows.width > 1 and rows.on_host and _looks_like_distances(np.asarray(rows.values)):
+        warn(
+            "x is square, symmetric and zero on its diagonal, but was read as rows of features. If it holds "
+            "distances, pass probdr.Distances(x).",
+            DataWarning,
+        )
+    return rows
+
+
+def read_new_points(x: Any, columns: Names | None, n: int, width: int | None, *, weighted: bool) -> Points:
+    """New points, in the form of the n training points: rows of `width` columns, or else distances."""
+    if width is not None:
+        if isinstance(x, Distances):
+            raise TypeError(f"This map was fitted to rows of features, so it places new (n_new, {width}) rows.")
+        return read_new_rows(x, columns, width, gaps=False)
+    if not isinstance(x, Distances):
+        raise TypeError(
+            f"This map was fitted to Distances, so it places new points by theirs: probdr.Distances(d), with d of "
+            f"shape (n_new, {n})."
+        )
+    return read_new(x, columns, n) if weighted else _unweighted(x, read_new(x, columns, n), training=False)
+
+
+def _looks_like_distances(table: np.ndarray) -> bool:
+    near = 1e-3 * table.max()
+    return near > 0 and np.abs(table.diagonal()).max() <= near and np.abs(table - table.T).max() <= near
+
+
+def _unweighted(given: Distances, checked: Distances, training: bool = True) -> Distances:
+    if given.weights is not None:
+        raise ValueError("Only MDS takes weights for the distances. Use it, or leave them out.")
+    if checked.weights is None:
+        return checked
+    unknown = (checked.weights == 0) & ~(jnp.eye(*checked.shape, dtype=bool) & training)
+    if is_inspectable(unknown) and (cells := np.argwhere(unknown)).size:
+        raise ValueError(
+            f"The distance in row {cells[0, 0]}, column {name_points(checked, cells[0, 1:])} is unknown (NaN). Only "
+            "MDS takes unknown pairs: use it, or fill them in."
+        )
+    return checked.replace(values=jnp.where(unknown, jnp.nan, checked.values), weights=None)
+
+
+def name_points(d: Distances, numbers: Any) -> str:
+    """Training points for a message: by name, or by number where they have none."""
+    return listing([int(i) if d.columns is None else d.columns[int(i)] for i in numbers])
+
+
+def features(points: Points) -> Array | None:
+    """A copy of training rows, which new ones will be measured from. Distances need none."""
+    return jnp.array(points.values) if isinstance(points, Rows) else None
+
+
+def select(points: Points, rows: np.ndarray, among: np.ndarray) -> Points:
+    """Some of the training points, as a map of those `among` them would take them."""
+    table = np.asarray(points.values)
+    return points.replace(values=table[rows] if isinstance(points, Rows) else table[np.ix_(rows, among)], columns=None)
+
+
+@kernel()
+def unit_of(points: Points) -> Array:
+    """A power of two near the points' extent, so that dividing by it rounds nothing. It is NaN if any is invalid."""
+    values = lax.stop_gradient(points.values)
+    extent = jnp.ptp(values / 2, axis=0).max() if isinstance(points, Rows) else values.max() / 2
+    return jnp.where(jnp.isfinite(values).all(), jnp.ldexp(1.0, jnp.frexp(one_if_zero(extent))[1]), jnp.nan)
+
+
+def distances_to(points: Points, training: Array | None, unit: Array) -> Array:
+    """(m, n), in `unit`s, to the training points, whose rows are `training` if they have any."""
+    return points.values / unit if training is None else distances_between(points.values / unit, training / unit)
+
+
+def distances_within(points: Points, unit: Array) -> Array:
+    """(n, n), in `unit`s."""
+    return distances_to(points, features(points), unit)
+
+
+def neighbors_of(
+    points: Points, training: Array | None, unit: Array, n: int, allowed: Callable[[Array], Array] | None = None
+) -> tuple[Array, Array]:
+    """The squared distances, in `unit`s, and the numbers of the `n` nearest training points that are `allowed`."""
+    if training is not None:
+        return nearest_neighbors(points.values / unit, training / unit, n, allowed)
+
+    def of_block(rows: Array) -> tuple[Array, Array]:
+        squared = (jnp.asarray(points.values)[rows] / unit) ** 2
+        return smallest(squared if allowed is None else jnp.where(allowed(rows), squared, jnp.inf), n)
+
+    return map_blocks(of_block, jnp.arange(points.shape[0]), points.shape[1])
+
+
+@kernel("n")
+def neighbors_within(points: Points, unit: Array, n: int) -> tuple[Array, Array]:
+    """`neighbors_of` the training points themselves, none of which is its own."""
+    everyone = jnp.arange(points.shape[0])
+    return neighbors_of(points, features(points), unit, n, lambda rows: rows[:, None] != everyone[None])
+
+
+@kernel()
+def nearest_stranger(points: Points, unit: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
+    """For each of `rows`, its nearest point in another group. A point of group −1 is in none."""
+    own = jax.tree.map(lambda table: table[rows], points)
+
+    def is_stranger(block: Array) -> Array:
+        return (groups[rows[block]][:, None] != groups[None]) & (groups[None] >= 0)
+
+    squared, found = neighbors_of(own, features(points), unit, 1, is_stranger)
+    return squared[:, 0], found[:, 0]

@@ -1,0 +1,71 @@
+"""The minimum of a smooth function of a few numbers, differentiable in whatever the function holds."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.control import iterate
+from probdr._core.kernel import epsilon, precise
+from probdr._linalg import small
+
+Loss = Callable[[Array], Array]
+
+_MAX_ITER = 100
+
+
+class _Point(NamedTuple):
+    position: Array
+    value: Array
+    slope: Array
+    curvature: Array
+
+
+def lowest_minimum(loss: Loss, starts: Array) -> Array:
+    """The best of the local minima that lie downhill of the (m, k) starts. Lengths should be of order 1."""
+    loss = precise(loss)
+
+    def solve(_: Loss, first: Array) -> Array:
+        ends = jax.vmap(lambda start: _descend(loss, start))(starts)
+        # Rounding must not decide between two searches that found one minimum, or two that are as good.
+        least = jnp.nanmin(ends.value)
+        return ends.position[jnp.argmax(ends.value <= least + 64 * epsilon() * jnp.abs(least))]
+
+    def solve_tangent(linear: Loss, target: Array) -> Array:
+        curvature = jax.jacfwd(linear)(jnp.zeros(target.shape))
+        root = small.inverse_root(curvature, epsilon())
+        return small.colour(root, small.whiten(root, target))
+
+    starts = lax.stop_gradient(starts)
+    return lax.custom_root(jax.grad(loss), starts[0], solve, solve_tangent)
+
+
+def _descend(loss: Loss, start: Array) -> _Point:
+    """Newton's steps, damped until they go down (Levenberg, 1944). A matrix that is not definite gives NaN."""
+
+    def measure(position: Array) -> _Point:
+        def slope(position: Array) -> tuple[Array, tuple[Array, Array]]:
+            value, grad = jax.value_and_grad(loss)(position)
+            return grad, (value, grad)
+
+        curvature, (value, grad) = jax.jacfwd(slope, has_aux=True)(position)
+        return _Point(position, value, grad, curvature)
+
+    def step(state: tuple[_Point, Array]) -> tuple[tuple[_Point, Array], Array]:
+        here, damping = state
+        root = small.inverse_root(here.curvature + damping * jnp.eye(len(start)))
+        move = -small.colour(root, small.whiten(root, here.slope))
+        there, length = measure(here.position + move), jnp.abs(move).max()
+        # Near the minimum the values differ by rounding alone, but the slopes still tell.
+        is_close = (length < epsilon() ** (1 / 3)) & (jnp.abs(there.slope).sum() < jnp.abs(here.slope).sum() / 2)
+        is_better, is_first = (there.value <= here.value) | is_close, here.value == jnp.inf
+        best = jax.tree.map(lambda new, old: jnp.where(is_better, new, old), there, here)
+        damping = jnp.where(is_better, damping / 8, jnp.maximum(4 * damping, 0.01))
+        return (best, damping), jnp.where(is_first | ~jnp.isfinite(length), 1, length)
+
+    # With no slope, the first step only measures the start, so the loss is compiled once.
+    unmeasured = _Point(start, jnp.array(jnp.inf, start.dtype), 0 * start, jnp.eye(len(start)))
+    first = unmeasured, jnp.array(0.01, start.dtype)
+    return iterate(step, first, max_iter=_MAX_ITER, tol=epsilon() ** 0.75)[0][0]

@@ -1,0 +1,85 @@
+"""Classical scaling: coordinates from the top eigenpairs of the doubly centred squared distances."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.control import after
+from probdr._core.kernel import epsilon, precise
+from probdr._linalg.eigen import with_positive_peaks
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._linalg.subspace import Eigenpairs, Ritz, block_size, perturb, search
+
+_MAX_SPECTRUM = 2000
+
+
+class Scaling(NamedTuple):
+    """A map of n points. One at squared distances s from them lies at `s @ projection + offset` (Gower, 1968)."""
+
+    coordinates: Array
+    eigenvalues: Array
+    projection: Array
+    offset: Array
+    remainder: Array
+    n_iter: Array
+    status: Array
+
+
+def classical_scaling(squared: Array, k: int) -> Scaling:
+    """Of (n, n) squared distances. An eigenvalue that is not clearly positive is zero, and so is its column."""
+    products = _inner_products(squared)
+    values, vectors, n_iter, status = _top(products, k)
+    values = jnp.where(_is_null(values), 0, values)
+    vectors, lengths = with_positive_peaks(vectors - vectors.mean(axis=0, keepdims=True)), safe_sqrt(values)[None]
+    projection = vectors * (lengths > 0) / (-2 * one_if_zero(lengths))
+    offset, remainder = -squared.mean(axis=0) @ projection, jnp.trace(products) - values.sum()
+    return Scaling(vectors * lengths, values, projection, offset, remainder, n_iter, status)
+
+
+def negative_share(squared: Array, earlier: Array) -> Array:
+    """The negative eigenvalues' share of all of their sizes, computed after `earlier`.
+
+    The whole spectrum takes cubic time, so past 2,000 points it is that of a fixed random choice of so many.
+    """
+    if len(squared) > _MAX_SPECTRUM:
+        chosen = np.sort(np.random.default_rng(0).choice(len(squared), _MAX_SPECTRUM, replace=False))
+        squared = squared[chosen][:, chosen]
+    values = jnp.linalg.eigvalsh(after(earlier, _inner_products(squared)))
+    sizes = jnp.abs(values)
+    return jnp.sum(sizes, where=values < -16 * epsilon() * sizes.max()) / one_if_zero(sizes.sum())
+
+
+def _inner_products(squared: Array) -> Array:
+    means = squared.mean(axis=1)
+    return (means[:, None] + means[None] - means.mean() - squared) / 2
+
+
+def _is_null(values: Array) -> Array:
+    return values <= 16 * epsilon() * lax.stop_gradient(values[0])
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _top(matrix: Array, k: int) -> Eigenpairs:
+    """The most positive eigenpairs of a symmetric matrix, which may have negative ones of any size."""
+
+    def project(basis: Array, size: int) -> Ritz:
+        image = matrix @ basis
+        values, mix = jnp.linalg.eigh(basis.T @ image)
+        rounding, mix = 16 * epsilon() * jnp.abs(values).max(), mix[:, ::-1][:, :size]
+        return Ritz(values[::-1][:size], mix, image @ mix, rounding)
+
+    if len(matrix) > 30 * block_size(k):
+        return search(project, len(matrix), k)
+    values, vectors = jnp.linalg.eigh(matrix)
+    return Eigenpairs.exact(values[::-1][:k], vectors[:, ::-1][:, :k])
+
+
+@_top.defjvp
+@precise
+def _top_jvp(k: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Eigenpairs, Eigenpairs]:
+    pairs = _top(primals[0], k)
+    return pairs, perturb(pairs, lambda w: primals[0] @ w, tangents[0] @ pairs.vectors, _is_null(pairs.values))

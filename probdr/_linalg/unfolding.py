@@ -1,0 +1,59 @@
+"""The widest spread of points that lengthens no link, on the host."""
+
+import numpy as np
+
+from probdr._linalg.graphs import Edges, factorize
+
+_SHORTEST = 1e-4
+_STIFFNESS = 5.0
+_RELAXATION = 1.6
+_MAX_TENSION = 1.0
+_PATIENCE = 30
+_JITTER = 0.1
+
+
+def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float) -> tuple[np.ndarray, int, bool]:
+    """The centred (n, rank) Y of greatest ‖Y‖² with no link of a connected graph too long, the steps, and if it settled.
+
+    By alternating directions (Boyd and others, 2011): each link is cut back to its length on its own, and then one
+    sparse solve, factorised once, finds the points that best agree with all of them while they push outward.
+    """
+    from scipy.sparse import csr_matrix
+
+    if not edges.lengths.any():
+        return np.zeros((edges.n, rank)), 0, True
+    m, lengths = len(edges.first), np.maximum(edges.lengths, _SHORTEST * edges.lengths.mean()).astype(float)
+    ends = np.tile(np.arange(m), 2), np.r_[edges.first, edges.second]
+    strain = csr_matrix((np.r_[1 / lengths, -1 / lengths], ends), (m, edges.n))
+    gather = strain.T.tocsr()
+    grounded = factorize((gather @ strain)[1:, 1:])
+
+    def solve(forces: np.ndarray) -> np.ndarray:
+        points = np.vstack([np.zeros_like(forces[:1]), grounded(forces[1:])])
+        return points - points.mean(axis=0)
+
+    # A column of zeros would stay so. In the Gram matrix the problem is convex, so this noise leaves no trace.
+    points = np.random.default_rng(0).normal(size=(edges.n, rank))
+    points *= _JITTER / np.median(_lengths(strain @ points))
+    points[:, : start.shape[1]] += start / (np.median(_lengths(strain @ start)) or 1)
+    points -= points.mean(axis=0)
+    push = np.sqrt(m) / np.linalg.norm(strain @ solve(points)) / _STIFFNESS
+    links = allowed = strain @ points
+    tension = np.zeros_like(links)
+    for n_iter in range(1, max_iter + 1):
+        wanted = _RELAXATION * links + (1 - _RELAXATION) * allowed + tension
+        sizes = _lengths(wanted)
+        allowed = wanted / np.maximum(sizes, 1)[:, None]
+        tension = wanted - allowed
+        if sizes.max() > 1 + _MAX_TENSION and n_iter % _PATIENCE == 0:
+            push, tension = push / 2, tension / 2  # A link under more tension would swing to and fro.
+        earlier, points = points, solve(push * points + gather @ (allowed - tension))
+        links = strain @ points
+        stretch, motion = _lengths(links).max(), np.linalg.norm(points - earlier) / np.linalg.norm(points)
+        if settled := max(stretch - 1, _PATIENCE * motion) <= tol:
+            break
+    return points / stretch, n_iter, bool(settled)
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))

@@ -1,0 +1,1 @@
+"""Maps: models that place points from their distances or their neighbours."""

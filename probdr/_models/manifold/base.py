@@ -1,0 +1,176 @@
+"""What the maps share. Their parameters are the training points' coordinates, and new points are placed among those."""
+
+import abc
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel
+from probdr._core.limits import require_memory
+from probdr._core.pytree import is_traced
+from probdr._core.status import nan_unless
+from probdr._data.names import column_order
+from probdr._data.points import Points, count_points, read_new_points, read_points, select
+from probdr._data.rows import Rows
+from probdr._data.training import require_size
+from probdr._linalg.eigen import peak_signs, principal_rotation
+from probdr._models.base import Fit, Model
+from probdr._models.embedding import Embedding, embedding_of
+from probdr._models.symmetry import Parameters, RigidMotion
+
+
+class MapModel(Model):
+    """A model of (n, d) rows or of `Distances`."""
+
+    _engines: ClassVar = ("bootstrap",)
+    _has_score: ClassVar = False
+    _resamples_subsets: ClassVar = True
+    _takes_unknown_pairs: ClassVar[bool] = False
+    _symmetry: ClassVar = RigidMotion()
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
+        self._require_single()
+        n = count_points(x)
+        if cost := self._cost(n):
+            require_memory(cost[0], f"{self!r} of {n:,} points", cost[1])
+        points = read_points(x, weighted=self._takes_unknown_pairs)
+        self._require_rows(points.shape[0], "x")
+        if isinstance(points, Rows):
+            require_size(self.n_components, points.width, "x", "columns")
+        return points
+
+    def _cost(self, n: int) -> tuple[int, str] | None:
+        """The size of the largest table that n points need, if it grows faster than they do, and the way round it."""
+        return None
+
+    def _require_rows(self, n: int, subject: str) -> None:
+        """Refuse settings that n points cannot support."""
+        if n < 2:
+            raise ValueError(f"{subject} has only one row; a fit needs at least two.")
+        require_size(self.n_components, n, subject, "rows")
+
+    def _refit(self, points: Points, kept: np.ndarray, reference: Any) -> tuple[Array, Parameters]:
+        self._require_rows(len(kept), "a resample of x")
+        others = np.setdiff1d(np.arange(points.shape[0]), kept)
+        fit: Any = self._solve(select(points, kept, kept))
+        z = np.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
+        return fit.info.status, {"coordinates": z[np.argsort(np.r_[kept, others])]} | fit._rule_for(reference, kept)
+
+    def _read_init(self, init: Any, points: Points, field: str = "coordinates") -> Array | None:
+        """An earlier map of the same points."""
+        if init is None:
+            return None
+        if not isinstance(init, MapFit):
+            raise TypeError(f"init must be the Fit of an earlier map of the same points, not {type(init).__name__}.")
+        init._require_single()
+        n, z = points.shape[0], getattr(init, field, init.coordinates)
+        if init.coordinates.shape != (n, self.n_components):
+            raise ValueError(f"init must have coordinates of shape {n, self.n_components}, not {init.coordinates.shape}.")
+        if not is_traced(z) and not np.isfinite(z).all():
+            raise ValueError("init is a fit that failed.")
+        is_named = init._n_features is None and not isinstance(points, Rows)
+        order = column_order(points.columns, n, init.columns, n) if is_named else None
+        return z if order is None else z[np.asarray(order)]
+
+
+class MapFit(Fit):
+    """A map. The attributes are listed by each subclass."""
+
+    model: MapModel
+    coordinates: Array
+    unit: Array
+
+    _axes: ClassVar = {"coordinates": ("point", "component")}
+
+    def transform(self, x: Any) -> Array:
+        """The (m, k) coordinates of new points, with the map held fixed.
+
+        Args:
+            x: (m, d) rows if the map was fitted to rows, and otherwise (m, n) `Distances` to the training points.
+        """
+        return self._locate(self._read(x))[0]
+
+    @property
+    @abc.abstractmethod
+    def _n_features(self) -> int | None:
+        """The columns of the training rows, or `None` for a map of `Distances`."""
+
+    @abc.abstractmethod
+    def _place(self, points: Points) -> Array:
+        """The coordinates of a block of valid points."""
+
+    @property
+    def _scratch(self) -> int:
+        """About how many numbers it takes to place one point."""
+        return self.coordinates.size
+
+    def _rule_for(self, reference: Any, kept: np.ndarray) -> Parameters:
+        """The parameters but `coordinates`, as those of a draw of `reference`, of whose rows this fit saw `kept`."""
+        return {}
+
+    def _read_x(self, x: Any) -> Points:
+        weighted = self.model._takes_unknown_pairs
+        return read_new_points(x, self.columns, len(self.coordinates), self._n_features, weighted=weighted)
+
+    def _locate(self, rows: Points) -> tuple[Array, None]:
+        return _transform(self, rows), None
+
+    def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
+        return _embed(self, draws, rows, kind)
+
+    def _names(self, axis: str) -> Any:
+        return self.columns if axis == "input" or (axis == "point" and self._n_features is None) else None
+
+    def _invalidity(self) -> str:
+        return (
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, or Distances that are "
+            "negative, not symmetric, not zero on the diagonal, or have too many unknown pairs."
+        )
+
+
+class PointsFit(MapFit):
+    """A map that measures a new row's distances to its training rows, and so keeps them."""
+
+    points: Array | None
+
+    @property
+    def _n_features(self) -> int | None:
+        return None if self.points is None else self.points.shape[-1]
+
+
+def upright(z: Array) -> tuple[Array, Array]:
+    """A map centred and on its signed principal axes, and the (k, k) turn that put it there."""
+    centred = z - z.mean(axis=0, keepdims=True)
+    turn = principal_rotation(jnp.nan_to_num(centred))
+    turn *= peak_signs(centred @ turn)[None]
+    return centred @ turn, turn
+
+
+def pinned(z: Array, gaps: Array, anchors: Array) -> Array:
+    """`z`, but exactly its anchor where the gap to that training point is zero. It keeps the rule's own gradient."""
+    return jnp.where(gaps[:, None] == 0, jax.lax.stop_gradient(anchors) + (z - jax.lax.stop_gradient(z)), z)
+
+
+def over_valid(place: Any, points: Points, width: int) -> Any:
+    """The row-wise results of `place`, in blocks, and NaN for an invalid point."""
+    valid = jnp.isfinite(points.values).all(axis=1)
+    return nan_unless(valid, map_blocks(place, points.replace(values=jnp.where(valid[:, None], points.values, 0)), width))
+
+
+@kernel()
+def _transform(fit: MapFit, points: Points) -> Array:
+    return over_valid(fit._place, points, fit._scratch)
+
+
+@kernel("kind")
+def _embed(fit: MapFit, draws: Parameters, points: Points, kind: str) -> Embedding:
+    def place(block: Points) -> Embedding:
+        # What does not depend on the draw, such as the neighbours, is found once.
+        return embedding_of(jax.vmap(jax.vmap(lambda draw: fit.replace(**draw)._place(block)))(draws), kind)
+
+    return over_valid(place, points, fit._scratch * math.prod(draws["coordinates"].shape[:2]))

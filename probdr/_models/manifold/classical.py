@@ -1,0 +1,123 @@
+"""Classical multidimensional scaling."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.arguments import Key
+from probdr._core.kernel import kernel
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.distances import Distances
+from probdr._data.points import Points, unit_of
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import is_null, peak_signs
+from probdr._linalg.scaling import classical_scaling, negative_share
+from probdr._models.linear.spectrum import Spectrum, decompose
+from probdr._models.manifold.base import MapFit, MapModel
+from probdr._models.symmetry import Parameters
+
+
+class ClassicalMDS(MapModel):
+    """The Y that minimises ‖B − YYᵀ‖², where B = −½JD²J and J centres (Torgerson, 1952; Gower, 1966).
+
+    Rows of features give PCA's coordinates, and need no n × n table.
+
+    Args:
+        n_components: k.
+
+    >>> import probdr
+    >>> fit = probdr.ClassicalMDS(1).fit(probdr.Distances([[0, 1, 5], [1, 0, 4], [5, 4, 0]]))
+    >>> fit.coordinates.round(3).tolist(), fit.transform(probdr.Distances([[4, 3, 1]])).round(3).tolist()
+    ([[-2.0], [-1.0], [3.0]], [[2.0]])
+    """
+
+    def fit(self, x: Any, *, key: Key | None = None) -> "ClassicalMDSFit":
+        """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
+        return self._solve(self._read(x))._checked_if_concrete()
+
+    def _solve(self, data: Points, init: Any = None, key: Any = None) -> "ClassicalMDSFit":
+        if isinstance(data, Distances):
+            info, fields = _of_distances(data, self.n_components)
+        else:
+            info, fields = _of_rows(data, decompose(data, self.n_components, False, small_remainder=False))
+        return ClassicalMDSFit(self, info, data.columns, **fields)
+
+
+class ClassicalMDSFit(MapFit):
+    """The result of `ClassicalMDS.fit`. Its `info.objective` is the sum of the eigenvalues that it leaves out.
+
+    Attributes:
+        coordinates: (n, k).
+        eigenvalues: (k,), of B. One that is not positive is zero, and so is its column.
+        negative_share: The sum of the sizes of B's negative eigenvalues, over that of all: 0 for Euclidean distances.
+            Past 2,000 points, it is that of a fixed random choice of 2,000.
+        projection, offset: A new point lies at `inputs @ projection + offset` (Gower, 1968).
+        mean: (d,), for `inputs = x - mean`; or `None`, for `inputs = (distances / unit) ** 2`.
+        unit: A power of two near the extent of the points.
+    """
+
+    model: ClassicalMDS
+    eigenvalues: Array
+    negative_share: Array
+    projection: Array
+    offset: Array
+    mean: Array | None
+
+    _axes: ClassVar = MapFit._axes | {"projection": ("input", "component"), "offset": ("component",)}
+    _unlisted: ClassVar = ("projection", "offset")
+
+    @property
+    def _n_features(self) -> int | None:
+        return None if self.mean is None else self.mean.shape[-1]
+
+    @property
+    def _scratch(self) -> int:
+        return len(self.projection)
+
+    def _place(self, points: Points) -> Array:
+        inputs = (points.values / self.unit) ** 2 if self.mean is None else points.values - self.mean[None]
+        return inputs @ self.projection + self.offset[None]
+
+    def _rule_for(self, reference: Any, kept: np.ndarray) -> Parameters:
+        if self.mean is not None:
+            return {"projection": self.projection, "offset": self._locate(Rows(reference.mean[None]))[0][0]}
+        projection = jnp.zeros_like(reference.projection).at[kept].set(self.projection)
+        return {"projection": projection * (reference.unit / self.unit) ** 2, "offset": self.offset}
+
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"eigenvalues": self.eigenvalues, "negative_share": self.negative_share}
+
+
+@kernel("k")
+def _of_distances(distances: Distances, k: int) -> tuple[Info, dict[str, Any]]:
+    unit = unit_of(distances)
+    squared = jnp.nan_to_num(distances.values / unit) ** 2
+    found = classical_scaling(squared, k)
+    fields = {name: unit * getattr(found, name) for name in ("coordinates", "projection", "offset")}
+    fields |= {
+        "eigenvalues": unit**2 * found.eigenvalues,
+        "negative_share": negative_share(lax.stop_gradient(squared), found.eigenvalues),
+        "unit": unit,
+        "mean": None,
+    }
+    info = Info(flag(Status.INVALID_INPUT, jnp.isnan(unit), found.status), found.n_iter, unit**2 * found.remainder)
+    return nan_if_failed(info, fields)
+
+
+@kernel()
+def _of_rows(rows: Rows, spectrum: Spectrum) -> tuple[Info, dict[str, Any]]:
+    (mean, _, unit), kept = spectrum.units, ~is_null(spectrum.values)
+    z = (rows.values - mean[None]) @ spectrum.axes
+    signs = (peak_signs(z) * kept)[None]
+    fields = {
+        "coordinates": z * signs,
+        "eigenvalues": unit**2 * spectrum.values * kept,
+        "negative_share": jnp.zeros(()),
+        "projection": spectrum.axes * signs,
+        "offset": jnp.zeros(len(kept)),
+        "mean": mean,
+        "unit": unit_of(rows),
+    }
+    return nan_if_failed(Info(spectrum.status, spectrum.n_iter, unit**2 * spectrum.remainder), fields)

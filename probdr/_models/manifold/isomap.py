@@ -1,0 +1,122 @@
+"""Isomap."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.arguments import Key, as_choice, as_count
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel
+from probdr._core.pytree import static
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.points import Points, features, unit_of
+from probdr._linalg.graphs import shortest_paths
+from probdr._linalg.norms import safe_sqrt
+from probdr._linalg.scaling import classical_scaling
+from probdr._models.manifold.base import pinned, upright
+from probdr._models.manifold.mds.placement import place
+from probdr._models.manifold.mds.solver import Search, solve
+from probdr._models.manifold.neighborhoods import GraphFit, GraphModel, connected_graph
+
+
+class Isomap(GraphModel):
+    """MDS of the shortest paths through the graph of neighbours (Tenenbaum, de Silva and Langford, 2000).
+
+    Args:
+        n_components: k.
+        n_neighbors: Two points are linked if either is among so many nearest to the other.
+        n_landmarks: Map only this many points, spread far apart, and place the others by their paths to those (de
+            Silva and Tenenbaum, 2004). Memory then grows with n, not its square. A few hundred are enough.
+        mds: "classical", or "metric" to minimise the stress.
+
+    >>> import numpy as np, probdr
+    >>> angles = np.linspace(0, 4, 50)
+    >>> fit = probdr.Isomap(1, n_neighbors=2).fit(np.c_[np.cos(angles), np.sin(angles)])
+    >>> round(float(np.ptp(fit.coordinates)), 2)  # The length of the arc.
+    4.0
+    """
+
+    _: KW_ONLY
+    n_landmarks: int | None = static(default=None)
+    mds: str = static(default="classical")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(lambda name, value: as_choice(name, value, ("classical", "metric")), "mds")
+        if self.n_landmarks is not None:
+            self._coerce(lambda name, value: as_count(name, value, self.n_components + 1), "n_landmarks")
+
+    def fit(self, x: Any, *, key: Key | None = None) -> "IsomapFit":
+        """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
+        return self._solve(self._read(x)).check()
+
+    def _cost(self, n: int) -> tuple[int, str]:
+        remedy = "Lower n_landmarks" if self.n_landmarks else "Set n_landmarks, to a few hundred"
+        return n * min(n, self.n_landmarks or n), remedy
+
+    def _solve(self, data: Points, init: Any = None, key: Any = None) -> "IsomapFit":
+        n, unit = data.shape[0], unit_of(data)
+        edges, was_split = connected_graph(data, unit, self.n_neighbors)
+        landmarks, paths = jax.device_put(shortest_paths(edges, min(n, self.n_landmarks or n)))
+        info, fields = _scale(paths, landmarks, unit, was_split, self.n_components, self.mds)
+        kept = {"unit": unit, "points": features(data), "landmarks": landmarks, "paths": paths}
+        return IsomapFit(self, info, data.columns, **kept, **fields)
+
+
+class IsomapFit(GraphFit):
+    """The result of `Isomap.fit`. Its `info.objective` is that of ClassicalMDS or MDS, on the landmarks.
+
+    Attributes:
+        coordinates: (n, k), in the data's units.
+        landmarks: Their row numbers, or those of all rows.
+        paths: (n, landmarks) lengths of the shortest paths, in `unit`s.
+        projection: (landmarks, k), which carries a change in the squared paths to one in the coordinates, both in
+            `unit`s. It is `None` for metric MDS.
+        points: The training rows, or `None` for `Distances`.
+        unit: A power of two near the extent of the points.
+    """
+
+    model: Isomap
+    landmarks: Array
+    paths: Array
+    projection: Array | None
+
+    @property
+    def _scratch(self) -> int:
+        return len(self.landmarks) * (self.model.n_neighbors + 8 * self.model.n_components * (self.projection is None))
+
+    def _place(self, points: Points) -> Array:
+        """A new point's path goes through one of its neighbours."""
+        squared, found = self._neighbors(points)
+        paths = jnp.min(safe_sqrt(squared)[:, :, None] + self.paths[found], axis=1)
+        nearest, its_paths = self.coordinates[found[:, 0]], self.paths[found[:, 0]]
+        if self.projection is None:
+            z = self.unit * _by_stress(self.coordinates[self.landmarks] / self.unit, paths)
+        else:  # Gower's formula, as a step from the nearest point, so that it follows a draw of the coordinates.
+            z = nearest + self.unit * ((paths - its_paths) * (paths + its_paths)) @ self.projection
+        return pinned(z, squared[:, 0], nearest)
+
+
+@kernel("k", "mds")
+def _scale(paths: Array, landmarks: Array, unit: Array, was_split: bool, k: int, mds: str) -> tuple[Info, Any]:
+    is_whole, among = len(landmarks) == len(paths), paths if len(landmarks) == len(paths) else paths[landmarks]
+    if mds == "metric":
+        (z, *_, info), projection = solve(among, None, Search(k)), None
+        if not is_whole:
+            placed = map_blocks(lambda block: _by_stress(z, block), paths, 8 * z.size)
+            z = upright(placed.at[landmarks].set(z))[0]
+    else:
+        found = classical_scaling(among**2, k)
+        z, projection, info = found.coordinates, found.projection, Info(found.status, found.n_iter, unit**2 * found.remainder)
+        if not is_whole:
+            z, turn = upright(map_blocks(lambda block: block**2 @ found.projection, paths, len(among)))
+            projection @= turn
+    info = info.replace(status=flag(Status.DEGENERATE, was_split, info.status))
+    return nan_if_failed(info, {"coordinates": unit * z, "projection": projection})
+
+
+def _by_stress(anchors: Array, paths: Array) -> Array:
+    return jax.vmap(place, (None, 0, None))(anchors, paths, jnp.ones(len(anchors)))

@@ -1,0 +1,133 @@
+"""The posterior of a map in the coordinates that the engines use: free of rigid motion, and white about its mode.
+
+A map is kept in the slice through the point estimate that no rigid motion moves along, which is where Procrustes'
+alignment would put it. The directions out of the slice get a normal density of their own, and are then dropped.
+"""
+
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.optimize import minimize
+from probdr._core.pytree import Struct
+from probdr._linalg.dense import inverse_root, log_determinant
+from probdr._linalg.distances import all_pairs, distances_between, pair_distances
+from probdr._linalg.norms import one_if_zero
+from probdr._linalg.orthogonal import orthonormalize
+from probdr._linalg.roots import large_inverse_root
+from probdr._models.manifold.mds.likelihood import Priors, log_likelihood
+from probdr._models.symmetry import Parameters
+
+_MAX_ITER = 200
+
+
+def n_free(n: int, k: int) -> int:
+    """The numbers that fix a map of n points, up to rigid motion."""
+    k = min(k, n - 1)
+    return n * k - k * (k + 1) // 2
+
+
+class MapDensity(Struct):
+    """A `Density` over nk numbers for the map, and one for the logarithm of the noise's variance.
+
+    Attributes:
+        targets, weights: Of `all_pairs`. Lengths are in `unit`s.
+        origin: The (n, k) point estimate.
+        variance: That of its residuals.
+        root: The (nk, nk) inverse root of the information at `origin`.
+        motions: An orthonormal (nk, q) basis of the rigid motions of `origin`.
+        stiffness: The precision that those are given.
+        mode, widths: A position u stands for `mode + widths * u`.
+    """
+
+    targets: Array
+    weights: Array
+    priors: Priors
+    unit: Array
+    origin: Array
+    variance: Array
+    root: Array
+    motions: Array
+    stiffness: Array
+    mode: Array
+    widths: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.mode)
+
+    def log_density(self, position: Array) -> Array:
+        z, noise, rigid = self._unpack(position)
+        variance, priors = noise + self.priors.rounding**2, self.priors
+        fit = log_likelihood(pair_distances(z, *all_pairs(len(z))), self.targets, self.weights, variance)
+        fit -= jnp.count_nonzero(self.weights) / 2 * jnp.log(variance / self.variance)
+        prior = jnp.log(noise) - noise / priors.noise_scale**2 - jnp.sum((z / priors.scale) ** 2)
+        return fit + (prior - self.stiffness * jnp.sum(rigid**2)) / 2 + self._log_orbit(z)
+
+    def read(self, position: Array) -> Parameters:
+        z, noise, _ = self._unpack(position)
+        return {"coordinates": self.unit * z, "noise_variance": self.unit**2 * noise}
+
+    def _unpack(self, position: Array) -> tuple[Array, Array, Array]:
+        position = self.mode + self.widths * position
+        step = position[:-1] @ self.root
+        rigid = step @ self.motions
+        z = self.origin + (step - self.motions @ rigid).reshape(self.origin.shape)
+        return z, self.variance * jnp.exp(position[-1]), rigid
+
+    def _log_orbit(self, z: Array) -> Array:
+        """The Jacobian of the slice: the volume of the turned copies of z, for which z stands."""
+        if z.shape[1] == 1:
+            return jnp.zeros(())
+        overlaps = _turns(self.origin).T @ _turns(z)
+        floor = epsilon() * one_if_zero(jnp.sum(self.origin**2))
+        return log_determinant(inverse_root(overlaps + floor * jnp.eye(len(overlaps))))
+
+
+@kernel()
+def about_the_mode(targets: Array, weights: Array, priors: Priors, unit: Array, origin: Array) -> MapDensity:
+    """The density of (n, n) distances and weights, whose least-stress map is `origin`."""
+    (n, k), pairs = origin.shape, all_pairs(len(origin))
+    free, squares = n_free(n, k), weights[pairs] @ (pair_distances(origin, *pairs) - targets[pairs]) ** 2
+    variance = squares / (jnp.count_nonzero(weights[pairs]) - free) + priors.rounding**2
+    motions = orthonormalize(jnp.c_[jnp.tile(jnp.eye(k), (n, 1)), _turns(origin)])
+    information = _information(origin, weights)
+    typical = one_if_zero(jnp.trace(information) / (n * k))
+    ridge = jnp.maximum(variance / priors.scale**2, 128 * epsilon() * jnp.diagonal(information))
+    root = jnp.sqrt(variance) * large_inverse_root(information + jnp.diag(ridge) + typical * motions @ motions.T)
+    frame = origin, variance, root, motions, typical / variance, jnp.zeros(n * k + 1), jnp.ones(n * k + 1)
+    density = MapDensity(targets[pairs], weights[pairs], priors, unit, *frame)
+
+    def growth(position: Array) -> Array:
+        return density._unpack(position)[1] / variance + priors.rounding**2 / variance
+
+    def loss(position: Array) -> Array:
+        """With the volume of the map's posterior, which a joint mode would leave out of the noise."""
+        return -density.log_density(position) - free / 2 * jnp.log(growth(position))
+
+    mode = minimize(loss, density.mode, None, max_iter=_MAX_ITER, tol=8 * epsilon())[0]
+    curvature = jax.grad(jax.grad(lambda t: loss(mode.at[-1].set(t))))(mode[-1])
+    widths = jnp.full(n * k + 1, jnp.sqrt(growth(mode))).at[-1].set(1 / jnp.sqrt(jnp.maximum(curvature, 0.25)))
+    return density.replace(mode=mode, widths=widths)
+
+
+def _turns(z: Array) -> Array:
+    """(nk, k(k − 1)/2): how the map moves as it turns in each plane."""
+    k = z.shape[1]
+    generators = np.zeros((k, k, math.comb(k, 2)))
+    for plane, (a, b) in enumerate(itertools.combinations(range(k), 2)):
+        generators[a, b, plane], generators[b, a, plane] = 1, -1
+    return jnp.tensordot(z, jnp.asarray(generators, float), 1).reshape(z.size, math.comb(k, 2))
+
+
+def _information(z: Array, weights: Array) -> Array:
+    """Fisher's, (nk, nk), for noise of variance 1. A pair informs only along the line between its points."""
+    directions = (z[:, None] - z[None]) / one_if_zero(distances_between(z, z))[:, :, None]
+    pairs = weights[:, :, None, None] * directions[:, :, :, None] * directions[:, :, None]
+    blocks = jnp.eye(len(z))[:, :, None, None] * pairs.sum(axis=1, keepdims=True) - pairs
+    return blocks.transpose(0, 2, 1, 3).reshape(z.size, z.size)

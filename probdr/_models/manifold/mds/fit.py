@@ -1,0 +1,116 @@
+"""A map of least stress, and how it places new points."""
+
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.status import DataWarning, warn
+from probdr._data.distances import Distances
+from probdr._data.names import listing
+from probdr._data.points import Points, distances_to
+from probdr._data.tables import is_inspectable
+from probdr._linalg.norms import one_if_zero
+from probdr._models.embedding import Embedding, embedding_of
+from probdr._models.manifold.base import PointsFit, over_valid
+from probdr._models.manifold.mds.likelihood import point_posterior
+from probdr._models.manifold.mds.placement import place, place_by_order
+from probdr._models.symmetry import Parameters
+from probdr.losses._stress import sammon_weights
+
+_MAX_DRAWS = 250
+
+
+class MDSFit(PointsFit):
+    """The result of `MDS.fit`. A Posterior draws `coordinates` and `noise_variance`.
+
+    Attributes:
+        coordinates: (n, k), centred and on their principal axes, in the distances' units.
+        stress: As `probdr.losses.stress` gives it. It is also `info.objective`.
+        noise_variance: The mean of w(ρ − δ)² over the known pairs, with the disparities for δ if ordinal.
+        curve: (2, pairs) if ordinal: the distances in order, and the disparities that the map fits. Otherwise `None`.
+        points: The training rows, or `None` for `Distances`.
+        unit: A power of two near the extent of the points.
+    """
+
+    model: Any
+    stress: Array
+    noise_variance: Array
+    curve: Array | None
+
+    _axes: ClassVar = PointsFit._axes | {"noise_variance": ()}
+
+    def _read_x(self, x: Any) -> Points:
+        points = super()._read_x(x)
+        if isinstance(points, Distances):
+            check_anchors(points, min(self.model.n_components + 1, points.shape[1]), None)
+        return points
+
+    @property
+    def _scratch(self) -> int:
+        return 8 * self.coordinates.size
+
+    def _place(self, points: Points) -> Array:
+        anchors, (targets, weights) = self.coordinates / self.unit, self._measure(points)
+        if self.curve is not None:
+            by_order = jax.vmap(place_by_order, (None, 0, 0, None, None))
+            return self.unit * by_order(anchors, targets, weights, self.curve / self.unit, self.stress)
+        weights = sammon_weights(targets, weights) if self.model.kind == "sammon" else weights
+        return self.unit * jax.vmap(place, (None, 0, 0))(anchors, targets, weights)
+
+    def _measure(self, points: Points) -> tuple[Array, Array]:
+        targets = distances_to(points, self.points, self.unit)
+        return targets, jnp.ones(targets.shape) if points.weights is None else points.weights
+
+    def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
+        return _embed(self, draws, rows, self.model.prior_scale, kind)
+
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"stress": self.stress}
+
+
+def check_anchors(d: Distances, needed: int, names: Any) -> None:
+    """Refuse a point that has no known distance, and warn of one that has too few to fix it."""
+    if d.weights is None or not is_inspectable(d.weights):
+        return
+    counts = np.count_nonzero(np.asarray(d.weights), axis=1)
+
+    def culprits(rows: np.ndarray) -> str:
+        return f"row{'s' * int(rows.sum() > 1)} {listing(np.flatnonzero(rows).tolist() if names is None else names[rows])}"
+
+    if not counts.all():
+        raise ValueError(f"No distance is known in {culprits(counts == 0)}, so nothing places it. Drop it.")
+    if (loose := counts < needed).any():
+        warn(
+            f"Fewer than {needed} distances are known in {culprits(loose)}, so other places fit as well as the one "
+            "that is given, and a region covers only that one.",
+            DataWarning,
+        )
+
+
+@kernel("kind")
+def _embed(fit: MDSFit, draws: Parameters, points: Points, prior_scale: Any, kind: str) -> Embedding:
+    """The mixture of each point's posteriors under evenly spaced draws of the map."""
+    thin = math.ceil(draws["noise_variance"].size / _MAX_DRAWS)
+    maps = draws["coordinates"].reshape(-1, *fit.coordinates.shape)[::thin] / fit.unit
+    spread = one_if_zero(jnp.sqrt(jnp.mean((fit.coordinates / fit.unit) ** 2)))
+    variances = draws["noise_variance"].ravel()[::thin] / fit.unit / fit.unit
+    scale = spread if prior_scale is None else prior_scale / fit.unit
+
+    def of_block(block: Points) -> Embedding:
+        starts, (targets, weights) = fit._place(block) / fit.unit, fit._measure(block)
+        rounding = epsilon() * spread**2 * weights.max(axis=1)
+
+        def under(draw: tuple[Array, Array]) -> tuple[Array, Array]:
+            each = jax.vmap(point_posterior, (0, None, 0, 0, 0, None))
+            return each(starts, draw[0], targets, weights, draw[1] + rounding, scale)
+
+        means, covs = jax.lax.map(under, (maps, variances))
+        between = embedding_of(means[None], kind)
+        return Embedding(fit.unit * between.mean, fit.unit**2 * (between.cov + covs.mean(axis=0)), kind)
+
+    return over_valid(of_block, points, 8 * fit._scratch)

@@ -1,0 +1,86 @@
+"""Minimising stress from the classical start. Lengths are in a unit near the points' extent."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.control import iterate
+from probdr._core.kernel import epsilon, float_dtype, kernel
+from probdr._core.optimize import Optimizer, minimize
+from probdr._core.pytree import Struct, static
+from probdr._core.status import Info, Status, flag
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._linalg.scaling import classical_scaling
+from probdr._models.manifold.base import upright
+from probdr.losses._stress import Metric, Ordinal, criterion
+
+_LEAST_PIVOTS = 100
+
+
+class Search(Struct):
+    """The settings of one search."""
+
+    k: int = static()
+    kind: str = static(default="metric")
+    max_iter: int = static(default=1000)
+    tol: float | Array | None = None
+    start: Array | None = None
+    optimizer: Optimizer | None = None
+
+
+class Solution(NamedTuple):
+    """`curve` is (2, pairs): for ordinal stress, the distances in order and their disparities."""
+
+    coordinates: Array
+    noise_variance: Array
+    curve: Array | None
+    info: Info
+
+
+def default_tolerance() -> float:
+    return 1e-6 if float_dtype() == jnp.float32 else 1e-10
+
+
+@kernel()
+def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
+    """Fit (n, n) distances. `info.objective` is the stress."""
+    n, filled = len(targets), targets if weights is None else _by_shortest_paths(targets, weights)
+    valid = jnp.isfinite(filled).all()
+    targets, filled = jnp.where(valid, targets, 0), jnp.where(valid, filled, 0)
+    start = classical_scaling(filled**2, search.k).coordinates if search.start is None else search.start
+    own = criterion(targets, weights, search.kind)
+
+    # Each point moves in steps that suit the weight on it, and the whole map has a spread of 1.
+    loads = jnp.ones(n) if isinstance(own, Ordinal) or own.weights is None else one_if_zero(own.weights.sum(axis=1))
+    steps = one_if_zero(jnp.sqrt(jnp.mean(filled**2))) * lax.rsqrt(loads / loads.mean())[:, None]
+    tol = default_tolerance() if search.tol is None else search.tol
+    options = {"max_iter": search.max_iter, "tol": tol, "least_size": 8 * epsilon()}
+    position, info = minimize(lambda u: own.loss(steps * u), start / steps, search.optimizer, **options)
+    z, known = upright(steps * position)[0], n * (n - 1) if weights is None else jnp.count_nonzero(weights)
+
+    if isinstance(own, Ordinal):
+        lengths, disparities, pairs = own.regress(z)
+        size = safe_sqrt(pairs @ own.targets**2 / one_if_zero(pairs @ lengths**2))
+        curve = jnp.stack([own.targets, size * lax.cummax(disparities * (pairs > 0))])
+        z, squares = size * z, 2 * size**2 * pairs @ (lengths - disparities) ** 2
+    else:
+        curve, squares = None, Metric(targets, weights, jnp.ones(())).loss(z)
+    stress = info.objective if search.kind == "sammon" else safe_sqrt(info.objective)
+    info = Info(flag(Status.INVALID_INPUT, ~valid, info.status), info.n_iter, stress)
+    return Solution(z, squares / known, curve, info)
+
+
+def _by_shortest_paths(targets: Array, weights: Array) -> Array:
+    """Fill the unknown pairs, for the start alone (Floyd, 1962). It stops early once every pair has some path."""
+    n = len(targets)
+    known, pivots = (weights > 0) | jnp.eye(n, dtype=bool), jax.random.permutation(jax.random.key(0), n)
+
+    def through(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        i, paths = state
+        paths = jnp.minimum(paths, paths[pivots[i]][:, None] + paths[pivots[i]][None])
+        return (i + 1, paths), jnp.where(known.all() | (i >= _LEAST_PIVOTS) & (paths.max() < jnp.inf), 0.0, 1.0)
+
+    (_, paths), *_ = iterate(through, (jnp.int32(0), jnp.where(known, targets, jnp.inf)), max_iter=n, tol=0.0)
+    return jnp.where(known, targets, paths)

@@ -1,0 +1,105 @@
+"""Maximum variance unfolding."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_positive
+from probdr._core.kernel import kernel
+from probdr._core.pytree import static
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.points import Points, unit_of
+from probdr._linalg.graphs import shortest_paths
+from probdr._linalg.scaling import classical_scaling
+from probdr._linalg.unfolding import unfold
+from probdr._models.manifold.base import upright
+from probdr._models.manifold.neighborhoods import GraphModel, LocalFit, connected_graph, stored
+
+_SPARE_RANK = 6
+
+
+class MVU(GraphModel):
+    """The points of greatest variance that lengthen no link between neighbours (Weinberger and Saul, 2006).
+
+    Their Gram matrix is sought as a factor of k + 6 columns, from Isomap's map. The first k are the coordinates.
+
+    Args:
+        n_components: k.
+        n_neighbors: Two points are linked if either is among so many nearest to the other.
+        max_iter: The most steps of the search.
+        tol: It stops once the points are still, and no link is too long by more than this share, 1e-3 by default.
+            The result is then shrunk until none is.
+
+    >>> import numpy as np, probdr
+    >>> fit = probdr.MVU(1, n_neighbors=1).fit([[0, 0], [1, 0], [1, 2], [4, 2]])  # A chain, which it pulls straight.
+    >>> np.diff(fit.coordinates[:, 0]).round(1).tolist()
+    [1.0, 2.0, 3.0]
+    """
+
+    _: KW_ONLY
+    n_neighbors: int = static(default=6)
+    max_iter: int = static(default=10_000)
+    tol: float | Array | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_count, "max_iter")
+        self._coerce(as_positive, "tol")
+
+    def fit(self, x: Any, *, key: Key | None = None, init: Any = None) -> "MVUFit":
+        """Fit (n, d) rows, or complete `Distances`.
+
+        Args:
+            x: The points.
+            key: Unused, as the fit is deterministic.
+            init: The Fit of any earlier map of the same points, to start from.
+        """
+        points = self._read(x)
+        return self._solve(points, self._read_init(init, points, "factor")).check()
+
+    def _cost(self, n: int) -> tuple[int, str]:
+        return n * n, "Use Isomap with n_landmarks, or fit a sample and transform the rest"
+
+    def _solve(self, data: Points, init: Any = None, key: Any = None) -> "MVUFit":
+        n, k, unit = data.shape[0], self.n_components, unit_of(data)
+        edges, was_split = connected_graph(data, unit, self.n_neighbors)
+        start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if init is None else init, float)
+        factor, n_iter, settled = unfold(edges, start, min(n, k + _SPARE_RANK), self.max_iter, float(self.tol or 1e-3))
+        info, fields = _finish(factor, unit, n_iter, settled, was_split, k)
+        return MVUFit(self, info, data.columns, unit=unit, **stored(data), **fields)
+
+
+class MVUFit(LocalFit):
+    """The result of `MVU.fit`. Its `info.objective` is minus the total variance, with divisor n.
+
+    Attributes:
+        coordinates: (n, k), in the data's units.
+        factor: (n, k + 6), the whole unfolded points on their principal axes.
+        eigenvalues: (k + 6,), of their Gram matrix. They add up to its trace, and show how many dimensions it uses.
+        points, distances: The training rows or the training distances. The other is `None`.
+        unit: A power of two near the extent of the points.
+    """
+
+    model: MVU
+    factor: Array
+    eigenvalues: Array
+
+    def _shown(self) -> dict[str, Any]:
+        return super()._shown() | {"eigenvalues": self.eigenvalues}
+
+
+@kernel("k")
+def _isomap(paths: Array, k: int) -> Array:
+    return classical_scaling(paths**2, k).coordinates
+
+
+@kernel("k")
+def _finish(factor: Array, unit: Array, n_iter: int, settled: bool, was_split: bool, k: int) -> tuple[Info, Any]:
+    factor = unit * upright(factor)[0]
+    values = jnp.sum(factor**2, axis=0)
+    status = flag(Status.MAX_ITER, ~settled, flag(Status.DEGENERATE, was_split))
+    info = Info(status, jnp.int32(n_iter), -values.sum() / len(factor))
+    return nan_if_failed(info, {"coordinates": factor[:, :k], "factor": factor, "eigenvalues": values})

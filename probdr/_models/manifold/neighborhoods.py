@@ -1,0 +1,145 @@
+"""The graph of neighbours, which is built on the host, and the local fits that its models share."""
+
+from dataclasses import KW_ONLY
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count
+from probdr._core.kernel import epsilon, is_staging
+from probdr._core.pytree import is_traced, static
+from probdr._data.points import Points, nearest_stranger, neighbors_of, neighbors_within
+from probdr._data.rows import Rows
+from probdr._linalg import small
+from probdr._linalg.dense import least_eigenvalue
+from probdr._linalg.graphs import Edges, nearest_by_tree, parts
+from probdr._linalg.norms import one_if_zero
+from probdr._models.manifold.base import MapModel, PointsFit, pinned
+
+_MAX_TREE_WIDTH = 8
+_REGULARIZATION = 1e-3
+
+
+class HostModel(MapModel):
+    """A map whose fit cannot be traced."""
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
+        if is_staging() or is_traced((self, x)):
+            raise TypeError(
+                f"{type(self).__name__}.fit builds its graph of neighbours on the host, so it cannot run under jit, "
+                "vmap or grad. Fit first: the result's transform works under all three."
+            )
+        return super()._read(x)
+
+
+class GraphModel(HostModel):
+    """One that links each point to a number of neighbours."""
+
+    _: KW_ONLY
+    n_neighbors: int = static(default=10)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_count, "n_neighbors")
+
+    def _require_rows(self, n: int, subject: str) -> None:
+        super()._require_rows(n, subject)
+        if self.n_neighbors >= n:
+            raise ValueError(
+                f"n_neighbors is {self.n_neighbors}, but {subject} has only {n} rows, which allow at most {n - 1}."
+            )
+
+
+class GraphFit(PointsFit):
+    """The Fit of one."""
+
+    model: GraphModel
+
+    def _neighbors(self, points: Points) -> tuple[Array, Array]:
+        return neighbors_of(points, self.points, self.unit, self.model.n_neighbors)
+
+    def _degeneracy(self) -> str:
+        return (
+            f"The graph of {self.model.n_neighbors} neighbours falls into parts, which were joined by their shortest "
+            "links. Where the parts lie beside each other means little. Raise n_neighbors, or map them separately."
+        )
+
+
+class LocalFit(GraphFit):
+    """A map in which a new point is the same mixture of its neighbours as it is in the data."""
+
+    distances: Array | None
+
+    def _place(self, points: Points) -> Array:
+        squared, found = self._neighbors(points)
+        shares = mixture_weights(points, self.distances if self.points is None else self.points, self.unit, found)
+        z = jnp.einsum("mj,mjk->mk", shares, self.coordinates[found])
+        return pinned(z, squared[:, 0], self.coordinates[found[:, 0]])
+
+    @property
+    def _scratch(self) -> int:
+        return self.model.n_neighbors * (self.model.n_neighbors + (self._n_features or 0))
+
+
+def stored(points: Points) -> dict[str, Array | None]:
+    """The fields of a `LocalFit` that keep the training points."""
+    return {"points": None, "distances": None} | {
+        "points" if isinstance(points, Rows) else "distances": jnp.array(points.values)
+    }
+
+
+def mixture_weights(points: Points, training: Any, unit: Array, found: Array) -> Array:
+    """The (m, j) weights, which add up to 1, by which each point's neighbours best rebuild it.
+
+    Each Gram matrix of the steps to them gains 1e-3 of its trace on the diagonal (Saul and Roweis, 2003).
+    """
+    if isinstance(points, Rows):
+        steps = (training[found] - points.values[:, None]) / unit
+        grams, shifts = steps @ steps.mT, jnp.zeros(len(found))
+    else:
+        own = (jnp.take_along_axis(points.values, found, axis=1) / unit) ** 2
+        grams = (own[:, None] + own[:, :, None] - (training[found[:, None], found[:, :, None]] / unit) ** 2) / 2
+        shifts = jnp.maximum(-jax.vmap(least_eigenvalue)(grams), 0)  # For distances that are not Euclidean.
+    traces = one_if_zero(jnp.trace(grams, axis1=1, axis2=2))[:, None, None]
+    grams = grams / traces + (_REGULARIZATION + shifts[:, None, None] / traces) * jnp.eye(found.shape[1])[None]
+    roots = small.inverse_root(jnp.moveaxis(grams, 0, -1), epsilon())
+    weights = small.colour(roots, roots.sum(axis=1)).T
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def find_neighbors(points: Points, unit: Array, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """`neighbors_within`, on the host. With few columns, a tree finds them without visiting every pair."""
+    if isinstance(points, Rows) and points.width <= _MAX_TREE_WIDTH:
+        return nearest_by_tree(np.asarray(points.values, float) / float(unit), n)
+    return jax.device_get(neighbors_within(points, unit, n))
+
+
+def edges_to(squared: np.ndarray, found: np.ndarray) -> Edges:
+    """From each point to its neighbours."""
+    n, m = found.shape
+    return Edges(n, np.repeat(np.arange(n), m), found.ravel(), np.sqrt(squared).ravel())
+
+
+def connected_graph(points: Points, unit: Array, n_neighbors: int) -> tuple[Edges, bool]:
+    """Each pair of which either is among the other's neighbours, and whether parts had to be joined."""
+    edges = edges_to(*find_neighbors(points, unit, n_neighbors))
+    links = shortest_links(points, unit, parts(edges))
+    return edges.plus(links).distinct(), bool(len(links.first))
+
+
+def shortest_links(points: Points, unit: Array, groups: np.ndarray) -> Edges:
+    """The shortest that join the groups into one, by Borůvka's rounds. A point of group −1 is in none."""
+    n, is_member = len(groups), groups >= 0
+    links = Edges(n, np.zeros(0, int), np.zeros(0, int), np.zeros(0))
+    while (rows := np.flatnonzero(is_member & (groups != np.bincount(groups[is_member]).argmax()))).size:
+        rows = np.resize(rows, max(64, 1 << (len(rows) - 1).bit_length()))  # Few sizes, so few compilations.
+        squared, found = jax.device_get(nearest_stranger(points, unit, rows, groups))
+        order = np.argsort(squared, kind="stable")
+        best = order[np.unique(groups[rows[order]], return_index=True)[1]]
+        links = links.plus(Edges(n, rows[best], found[best], np.sqrt(squared[best])))
+        merged = parts(Edges(n, groups[rows[best]], groups[found[best]], np.ones(len(best))))
+        groups = np.where(is_member, merged[groups], -1)
+    return links.distinct()
