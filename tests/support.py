@@ -4,6 +4,9 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 from numpyro.diagnostics import effective_sample_size
+from scipy.optimize import brentq, isotonic_regression
+from scipy.spatial.distance import cdist, pdist, squareform
+from scipy.special import entr, rel_entr, softmax
 from scipy.stats import multivariate_normal
 
 import probdr
@@ -103,6 +106,34 @@ def dense_log_density(x, mean, cov):
             for r, o in zip(x, seen, strict=True)
         ]
     )
+
+
+def numpy_stress(z, pairs, weights=1, kind="metric"):
+    """For distances and weights in `pdist`'s order."""
+    weights = weights * ~np.isnan(pairs)
+    lengths, pairs, weights = (own[weights > 0] for own in (pdist(z), pairs, weights))
+    if kind == "sammon":
+        return np.sum(weights * (lengths - pairs) ** 2 / pairs) / (weights @ pairs)
+    if kind == "metric":
+        return np.sqrt(weights @ (lengths - pairs) ** 2 / (weights @ pairs**2))
+    lengths, weights = (own[np.lexsort((lengths, pairs))] for own in (lengths, weights))
+    return np.sqrt(weights @ (lengths - isotonic_regression(lengths, weights=weights).x) ** 2 / (weights @ lengths**2))
+
+
+def numpy_affinities(x, perplexity, conditional=False):
+    """t-SNE's (n, n) P, over each row's 3 × `perplexity` nearest others."""
+    chances = np.zeros((len(x), len(x)))
+    for own, squared in zip(chances, cdist(x, x, "sqeuclidean") + np.diag(np.full(len(x), np.inf)), strict=True):
+        near = np.argsort(squared)[: 3 * perplexity]
+        logs = -squared[near] / squared[near].mean()
+        root = brentq(lambda t, logs=logs: entr(softmax(np.exp(t) * logs)).sum() - np.log(perplexity), -9, 12)
+        own[near] = softmax(np.exp(root) * logs)
+    return chances if conditional else (chances + chances.T) / (2 * len(x))
+
+
+def numpy_divergence(z, p):
+    odds = squareform(1 / (1 + pdist(z, "sqeuclidean")))
+    return rel_entr(p, odds / odds.sum()).sum()
 
 
 def assert_close(actual, expected, tol):

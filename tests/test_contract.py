@@ -21,6 +21,8 @@ MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Mode
 NAMES = list("abcdef")
 SPARSE = probdr.LatentDirichletAllocation, probdr.MatrixFactorization
 METRICS = probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
+GRAPHS = probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
+traceable = pytest.mark.parametrize("model", [c for c in MODELS if c not in GRAPHS], indirect=True)
 of_features = pytest.mark.parametrize("model", [c for c in MODELS if c not in SPARSE], indirect=True)
 """For promises about rows of features. The sparse models' own files hold their counterparts."""
 
@@ -59,6 +61,8 @@ def labels(n):
 @functools.cache
 def y_for(cls):
     """What the model needs beside x, as its own error says."""
+    if "y" not in inspect.signature(cls.fit).parameters:
+        return lambda n: ()
     try:
         cls(2).fit(suited(cls(2), planted(np.random.default_rng(0))), key=0)
     except TypeError as error:
@@ -102,6 +106,16 @@ def test_transform_gives_k_columns(fit, x):
     assert fit.check() is fit
 
 
+@pytest.mark.parametrize("model", GRAPHS, indirect=True)
+def test_a_fit_on_the_host_says_so_and_its_result_can_be_traced(model, fit, x):
+    for traced in (jax.jit(model.fit), jax.vmap(model.fit), jax.jit(lambda _: model.fit(x))):
+        with pytest.raises(TypeError, match="on the host, so it cannot run under jit"):
+            traced(x[None])
+    new = (x[:30] + x[30:]) / 2
+    assert_close(jax.vmap(fit.transform)(new.reshape(2, 15, 6)).reshape(30, 2), fit.transform(new), 1e-4)
+
+
+@traceable
 def test_jit_gives_the_eager_fit(model, x):
     model = in_few_steps(model)
     fit = fit_to(model, x)
@@ -109,6 +123,7 @@ def test_jit_gives_the_eager_fit(model, x):
     assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
 
 
+@traceable
 def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     tables = suited(model, np.stack([planted(rng) for _ in range(3)]))
     tables[1, 4, 2] = np.nan
@@ -137,13 +152,17 @@ def test_new_rows_are_independent(fit, x):
 
 @of_features
 def test_transform_has_a_gradient(fit, x):
-    jacobian = jax.jacrev(lambda row: fit.transform(row[None])[0])(x[0])
-    step = np.float32(0.01) * x[1]
-    assert_close(jacobian @ step, (fit.transform([x[0] + step]) - fit.transform([x[0] - step]))[0] / 2, 1e-2)
+    row, step = x[0], np.float32(0.01) * x[1]
+    if isinstance(
+        fit.model, (*GRAPHS, probdr.MDS)
+    ):  # A rule is smooth away from the training rows, while the neighbours stay.
+        row, step = (x[0] + x[2]) / 2, step / 10
+    jacobian = jax.jacrev(lambda row: fit.transform(row[None])[0])(row)
+    assert_close(jacobian @ step, (fit.transform([row + step]) - fit.transform([row - step]))[0] / 2, 1e-2)
 
 
-def test_products_are_at_full_precision(model, x):
-    jaxpr = jax.make_jaxpr(lambda x: fit_to(model, x).transform(x))(x).jaxpr
+def test_products_are_at_full_precision(model, fit, x):
+    jaxpr = jax.make_jaxpr(lambda x: (fit if isinstance(model, GRAPHS) else fit_to(model, x)).transform(x))(x).jaxpr
     precisions = {str(e.params["precision"]) for e in equations(jaxpr) if e.primitive.name == "dot_general"}
     has_products = not isinstance(model, probdr.LatentDirichletAllocation)
     assert precisions == ({str((jax.lax.Precision.HIGHEST,) * 2)} if has_products else set())
@@ -256,6 +275,7 @@ def test_a_bad_size_is_refused(model, k, error):
 def test_degenerate_tables_give_finite_results(model, x, rng, kind):
     table = {"constant": np.ones_like(x), "repeated": np.tile(x[:30], (2, 1)), "square": rng.normal(size=(30, 2))}[kind]
     table = suited(model, table)
+    model = model.replace(perplexity=10) if isinstance(model, probdr.TSNE) and kind == "square" else model
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", probdr.DataWarning)
         try:

@@ -91,6 +91,19 @@ def test_an_encoder_beats_the_linear_map(run):
 
 
 @pytest.mark.slow
+def test_a_city_placed_afterwards_lands_where_it_would_have_been(run, data_folder):
+    output = run("cities.py", data_folder / "eurodist.csv")
+    assert float(re.search(r"lands (\d+) km", output)[1]) < 30
+
+
+@pytest.mark.slow
+def test_the_manifold_methods_keep_more_neighbours_than_the_linear_one(run):
+    linear, *others = map(float, re.findall(r"\d\.\d+", run("manifolds.py")))
+    assert len(others) == 5
+    assert linear < min(others[1:])
+
+
+@pytest.mark.slow
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

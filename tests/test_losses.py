@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 import scipy.linalg
 from scipy import integrate, special, stats
-from scipy.spatial.distance import cdist
-from support import assert_close, finite_difference, pairs_of
+from scipy.spatial.distance import cdist, pdist
+from support import assert_close, finite_difference, numpy_affinities, numpy_divergence, numpy_stress, pairs_of
 
 import probdr
 from probdr import losses
@@ -102,3 +102,44 @@ def test_a_neighbour_must_be_a_row_of_the_same_class(z, neighbors):
 
 def test_every_loss_has_a_docstring():
     assert all(getattr(losses, name).__doc__ for name in losses.__all__)
+
+
+@pytest.mark.parametrize(("kind", "k"), [("metric", 2), ("metric", 5), ("sammon", 2), ("ordinal", 2)])
+def test_stress_and_its_gradient_have_their_formulae(x64, rng, kind, k):
+    n = 101 if kind == "ordinal" else N
+    x, z, direction = rng.normal(size=(n, 6)), rng.normal(size=(n, k)) + 1e3, rng.normal(size=(n, k))
+    value, slope = jax.value_and_grad(losses.stress)(z, x, kind=kind)
+    assert_close(value, numpy_stress(z, pdist(x), kind=kind), 1e-9)
+    expected = finite_difference(lambda z: numpy_stress(z, pdist(x), kind=kind), z, direction)
+    assert_close(np.vdot(slope, direction), expected, 1e-4)
+
+
+def test_stress_has_a_gradient_in_the_distances_too(x64, rng):
+    z, pairs, direction = rng.normal(size=(9, 2)), rng.uniform(1, 2, 36), rng.normal(size=36)
+    slope = jax.grad(lambda pairs: losses.stress(z, probdr.Distances(pairs)))(pairs)
+    assert_close(slope @ direction, finite_difference(lambda pairs: numpy_stress(z, pairs), pairs, direction), 1e-6)
+
+
+def test_the_tsne_loss_and_its_gradients_have_their_formulae(x64, rng):
+    both, direction = rng.normal(size=(2, 50, 6))
+    value, slope = jax.jit(jax.value_and_grad(lambda a: losses.tsne(a[:, :2], losses.affinities(a[:, 2:], 5))))(both)
+
+    def plainly(a):
+        return numpy_divergence(a[:, :2], numpy_affinities(a[:, 2:], 5))
+
+    assert_close(value, plainly(both), 1e-7)
+    assert_close(np.vdot(slope, direction), finite_difference(plainly, both, direction), 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["metric", "sammon", "ordinal", "tsne"])
+def test_a_maps_loss_has_a_gradient_where_points_coincide_and_is_nan_for_a_bad_cell(rng, kind):
+    x, z = rng.normal(size=(12, 3)), rng.normal(size=(12, 2))
+    x[1], z[1], z[3] = x[0], z[0], z[2]
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(z, x):
+        return losses.tsne(z, losses.affinities(x, 3)) if kind == "tsne" else losses.stress(z, x, kind=kind)
+
+    assert np.isfinite(loss(z, x)[1]).all()
+    assert np.isnan([loss(z, np.where(x > 1, np.nan, x))[0], loss(np.where(z > 1, np.nan, z), x)[0]]).all()

@@ -3,9 +3,11 @@ import pytest
 from gensim.corpora import Dictionary
 from gensim.models import CoherenceModel
 from numpy.testing import assert_allclose
+from scipy import spatial
+from sklearn import manifold
 
 import probdr
-from probdr.metrics import topic_coherence
+from probdr.metrics import procrustes_error, topic_coherence, trustworthiness
 
 WORDS = list("abcdefgh")
 
@@ -56,3 +58,22 @@ def test_amari_distance_runs_from_a_scaled_permutation_to_a_flat_matrix(rng):
         probdr.metrics.amari_distance(mixing, unmixing)
     with pytest.raises(ValueError, match="no row or column of zeros"):
         probdr.metrics.amari_distance(0 * unmixing, mixing)
+
+
+def test_trustworthiness_is_scikit_learns(rng):
+    x = rng.normal(size=(400, 5))
+    expected = manifold.trustworthiness(x, x[:, :2], n_neighbors=7)
+    for given in (x, x + 100, probdr.Distances(spatial.distance.pdist(x))):
+        assert_allclose(trustworthiness(given, x[:, :2], n_neighbors=7), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="less than half"):
+        trustworthiness(x, x, n_neighbors=200)
+
+
+def test_the_procrustes_error_is_scipys_and_ignores_a_rigid_motion(rng):
+    z, target = rng.normal(size=(2, 30, 3))
+    assert_allclose(procrustes_error(z, target, scale=True) ** 2, spatial.procrustes(target, z)[2], rtol=1e-5)
+    moved = target @ np.linalg.qr(z[:3])[0] + 7
+    assert procrustes_error(moved, target) < 1e-5
+    assert_allclose(procrustes_error(1.5 * moved, target), 0.5, rtol=1e-5)
+    with pytest.raises(ValueError, match="same points"):
+        procrustes_error(z[1:], target)

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import pdist, squareform
 from support import assert_close, planted, two_views
 
 import probdr
@@ -169,3 +170,14 @@ def test_sources_keep_to_their_lanes_and_a_name_stays_text(rng):
     assert ax.get_xlabel() == r"\$t\$"
     with pytest.raises(ValueError, match="time must have one entry for each row"):
         probdr.plot.sources(post.reference, x, time=time[1:])
+
+
+def test_a_shepard_plot_pairs_each_known_distance_with_the_maps(rng, ax):
+    pairs, names = pdist(rng.normal(size=(8, 3))), list("abcdefgh")
+    pairs[4] = np.nan
+    table = pd.DataFrame(squareform(pairs), names, names)
+    fit = probdr.MDS(2, kind="ordinal").fit(probdr.Distances(table))
+    assert plot.shepard(fit, probdr.Distances(table.iloc[::-1, ::-1]), ax=ax) is ax
+    drawn, expected = np.asarray(ax.collections[0].get_offsets()), np.c_[pairs, pdist(fit.coordinates)]
+    assert_close(drawn[np.argsort(drawn[:, 0])], expected[np.argsort(pairs)[:-1]], 1e-5)
+    assert np.all(np.diff(ax.lines[0].get_xydata(), axis=0) >= 0)

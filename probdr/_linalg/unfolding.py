@@ -13,7 +13,7 @@ _JITTER = 0.1
 
 
 def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float) -> tuple[np.ndarray, int, bool]:
-    """The centred (n, rank) Y of greatest ‖Y‖² with no link of a connected graph too long, the steps, and if it settled.
+    """The centred (n, rank) Y of greatest ‖Y‖² that lengthens no link, the steps taken, and if it settled.
 
     By alternating directions (Boyd and others, 2011): each link is cut back to its length on its own, and then one
     sparse solve, factorised once, finds the points that best agree with all of them while they push outward.
@@ -50,7 +50,7 @@ def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float
         earlier, points = points, solve(push * points + gather @ (allowed - tension))
         links = strain @ points
         stretch, motion = _lengths(links).max(), np.linalg.norm(points - earlier) / np.linalg.norm(points)
-        if settled := max(stretch - 1, _PATIENCE * motion) <= tol:
+        if settled := max(stretch - 1, 100 * motion) <= tol:
             break
     return points / stretch, n_iter, bool(settled)
 

@@ -15,5 +15,16 @@ from probdr.losses._stress import stress
 from probdr.losses._tsne import Affinities, affinities, tsne
 
 __all__ = [
-    "Affinities", "affinities", "kurtosis", "lmnn", "mmc", "mutual_information", "nca", "negentropy", "pull_push", "stress", "target_neighbors", "tsne",
+    "Affinities",
+    "affinities",
+    "kurtosis",
+    "lmnn",
+    "mmc",
+    "mutual_information",
+    "nca",
+    "negentropy",
+    "pull_push",
+    "stress",
+    "target_neighbors",
+    "tsne",
 ]

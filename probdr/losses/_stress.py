@@ -19,7 +19,9 @@ from probdr._linalg.isotonic import isotonic
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 KINDS = "metric", "sammon", "ordinal"
-SCALABLE = "Use ClassicalMDS on rows of features, Isomap with n_landmarks, or TSNE; or fit a sample and transform the rest"
+SCALABLE = (
+    "Use ClassicalMDS on rows of features, Isomap with n_landmarks, or TSNE; or fit a sample and transform the rest"
+)
 
 _SAMMON_FLOOR = 1e-3
 

@@ -4,7 +4,8 @@ from probdr.plot._components import loadings, scree
 from probdr.plot._embedding import embedding
 from probdr.plot._pairs import canonical_pair
 from probdr.plot._selection import selection
+from probdr.plot._shepard import shepard
 from probdr.plot._sources import sources
 from probdr.plot._topics import top_words
 
-__all__ = ["canonical_pair", "embedding", "loadings", "scree", "selection", "sources", "top_words"]
+__all__ = ["canonical_pair", "embedding", "loadings", "scree", "selection", "shepard", "sources", "top_words"]

@@ -7,9 +7,10 @@ from support import assert_close
 from probdr._linalg.distances import nearest_neighbors, sum_over_rows
 
 
+@pytest.mark.parametrize("gap", [100, 3e4])
 @pytest.mark.parametrize("d", [2, 8])
-def test_neighbours_are_exact_in_far_clusters_under_an_offset(rng, d):
-    points = (rng.normal(size=(1500, d)) + 100 * (np.arange(1500) % 2)[:, None] + 1e4).astype("f4")
+def test_neighbours_are_exact_in_far_clusters_under_an_offset(rng, d, gap):
+    points = (rng.normal(size=(1500, d)) + gap * (np.arange(1500) % 2)[:, None] + 1e4).astype("f4")
     queries = points[:700] + np.float32(0.25)
     squared, found = jax.jit(nearest_neighbors, static_argnums=2)(queries, points, 5)
     expected = cdist(queries, points, "sqeuclidean")

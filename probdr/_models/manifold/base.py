@@ -31,7 +31,7 @@ class MapModel(Model):
     _has_score: ClassVar = False
     _resamples_subsets: ClassVar = True
     _takes_unknown_pairs: ClassVar[bool] = False
-    _symmetry: ClassVar = RigidMotion()
+    _symmetry: ClassVar[RigidMotion] = RigidMotion()
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
         self._require_single()
@@ -70,7 +70,9 @@ class MapModel(Model):
         init._require_single()
         n, z = points.shape[0], getattr(init, field, init.coordinates)
         if init.coordinates.shape != (n, self.n_components):
-            raise ValueError(f"init must have coordinates of shape {n, self.n_components}, not {init.coordinates.shape}.")
+            raise ValueError(
+                f"init must have coordinates of shape {n, self.n_components}, not {init.coordinates.shape}."
+            )
         if not is_traced(z) and not np.isfinite(z).all():
             raise ValueError("init is a fit that failed.")
         is_named = init._n_features is None and not isinstance(points, Rows)
@@ -159,7 +161,9 @@ def pinned(z: Array, gaps: Array, anchors: Array) -> Array:
 def over_valid(place: Any, points: Points, width: int) -> Any:
     """The row-wise results of `place`, in blocks, and NaN for an invalid point."""
     valid = jnp.isfinite(points.values).all(axis=1)
-    return nan_unless(valid, map_blocks(place, points.replace(values=jnp.where(valid[:, None], points.values, 0)), width))
+    return nan_unless(
+        valid, map_blocks(place, points.replace(values=jnp.where(valid[:, None], points.values, 0)), width)
+    )
 
 
 @kernel()

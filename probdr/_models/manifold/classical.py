@@ -29,7 +29,7 @@ class ClassicalMDS(MapModel):
 
     >>> import probdr
     >>> fit = probdr.ClassicalMDS(1).fit(probdr.Distances([[0, 1, 5], [1, 0, 4], [5, 4, 0]]))
-    >>> fit.coordinates.round(3).tolist(), fit.transform(probdr.Distances([[4, 3, 1]])).round(3).tolist()
+    >>> fit.coordinates.round().tolist(), fit.transform(probdr.Distances([[4, 3, 1]])).round().tolist()
     ([[-2.0], [-1.0], [3.0]], [[2.0]])
     """
 

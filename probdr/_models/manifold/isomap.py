@@ -110,7 +110,11 @@ def _scale(paths: Array, landmarks: Array, unit: Array, was_split: bool, k: int,
             z = upright(placed.at[landmarks].set(z))[0]
     else:
         found = classical_scaling(among**2, k)
-        z, projection, info = found.coordinates, found.projection, Info(found.status, found.n_iter, unit**2 * found.remainder)
+        z, projection, info = (
+            found.coordinates,
+            found.projection,
+            Info(found.status, found.n_iter, unit**2 * found.remainder),
+        )
         if not is_whole:
             z, turn = upright(map_blocks(lambda block: block**2 @ found.projection, paths, len(among)))
             projection @= turn

@@ -80,7 +80,9 @@ def check_anchors(d: Distances, needed: int, names: Any) -> None:
     counts = np.count_nonzero(np.asarray(d.weights), axis=1)
 
     def culprits(rows: np.ndarray) -> str:
-        return f"row{'s' * int(rows.sum() > 1)} {listing(np.flatnonzero(rows).tolist() if names is None else names[rows])}"
+        return (
+            f"row{'s' * int(rows.sum() > 1)} {listing(np.flatnonzero(rows).tolist() if names is None else names[rows])}"
+        )
 
     if not counts.all():
         raise ValueError(f"No distance is known in {culprits(counts == 0)}, so nothing places it. Drop it.")

@@ -137,7 +137,7 @@ class MDS(GenerativeModel, MapModel):
         return about_the_mode(targets, weights, self._with_settings(defaults, unit), unit, reference.coordinates / unit)
 
     def _check_size(self, points: Points, reference: MDSFit, n_known: int) -> None:
-        """An F test of one more dimension. That picks the best of many directions in the noise, so its bar is raised."""
+        """An F test of one more dimension. It picks the best of many directions in the noise, so its bar is higher."""
         from scipy.special import fdtri
 
         n, k = reference.coordinates.shape

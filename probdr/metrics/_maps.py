@@ -1,0 +1,85 @@
+"""How well a map agrees with the data, or with another map."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import as_count, as_switch
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel
+from probdr._core.pytree import is_traced
+from probdr._data.points import Points, distances_to, features, neighbors_within, read_points, unit_of
+from probdr._data.rows import check_indexes, read_rows
+from probdr._linalg.orthogonal import procrustes
+
+
+def procrustes_error(z: Any, target: Any, *, scale: bool = False) -> float:
+    """How far `z` is from `target` after the best rigid motion, as a share of the target's spread: ‖Z − T‖ / ‖T‖.
+
+    Args:
+        z, target: (n, k) coordinates of the same points. The narrower gains columns of zeros.
+        scale: Also fit z's size. The error's square is then SciPy's disparity.
+
+    >>> import probdr
+    >>> round(probdr.metrics.procrustes_error([[5, 5], [5, 8]], [[0], [2]]), 4)
+    0.5
+    """
+    if is_traced((z, target)):
+        raise TypeError("procrustes_error runs on the host. Call it outside jit and vmap.")
+    tables = read_rows(z, gaps=False, argument="z"), read_rows(target, gaps=False, argument="target")
+    if tables[0].shape[0] != tables[1].shape[0]:
+        raise ValueError(
+            f"z has {tables[0].shape[0]} rows but target has {tables[1].shape[0]}. They must be the same points."
+        )
+    check_indexes(z, target, "target", "z")
+    width = max(table.width for table in tables)
+    a, b = (np.pad(np.asarray(table.values, float), [(0, 0), (0, width - table.width)]) for table in tables)
+    if not np.ptp(b, axis=0).any():
+        raise ValueError("target has no spread, as its points coincide.")
+    a, b = ((own - own.mean(axis=0)) / np.ptp(b, axis=0).max() for own in (a, b))
+    a = a @ np.asarray(procrustes(a / (np.abs(a).max() or 1), b))
+    a *= np.sum(a * b) / (np.sum(a**2) or 1) if as_switch("scale", scale) else 1
+    return float(np.sqrt(np.sum((a - b) ** 2) / np.sum(b**2)))
+
+
+def trustworthiness(x: Any, z: Any, *, n_neighbors: int = 5) -> float:
+    """How far each point's neighbours in a map are also near it in the data (Venna and Kaski, 2001).
+
+    Each that is not costs the excess of its rank in the data. The score is 1 at best, about 0.5 by chance, and 0 at
+    worst. Tied distances share their best rank. Time is quadratic in n, and memory linear.
+
+    Args:
+        x: (n, d) rows, or `Distances`.
+        z: Their (n, k) coordinates.
+        n_neighbors: Fewer than n / 2.
+
+    >>> import probdr
+    >>> probdr.metrics.trustworthiness([[0], [1], [3], [7]], [[0], [1], [7], [3]], n_neighbors=1)
+    0.625
+    """
+    if is_traced((x, z)):
+        raise TypeError("trustworthiness runs on the host. Call it outside jit and vmap.")
+    points, m = read_points(x, weighted=False), as_count("n_neighbors", n_neighbors)
+    n, mapped = points.shape[0], read_rows(z, gaps=False, argument="z")
+    if mapped.shape[0] != n:
+        raise ValueError(f"x has {n} rows but z has {mapped.shape[0]}. They must be the same points.")
+    if m >= n / 2:
+        raise ValueError(f"n_neighbors is {m}, but must be less than half of the {n} rows.")
+    check_indexes(x, z, "z")
+    ranks = _ranks(points, neighbors_within(mapped, unit_of(mapped), m)[1])
+    return 1 - 2 * int(np.maximum(np.asarray(ranks, np.int64) - m, 0).sum()) / (n * m * (2 * n - 3 * m - 1))
+
+
+@kernel()
+def _ranks(points: Points, others: Array) -> Array:
+    """The rank, from 1, of each of a point's (n, m) `others` by their distance from it."""
+    unit, everyone = unit_of(points), jnp.arange(len(others))
+
+    def of_block(rows: Array) -> Array:
+        lengths = distances_to(points.replace(values=points.values[rows]), features(points), unit)
+        lengths = jnp.where(rows[:, None] == everyone[None], jnp.inf, lengths)
+        return 1 + jnp.sum(lengths[:, None] < jnp.take_along_axis(lengths, others[rows], axis=1)[:, :, None], axis=2)
+
+    return map_blocks(of_block, everyone, others.size)

@@ -1,0 +1,36 @@
+"""How well sources were unmixed."""
+
+from typing import Any
+
+import numpy as np
+
+from probdr._core.pytree import Struct, is_traced
+
+
+def amari_distance(unmixing: Any, mixing: Any) -> float:
+    """How far `unmixing @ mixing` is from a scaled permutation, from 0 to 1 (Amari, Cichocki and Yang, 1996).
+
+    In the product's absolute values, each row and each column adds its sum over its largest entry, less 1. The
+    total is divided by 2k(k − 1). It depends on the sources' sizes, so give both sides sources of unit variance.
+
+    Args:
+        unmixing: (k, d), such as an ICAFit's `components`.
+        mixing: (d, k), the true loadings.
+
+    >>> import probdr
+    >>> probdr.metrics.amari_distance([[0, 2], [-1, 0.5]], [[1, 0], [0, 1]])
+    0.1875
+    """
+    if is_traced((unmixing, mixing)):
+        raise TypeError("amari_distance runs on the host. Call it outside jit and vmap.")
+    if isinstance(unmixing, Struct) or isinstance(mixing, Struct):
+        raise TypeError("amari_distance takes matrices, such as fit.components and the true loadings.")
+    unmixing, mixing = np.asarray(unmixing, float), np.asarray(mixing, float)
+    if unmixing.ndim != 2 or unmixing.shape != mixing.shape[::-1] or len(unmixing) > len(mixing):
+        raise ValueError(
+            f"unmixing must be (k, d) and mixing (d, k), with k ≤ d, not {unmixing.shape} and {mixing.shape}."
+        )
+    sizes, k = np.abs(unmixing @ mixing), len(unmixing)
+    if not (np.isfinite(sizes).all() and sizes.any(axis=0).all() and sizes.any(axis=1).all()):
+        raise ValueError("unmixing @ mixing must be finite, with no row or column of zeros.")
+    return float(sum(np.sum(sizes.sum(axis) / sizes.max(axis) - 1) for axis in (0, 1)) / max(2 * k * (k - 1), 1))
