@@ -6,13 +6,26 @@ from pathlib import Path
 
 import numpy as np
 from scipy import sparse
+from sklearn.decomposition import PCA
+
+
+def find(name):
+    if "PROBDR_DATA" not in os.environ:
+        raise FileNotFoundError(f"set PROBDR_DATA to the folder that holds {name}")
+    return Path(os.environ["PROBDR_DATA"], name)
 
 
 def news():
-    """The Associated Press corpus (Harman, 1992; Blei, Ng and Jordan, 2003), from the folder that PROBDR_DATA names."""
-    if "PROBDR_DATA" not in os.environ:
-        raise FileNotFoundError("set PROBDR_DATA to the folder that holds ap_corpus.npz")
-    return sparse.csr_matrix(sparse.load_npz(Path(os.environ["PROBDR_DATA"], "ap_corpus.npz")))
+    """The Associated Press corpus (Harman, 1992; Blei, Ng and Jordan, 2003)."""
+    return sparse.csr_matrix(sparse.load_npz(find("ap_corpus.npz")))
+
+
+def digits(n=5000):
+    """MNIST's digits (LeCun, Cortes and Burges) in 50 components, and labels. Past 5,000 come shifted copies."""
+    file = np.load(find("mnist5k.npz"))
+    moves = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1), (0, 2)][: n // 5000]
+    images = np.concatenate([np.roll(file["X"].reshape(-1, 28, 28), move, (1, 2)) for move in moves])
+    return PCA(50, random_state=0).fit_transform(images.reshape(n, -1).astype("f4")), np.resize(file["y"], n)
 
 
 def films():

@@ -14,7 +14,8 @@ from pathlib import Path
 import data
 import jax
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
+from sklearn.datasets import make_swiss_roll
 from speed import resident
 
 import probdr
@@ -68,10 +69,28 @@ def neighbors(n):
     return f"NCA, {n:,} × 50", n * n, seconds, sweep, peak, f"{fit.info.n_iter} steps, loss {fit.info.objective:.4f}"
 
 
+def landmarks(n):
+    """The entries are the paths."""
+    x, along = make_swiss_roll(n, random_state=0)
+    fit, seconds = timed(probdr.Isomap(2, n_landmarks=300).fit, x)
+    peak, score = resident("VmHWM"), f"rank correlation {abs(stats.spearmanr(fit.coordinates[:, 0], along)[0]):.4f}"
+    return f"Isomap, Swiss roll of {n:,}, 300 landmarks", fit.paths.size, seconds, None, peak, score
+
+
+def tsne(n):
+    """The entries are the neighbours."""
+    x = data.digits(n)[0]
+    Path("/proc/self/clear_refs").write_text("5")
+    fit, seconds = timed(probdr.TSNE(2).fit, x)
+    return f"t-SNE, {n:,} digits", 90 * n, seconds, None, resident("VmHWM"), f"{fit.info.n_iter} steps"
+
+
 JOBS = {
     "topics": (topics, [1, 3, 10]),
     "ratings": (ratings, [1_000_000, 3_000_000, 10_000_000]),
     "neighbors": (neighbors, [5000, 20_000]),
+    "landmarks": (landmarks, [10_000, 100_000]),
+    "tsne": (tsne, [5000, 50_000]),
     "engines": (engine, ["svi", "gibbs"]),
 }
 

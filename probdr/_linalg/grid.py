@@ -5,6 +5,7 @@ splines read it back (Essmann and others, 1995).
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,21 +14,24 @@ from jax import Array, lax
 
 from probdr._core.kernel import epsilon
 
-_SIZES = (48, 128, 192, 256, 384, 512, 1024)
-_MAX_SPACING = 0.6
+_SIZES = (32, 96, 160, 224, 288, 384, 512, 1024)
+_SPACING = 0.6
 
 
 def cauchy_sum(z: Array) -> tuple[Array, Array]:
-    """The sum over ordered pairs of different rows of (n, k), and its (n, k) gradient."""
+    """The sum over ordered pairs of different rows of (n, k), and its (n, k) gradient.
+
+    The smallest grid that holds the points is used. The first and the last are stretched to fit them.
+    """
     n, k = z.shape
     extent = jnp.maximum(jnp.ptp(z, axis=0).max(), epsilon() ** 2)
-    choice = jnp.minimum(jnp.sum(extent > _MAX_SPACING * (np.array(_SIZES) - 4)), len(_SIZES) - 1)
+    choice = jnp.sum(extent > _SPACING * (np.array(_SIZES[:-1]) - 4))
     size = jnp.array(_SIZES)[choice]
-    spacing = extent / (size - 4)
-    cells, fractions = jnp.divmod((z - z.min(axis=0, keepdims=True)).T / spacing, 1)
-    nodes = jnp.zeros((1, n), int)
-    for own in cells.astype(int):
-        nodes = (size * nodes[:, None] + (own[None] + jnp.arange(4)[:, None])[None]).reshape(-1, n)
+    spacing = jnp.where((size == _SIZES[0]) | (size == _SIZES[-1]), extent / (size - 4), _SPACING)
+    places = (z - z.min(axis=0, keepdims=True)).T / spacing
+    cells, fractions = lax.optimization_barrier((places.astype(int), places - jnp.floor(places)))
+    nodes = size ** np.arange(k)[::-1] @ cells
+    nodes = nodes[None] + (_corners(k) @ size ** np.arange(k)[::-1])[:, None]
 
     shares, pull_back = jax.vjp(_shares, fractions)
     branches = [functools.partial(_potentials, size, k) for size in _SIZES]
@@ -35,8 +39,13 @@ def cauchy_sum(z: Array) -> tuple[Array, Array]:
     return n * (n - 1.0) + jnp.sum(shares * potentials), 2 * pull_back(potentials)[0].T / spacing
 
 
+def _corners(k: int) -> np.ndarray:
+    """(4ᵏ, k): the steps from a point's first node to each of its nodes."""
+    return np.indices((4,) * k).reshape(k, -1).T
+
+
 def _shares(fractions: Array) -> Array:
-    """(4ᵏ, n): each point's share in the nodes around it, from its (k, n) place within its cell."""
+    """(4ᵏ, n): each point's share in its nodes, from its (k, n) place within its cell."""
 
     def spline(t: Array) -> Array:
         s = 1 - t
@@ -46,12 +55,23 @@ def _shares(fractions: Array) -> Array:
 
 
 def _potentials(size: int, k: int, nodes: Array, shares: Array, spacing: Array) -> Array:
-    """At `nodes`. The kernel is taken less 1, which keeps its digits while the points are still close together."""
-    padded, steps = (2 * size,) * k, jnp.arange(2 * size)
-    squared = sum(jnp.ix_(*[(spacing * jnp.minimum(steps, 2 * size - steps)) ** 2] * k))
-    blur = ((2 + np.cos(np.pi * np.arange(2 * size) / size)) / 3) ** 2
-    spectrum = jnp.fft.rfftn(-squared / (1 + squared)).real
-    for own in np.ix_(*[blur] * k):
-        spectrum /= own[..., : size + 1]
+    """What the other points put at each point's nodes."""
+    is_stretched, padded = size in (_SIZES[0], _SIZES[-1]), (2 * size,) * k
+    spectrum, own = _kernel(jnp, size, k, spacing) if is_stretched else _kernel(np, size, k, _SPACING)
     charges = jnp.zeros(size**k).at[nodes].add(shares).reshape((size,) * k)
-    return jnp.fft.irfftn(jnp.fft.rfftn(charges, padded) * spectrum, padded)[(slice(size),) * k].ravel()[nodes]
+    field = jnp.fft.irfftn(jnp.fft.rfftn(charges, padded) * spectrum, padded)[(slice(size),) * k]
+    return field.ravel()[nodes] - own @ shares
+
+
+def _kernel(xp: Any, size: int, k: int, spacing: Any) -> tuple[Any, Any]:
+    """Its spectrum, sharpened against the splines' blur, and its (4ᵏ, 4ᵏ) values among one point's nodes.
+
+    It is taken less 1, which keeps its digits while the points are still close together.
+    """
+    steps, axes = np.arange(2 * size), tuple(range(k))
+    squared = sum(xp.ix_(*[(spacing * np.minimum(steps, 2 * size - steps)) ** 2] * k))
+    spectrum = xp.fft.rfftn(-squared / (1 + squared)).real
+    for blur in np.ix_(*[((2 + np.cos(np.pi * steps / size)) / 3) ** 2] * k):
+        spectrum /= blur[..., : size + 1]
+    gaps = np.abs(_corners(k).T[:, :, None] - _corners(k).T[:, None])
+    return spectrum, xp.fft.irfftn(spectrum, squared.shape, axes)[tuple(gaps)]

@@ -17,19 +17,26 @@ def isotonic(values: Array, weights: Array) -> Array:
     """
     m, fixed = len(values), lax.stop_gradient((values, weights))
 
-    def level(blocks: Array, fit: Array, values: Array, weights: Array) -> tuple[Array, Array]:
-        # Adding the mean residual to an earlier fit keeps the long sums accurate.
-        excess, sizes = (jax.ops.segment_sum(term, blocks, m)[blocks] for term in (weights * (values - fit), weights))
-        return fit + excess / one_if_zero(sizes), sizes
+    def block_means(blocks: Array, values: Array, weights: Array) -> Array:
+        totals, sizes = (jax.ops.segment_sum(term, blocks, m) for term in (weights * values, weights))
+        return (totals / one_if_zero(sizes))[blocks]
 
     def split(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        blocks, (values, weights) = state[0], fixed
-        fit, sizes = level(*state, values, weights)
-        residuals = weights * (values - fit)
+        (blocks, fit), (values, weights) = state, fixed
+        change = block_means(blocks, values - fit, weights)  # Means of residuals keep the long sums accurate.
+        residuals = weights * (values - fit - change)
         before = jnp.cumsum(residuals) - residuals
         depths = before - before[blocks]
-        cuts = (depths == jax.ops.segment_min(depths, blocks, m)[blocks]) & (depths < -epsilon() * sizes * jnp.abs(fit))
-        return (lax.cummax(jnp.where(cuts, jnp.arange(m), blocks)), fit), cuts.any().astype(fit.dtype)
+        is_deep = (depths < -epsilon() * weights * jnp.abs(values)) & (weights > 0)
+        cuts = is_deep & (depths == jax.ops.segment_min(depths, blocks, m)[blocks])
+        return (lax.cummax(jnp.where(cuts, jnp.arange(m), blocks)), fit + change), cuts.any().astype(fit.dtype)
 
-    (blocks, fit), *_ = iterate(split, (0 * jnp.arange(m), jnp.zeros(m)), max_iter=m, tol=0.0)
-    return level(blocks, fit, values, weights)[0]
+    def refine(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Rounding in a long sum can misplace a cut. The fit then falls there, so a second pass takes it back."""
+        blocks, fit = state
+        kept = (blocks == jnp.arange(m)) & (fit > jnp.roll(fit, 1))
+        blocks = lax.cummax(jnp.where(kept, blocks, 0))
+        return iterate(split, (blocks, fit[blocks]), max_iter=m, tol=0.0)[0]
+
+    blocks, fit = lax.fori_loop(0, 2, refine, (0 * jnp.arange(m), jnp.zeros(m)))
+    return fit + block_means(blocks, values - fit, weights)

@@ -50,7 +50,7 @@ def test_laplace_gives_the_errors_of_least_squares_and_of_one_new_point(rng, z):
     assert_close(variance, post.reference.noise_variance * 190 / (190 - 37), 0.03)
 
     new = measured(rng, cdist([[0.3, -0.2]], z), 0.01)
-    point = post.embed(Distances(new))
+    point = post.embed(Distances(new.reshape(1, N)))
     directions = (point.mean - found) / cdist(found, point.mean)
     alone = np.diag(variance * np.linalg.inv(directions.T @ directions))
     assert np.all((alone < np.diag(point.cov[0])) & (np.diag(point.cov[0]) < 1.3 * alone))

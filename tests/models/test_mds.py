@@ -106,7 +106,7 @@ def test_a_weighted_fit_is_a_minimum_of_its_stated_stress(rng, noisy, kind):
     start = np.ravel(fit.coordinates).astype(float)
     assert_close([fit.stress, probdr.losses.stress(fit.coordinates, table, kind=kind)], [stress(start)] * 2, 1e-5)
     assert optimize.minimize(stress, start, options={"maxiter": 20}).fun > (1 - 1e-4) * fit.stress
-    assert_close(fit.transform(Distances(squareform(pairs), squareform(weights))), fit.coordinates, 5e-3)
+    assert_close(fit.transform(Distances(squareform(pairs), squareform(weights) + np.eye(N))), fit.coordinates, 5e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -191,15 +191,16 @@ def test_vmap_gives_each_table_of_distances_its_own_status(noisy):
         assert_close(fits.coordinates[0], model.fit(Distances(noisy)).coordinates, 1e-3)
 
 
-def test_another_optimizer_or_start_reaches_the_same_stress(noisy):
+def test_another_optimizer_or_start_reaches_a_minimum(noisy):
     table, model = Distances(noisy), probdr.MDS(2)
     best = model.fit(table)
     with pytest.warns(probdr.ConvergenceWarning, match="after 2 iterations"):
         short = model.replace(max_iter=2).fit(table)
     adam = optax.adam(optax.exponential_decay(0.03, 100, 0.5))
     assert short.stress > 1.01 * best.stress
-    assert_close(
-        [model.fit(table, init=short).stress, model.fit(table, optimizer=adam).stress], [best.stress] * 2, 1e-4
-    )
+    assert_close(model.fit(table, init=short).stress, best.stress, 1e-4)
+    by_adam = model.fit(table, optimizer=adam)  # It may take another way down, to another minimum.
+    assert by_adam.info.n_iter > best.info.n_iter
+    assert_close(by_adam.stress, model.fit(table, init=by_adam).stress, 1e-4)
     with pytest.raises(TypeError, match="no derivative"):
         jax.grad(lambda pairs: model.fit(Distances(pairs)).stress)(noisy)

@@ -16,7 +16,7 @@ from probdr._models.manifold.mds.likelihood import Priors
 def sites(n: int, k: int, priors: Priors, targets: Array | None, weights: Array | None) -> dict[str, Array]:
     """Sample the points and the noise, and then the pairs in `pdist`'s order. `targets` of `None` simulates them."""
     noise_variance = numpyro.sample("noise_variance", dist.Gamma(0.5, 0.5 / priors.noise_scale**2))
-    if noise_variance.ndim:
+    if jnp.ndim(noise_variance):
         raise ValueError("generative cannot run inside a plate. Call it for each group, under handlers.scope.")
     with numpyro.plate("points", n):
         z = numpyro.sample("z", dist.Normal(0, priors.scale).expand([k]).to_event(1))
