@@ -30,7 +30,10 @@ figure, (atlas, residuals) = pyplot.subplots(1, 2, figsize=(13, 6), width_ratios
 both = probdr.Embedding(np.vstack([cities.mean, vienna.mean]), np.vstack([cities.cov, vienna.cov]), post.method)
 probdr.plot.embedding(both, color=["mapped"] * len(others) + ["placed afterwards"], ax=atlas)
 for name, place in zip(expected.index, both.mean, strict=True):
-    atlas.annotate(name, place, xytext=(4, 4), textcoords="offset points", fontsize="small")
+    atlas.annotate(name, place, xytext=(0, 3), textcoords="offset points", ha="center", fontsize="x-small")
 atlas.set(aspect="equal", xlabel="km", ylabel="km")
+east, north = both.mean[-1, 0], both.mean[others.index.get_loc("Stockholm"), 1]
+atlas.xaxis.set_inverted(bool(east < 0))  # Distances cannot tell a map from its mirror image.
+atlas.yaxis.set_inverted(bool(north < 0))
 probdr.plot.shepard(post, probdr.Distances(others), ax=residuals)
 figure.savefig(sys.argv[2] if len(sys.argv) > 2 else "cities.png", dpi=120)

@@ -23,8 +23,7 @@ Points = Rows | Distances
 
 def count_points(x: Any) -> int:
     """How many there are, without reading them, or 0 if that cannot be told."""
-    shape = getattr(x, "shape", ())
-    return shape[0] if len(shape) else len(x) if isinstance(x, Sized) and not hasattr(x, "shape") else 0
+    return next(iter(x.shape), 0) if hasattr(type(x), "shape") else len(x) if isinstance(x, Sized) else 0
 
 
 def read_points(x: Any, *, weighted: bool) -> Points:
@@ -65,7 +64,7 @@ def _unweighted(given: Distances, checked: Distances, training: bool = True) -> 
         raise ValueError("Only MDS takes weights for the distances. Use it, or leave them out.")
     if checked.weights is None:
         return checked
-    unknown = (checked.weights == 0) & ~(jnp.eye(*checked.shape, dtype=bool) & training)
+    unknown = (checked.weights == 0) & ~(jnp.eye(checked.shape[0], checked.shape[1], dtype=bool) & training)
     if is_inspectable(unknown) and (cells := np.argwhere(unknown)).size:
         raise ValueError(
             f"The distance in row {cells[0, 0]}, column {name_points(checked, cells[0, 1:])} is unknown (NaN). Only "
@@ -130,7 +129,7 @@ def neighbors_within(points: Points, unit: Array, n: int) -> tuple[Array, Array]
 
 
 @kernel()
-def nearest_stranger(points: Points, unit: Array, rows: Array, groups: Array) -> tuple[Array, Array]:
+def nearest_stranger(points: Points, unit: Array, rows: Any, groups: Any) -> tuple[Array, Array]:
     """For each of `rows`, its nearest point in another group. A point of group −1 is in none."""
     own = jax.tree.map(lambda table: table[rows], points)
 

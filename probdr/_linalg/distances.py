@@ -50,7 +50,7 @@ def all_pairs(n: int) -> tuple[Array, Array]:
     return first, (first + gaps + 1) % n
 
 
-def pair_distances(z: Array, first: Array, second: Array) -> Array:
+def pair_distances(z: Array, first: Any, second: Any) -> Array:
     """The distances of the listed pairs of rows."""
     return safe_sqrt(jnp.sum((z[first] - z[second]) ** 2, axis=-1))
 

@@ -14,8 +14,8 @@ from jax import Array, lax
 
 from probdr._core.kernel import epsilon
 
-_SIZES = (32, 96, 160, 224, 288, 384, 512, 1024)
-_SPACING = 0.6
+_SIZES = (48, 128, 192, 256, 320, 400, 512, 1024)
+_SPACING = 0.5
 
 
 def cauchy_sum(z: Array) -> tuple[Array, Array]:
@@ -74,4 +74,4 @@ def _kernel(xp: Any, size: int, k: int, spacing: Any) -> tuple[Any, Any]:
     for blur in np.ix_(*[((2 + np.cos(np.pi * steps / size)) / 3) ** 2] * k):
         spectrum /= blur[..., : size + 1]
     gaps = np.abs(_corners(k).T[:, :, None] - _corners(k).T[:, None])
-    return spectrum, xp.fft.irfftn(spectrum, squared.shape, axes)[tuple(gaps)]
+    return spectrum, xp.fft.irfftn(spectrum, (2 * size,) * k, axes)[tuple(gaps)]

@@ -8,6 +8,7 @@ from probdr._data.distances import Distances
 from probdr._data.names import column_order
 from probdr._data.points import read_points
 from probdr._models.manifold.base import MapFit
+from probdr._models.manifold.mds import MDSFit
 from probdr.plot._canvas import axes_or_new, single_fit
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
         ax.plot([0, given.max()], [0, given.max()], color="black", linewidth=1, label="equality")
     if ax.get_legend_handles_labels()[0]:
         ax.legend(fontsize="small", loc="upper left")
-    if hasattr(fit, "stress"):
+    if isinstance(fit, MDSFit):
         ax.set_title(f"{fit.model.kind} stress {fit.stress:.3g}")
     ax.set(xlabel="given distance", ylabel="distance in the map")
     return ax

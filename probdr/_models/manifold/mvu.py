@@ -92,12 +92,12 @@ class MVUFit(LocalFit):
 
 
 @kernel("k")
-def _isomap(paths: Array, k: int) -> Array:
+def _isomap(paths: Any, k: int) -> Array:
     return classical_scaling(paths**2, k).coordinates
 
 
 @kernel("k")
-def _finish(factor: Array, unit: Array, n_iter: int, settled: bool, was_split: bool, k: int) -> tuple[Info, Any]:
+def _finish(factor: Any, unit: Array, n_iter: int, settled: bool, was_split: bool, k: int) -> tuple[Info, Any]:
     factor = unit * upright(factor)[0]
     values = jnp.sum(factor**2, axis=0)
     status = flag(Status.MAX_ITER, ~settled, flag(Status.DEGENERATE, was_split))

@@ -84,7 +84,7 @@ class LocalFit(GraphFit):
         return self.model.n_neighbors * (self.model.n_neighbors + (self._n_features or 0))
 
 
-def stored(points: Points) -> dict[str, Array | None]:
+def stored(points: Points) -> dict[str, Any]:
     """The fields of a `LocalFit` that keep the training points."""
     return {"points": None, "distances": None} | {
         "points" if isinstance(points, Rows) else "distances": jnp.array(points.values)

@@ -5,12 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from probdr._core.arguments import Key, as_count, as_positive
 from probdr._core.control import iterate
-from probdr._core.kernel import float_dtype, kernel
+from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, nan_if_failed
 from probdr._data.points import Points, features, neighbors_of, unit_of
@@ -97,7 +96,7 @@ class TSNE(HostModel):
     def _solve(self, data: Points, init: Any = None, key: Any = None, resumes: bool = False) -> "TSNEFit":
         n, unit = data.shape[0], unit_of(data)
         squared, found = find_neighbors(data, unit, count_neighbors(self.perplexity, n - 1))
-        p = affinities_among(squared.astype(float_dtype()), found.astype(np.int32), self.perplexity, unit)
+        p = affinities_among(jnp.asarray(squared, float), jnp.asarray(found, "int32"), self.perplexity, unit)
         start = _classical(data, unit, self.n_components) if init is None else init
         n_early = 0 if resumes else min(_EARLY_STEPS, self.max_iter // 3)
         info, z = _descend(p, start, n_early, self.max_iter, float(self.tol or 5e-3))

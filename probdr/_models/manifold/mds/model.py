@@ -94,7 +94,8 @@ class MDS(GenerativeModel, MapModel):
         if y is not None:
             raise TypeError("MDS takes no y.")
         if x is None:
-            return sites(*as_shape(shape, "n"), self.n_components, self._with_settings(Priors(1, 1, 0), 1), None, None)
+            priors = self._with_settings(Priors(*jnp.array([1.0, 1.0, 0.0])), 1)
+            return sites(as_shape(shape, "n")[0], self.n_components, priors, None, None)
         targets, weights, defaults, unit = _working(self._read(x), self.n_components)
         priors = self._with_settings(Priors(*(unit * own for own in defaults)), 1)
         return sites(len(targets), self.n_components, priors, unit * targets, weights)

@@ -1,6 +1,6 @@
 """Minimising stress from the classical start. Lengths are in a unit near the points' extent."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     loads = jnp.ones(n) if isinstance(own, Ordinal) or own.weights is None else one_if_zero(own.weights.sum(axis=1))
     steps = one_if_zero(jnp.sqrt(jnp.mean(filled**2))) * lax.rsqrt(loads / loads.mean())[:, None]
     tol = default_tolerance() if search.tol is None else search.tol
-    options = {"max_iter": search.max_iter, "tol": tol, "least_size": 8 * epsilon()}
+    options: dict[str, Any] = {"max_iter": search.max_iter, "tol": tol, "least_size": 8 * epsilon()}
     position, info = minimize(lambda u: own.loss(steps * u), start / steps, search.optimizer, **options)
     z, known = upright(steps * position)[0], n * (n - 1) if weights is None else jnp.count_nonzero(weights)
 
