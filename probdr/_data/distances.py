@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
@@ -13,6 +13,7 @@ from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+from probdr._linalg.norms import one_if_zero
 
 _ROUNDING = 256 * float(np.finfo(np.float32).eps)
 """Even a table in float64 may have been computed in float32, and by a product, which errs in the squares."""
@@ -154,15 +155,14 @@ def _clean(d: Distances, weighted: bool) -> Distances:
 @kernel("weighted")
 def _symmetrize(d: Distances, weighted: bool) -> tuple[Distances, Array]:
     """Also the first row that has each of the faults that `_refuse` names, or −1."""
-    d, off = _clean(d, weighted), ~jnp.eye(d.shape[0], dtype=bool)
-    rows = [jnp.diagonal(d.values) > _ROUNDING**0.5 * _typical(d.values), _is_uneven(d.values).any(axis=1)]
-    weights = d.weights
-    if weights is not None:
-        rows += [(_is_uneven(weights) | ((weights > 0) != (weights.T > 0))).any(axis=1)]
-        weights = (weights / 2 + weights.T / 2) * off
+    d = _clean(d, weighted)
+    values, is_uneven = _average(d.values)
+    rows, weights = [jnp.diagonal(d.values) > _ROUNDING**0.5 * _typical(d.values), is_uneven], d.weights
+    if d.weights is not None:
+        weights, is_uneven = _average(d.weights)
+        rows += [is_uneven | ((d.weights == 0) & (weights > 0)).any(axis=1)]
     faults = jnp.stack([jnp.where(row.any(), row.argmax(), -1) for row in rows])
-    values = jnp.where(faults.max() < 0, (d.values / 2 + d.values.T / 2) * off, jnp.nan)
-    return d.replace(values=values, weights=weights), faults
+    return d.replace(values=jnp.where(faults.max() < 0, values, jnp.nan), weights=weights), faults
 
 
 def _typical(table: Array) -> Array:
@@ -170,9 +170,11 @@ def _typical(table: Array) -> Array:
     return table.max(axis=1).min()
 
 
-def _is_uneven(table: Array) -> Array:
-    total = table + table.T
-    return jnp.abs(table - table.T) > _ROUNDING * (total / 2 + _typical(table) * (_typical(table) / total) / 4)
+def _average(table: Array) -> tuple[Array, Array]:
+    """The mean of a table and its transpose, with no diagonal, and the rows where they differ by more than rounding."""
+    mean, unit = lax.optimization_barrier(table / 2 + table.T / 2), one_if_zero(_typical(table))
+    excess = (jnp.abs(table - mean) / unit - _ROUNDING / 2 * (mean / unit)) * (mean / unit)
+    return jnp.fill_diagonal(mean, 0, inplace=False), excess.max(axis=1) > _ROUNDING / 16
 
 
 def _refuse(d: Distances, faults: np.ndarray) -> None:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import eigh_tridiagonal
 
 from probdr._core.control import after
 from probdr._core.kernel import epsilon, precise
@@ -48,7 +49,11 @@ def negative_share(squared: Array, earlier: Array) -> Array:
     if len(squared) > _MAX_SPECTRUM:
         chosen = np.sort(np.random.default_rng(0).choice(len(squared), _MAX_SPECTRUM, replace=False))
         squared = squared[chosen][:, chosen]
-    values = jnp.linalg.eigvalsh(after(earlier, _inner_products(squared)))
+    products = after(earlier, _inner_products(squared))
+    if len(products) <= _MAX_SPECTRUM // 4:
+        values = jnp.linalg.eigvalsh(products)
+    else:  # `eigvalsh` finds the vectors too. This compiles for longer, but runs three times as fast.
+        values = eigh_tridiagonal(*lax.linalg.tridiagonal(products)[1:3], eigvals_only=True)
     sizes = jnp.abs(values)
     return jnp.sum(sizes, where=values < -16 * epsilon() * sizes.max()) / one_if_zero(sizes.sum())
 
