@@ -26,7 +26,7 @@ def stress():
 
     peer = manifold.MDS(2, init="classical_mds", n_init=1)
     sides = lambda: probdr.MDS(2).fit(x).coordinates, lambda: peer.fit_transform(x)
-    return Job("Metric MDS, digits", "scikit-learn", 15, *sides, quality, rounds=1)
+    return Job("Metric MDS, digits", "scikit-learn", 15, *sides, quality, rounds=5)
 
 
 def classical():

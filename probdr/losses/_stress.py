@@ -136,12 +136,14 @@ def _misfit_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Ar
         return jax.jvp(_misfit, primals, zeros)
 
     def of_block(rows: Array, real: Array) -> tuple[Array, Array]:
-        lengths = safe_sqrt(squared_distances(z[rows], z))
-        residuals = lengths - targets[rows]
-        pulls = _weigh(None if weights is None else weights[rows], residuals)
-        tensions = jnp.where(lengths > 0, pulls / one_if_zero(lengths), 0) @ jnp.c_[z, jnp.ones(len(z))]
+        squared, own = squared_distances(z[rows], z), None if weights is None else weights[rows]
+        inverses = jnp.where(squared > 0, lax.rsqrt(one_if_zero(squared)), 0)
+        strains = (squared * inverses - targets[rows]) * inverses
+        # The value comes from the strains too, so that XLA stores one table and takes each root once.
+        squares = _weigh(own, jnp.where(squared > 0, strains * (strains * squared), targets[rows] ** 2))
+        tensions = _weigh(own, strains) @ jnp.c_[z, jnp.ones(len(z))]
         slopes = (tensions[:, -1:] * z[rows] - tensions[:, :-1]) * real[:, None]
-        return jnp.sum(pulls * residuals, axis=1) @ real, jnp.zeros_like(z).at[rows].add(slopes)
+        return squares.sum(axis=1) @ real, jnp.zeros_like(z).at[rows].add(slopes)
 
     value, slopes = sum_blocks(of_block, jnp.arange(len(z)), len(z))
     return value, 4 * jnp.vdot(slopes, tangents[0])
