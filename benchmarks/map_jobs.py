@@ -1,6 +1,7 @@
 """The jobs of the maps that speed.py times. NumPy and SciPy score both sides."""
 
 import functools
+import warnings
 
 import data
 import numpy as np
@@ -50,18 +51,27 @@ def edges(x):
 
 
 def mvu():
+    """SCS is cut off long before it meets its own tolerance, which flatters its time."""
     import cvxpy
 
     x = datasets.make_swiss_roll(1500, random_state=0)[0] / 10
+    i, j, allowed = edges(x[:200])
 
     def by_cvxpy():
-        (i, j, allowed), gram = edges(x[:200]), cvxpy.Variable((200, 200), PSD=True)
+        gram = cvxpy.Variable((200, 200), PSD=True)
         bounds = [gram[i, i] + gram[j, j] - 2 * gram[i, j] <= allowed, cvxpy.sum(gram) == 0]
-        return cvxpy.Problem(cvxpy.Maximize(cvxpy.trace(gram)), bounds).solve("SCS")
+        with warnings.catch_warnings(action="ignore"):
+            cvxpy.Problem(cvxpy.Maximize(cvxpy.trace(gram)), bounds).solve("SCS", max_iters=5000)
+        return gram.value
 
-    def quality(_, peer):
-        share = probdr.MVU(2).fit(x[:200]).eigenvalues.sum() / peer
-        return abs(share - 1) < 0.01, f"on the 200, {share:.4f} of the peer's variance"
+    def variance(gram):
+        """Once the map is shrunk so that no link is too long."""
+        return np.trace(gram) / np.max((gram[i, i] + gram[j, j] - 2 * gram[i, j]) / allowed)
+
+    def quality(_, gram):
+        factor = np.asarray(probdr.MVU(2).fit(x[:200]).factor, float)
+        ours, peer = variance(factor @ factor.T), variance(gram)
+        return ours > 0.99 * peer, f"on the 200, a feasible variance of {ours:.1f}, peer {peer:.1f}"
 
     sides = lambda: probdr.MVU(2).fit(x).coordinates, by_cvxpy
     return Job("MVU, Swiss roll of 1,500", "CVXPY (SCS) on 200", 1, *sides, quality, rounds=1)
