@@ -14,10 +14,10 @@ matplotlib.use("Agg")
 
 
 def pytest_configure(config):
-    """The quick tests spend their time compiling, and these flags halve that. The slow ones run XLA as users do."""
-    if config.option.markexpr == "not slow":
-        older = " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
-        os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0" + older)
+    """The tests spend their time compiling, and these flags halve that. The slow ones keep XLA's optimisation."""
+    unoptimised = ["--xla_backend_optimization_level=0"] * (config.option.markexpr == "not slow")
+    older_emitters = ["--xla_cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+    os.environ.setdefault("XLA_FLAGS", " ".join(unoptimised + older_emitters))
 
 
 @pytest.fixture(autouse=True)
