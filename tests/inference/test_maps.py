@@ -80,8 +80,9 @@ def test_what_has_no_posterior_says_why(z):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("k", [2, pytest.param(3, marks=pytest.mark.filterwarnings("ignore:.*transitions diverged"))])
 def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k):
+    """With k = 3, two axes are weak enough that paths reach the slice's edge. Those diverge, and must leave no bias."""
     model, table = MODEL.replace(n_components=k), Distances(measured(rng, pdist(rng.normal(size=(8, k))), 0.5))
     ours = probdr.nuts(model, table, key=0, n_draws=5000, target_accept_prob=0.95)
     start = init_to_value(values={"z": ours.reference.coordinates, "noise_variance": 0.25})

@@ -81,7 +81,10 @@ class MapDensity(Struct):
         return z, self.variance * jnp.exp(position[-1]), rigid
 
     def _log_orbit(self, z: Array) -> Array:
-        """The Jacobian of the slice: the volume of the turned copies of z, for which z stands."""
+        """The Jacobian of the slice: the volume of the turned copies of z, for which z stands.
+
+        It falls to zero at the slice's edge, where a half turn of the two weakest axes would align z as well.
+        """
         if z.shape[1] == 1:
             return jnp.zeros(())
         overlaps = _turns(self.origin).T @ _turns(z)
