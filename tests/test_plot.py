@@ -181,3 +181,11 @@ def test_a_shepard_plot_pairs_each_known_distance_with_the_maps(rng, ax):
     drawn, expected = np.asarray(ax.collections[0].get_offsets()), np.c_[pairs, pdist(fit.coordinates)]
     assert_close(drawn[np.argsort(drawn[:, 0])], expected[np.argsort(pairs)[:-1]], 1e-5)
     assert np.all(np.diff(ax.lines[0].get_xydata(), axis=0) >= 0)
+
+
+def test_a_shepard_plot_pairs_no_rows_in_another_order(rng, ax):
+    x = rng.normal(size=(8, 2))
+    plot.shepard(probdr.ClassicalMDS(2).fit(x), x[::-1], ax=ax)
+    np.testing.assert_allclose(*ax.collections[0].get_offsets().T, 1e-4)
+    with pytest.raises(ValueError, match="in the order in which they were fitted"):
+        plot.shepard(probdr.LLE(1, n_neighbors=4).fit(x), x[::-1], ax=ax)

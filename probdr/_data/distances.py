@@ -5,18 +5,15 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
 from probdr._data.names import Names, column_order, name_columns
+from probdr._data.rounding import average, is_negative, is_off_zero
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
-from probdr._linalg.norms import one_if_zero
-
-_ROUNDING = 256 * float(np.finfo(np.float32).eps)
-"""Even a table in float64 may have been computed in float32, and by a product, which errs in the squares."""
 
 
 class Distances(Struct):
@@ -32,6 +29,7 @@ class Distances(Struct):
         values: (m, n).
         weights: (m, n), or `None`.
         columns: The training points' names, or `None`.
+        rows: The same names, where a pandas index holds them in another order. Otherwise `None`.
 
     >>> import probdr
     >>> probdr.Distances([3, 4, 5]).values.tolist()
@@ -41,15 +39,21 @@ class Distances(Struct):
     values: Floats
     weights: Floats | None
     columns: Names | None
+    rows: Names | None
 
     def __init__(self, d: Any, weights: Any = None) -> None:
         if isinstance(d, Distances):
-            vars(self).update(vars(d) | ({} if weights is None else {"weights": _read_weights(weights, d, None)}))
+            if weights is not None:
+                raise TypeError("d is already Distances. Give the weights with its table: Distances(table, weights).")
+            vars(self).update(vars(d))
             return
         values, columns = _read_table(d, "d")
-        vars(self).update(values=values, weights=None, columns=columns)
+        _check_cells(values, columns, "d")
+        order = None if columns is None else index_order(d, columns)
+        rows = None if order is None or columns is None else Names(columns[np.argsort(order)])
+        vars(self).update(values=values, weights=None, columns=columns, rows=rows)
         if weights is not None:
-            vars(self)["weights"] = _read_weights(weights, self, getattr(d, "index", None))
+            vars(self)["weights"] = _read_weights(weights, self, d)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,29 +64,47 @@ class Distances(Struct):
         """With its columns in the order of these n training points."""
         order = column_order(columns, n, self.columns, self.shape[-1])
         if order is None:
-            return self
+            return self.replace(rows=None)
         weights = None if self.weights is None else self.weights[..., order]
-        return self.replace(values=self.values[..., order], weights=weights, columns=columns)
+        return self.replace(values=self.values[..., order], weights=weights, columns=columns, rows=None)
+
+
+def index_order(table: Any, labels: Any) -> list[int] | None:
+    """Where each label stands in a pandas index, if that holds just these, in another order."""
+    if not hasattr(table, "iloc"):
+        return None
+    # A file's header is text, even where its index is read as numbers.
+    rows, names = list(map(str, table.index)), list(map(str, labels))
+    return (
+        Names(names).order_in(Names(rows))
+        if rows != names and sorted(rows) == sorted({*names}) == sorted(names)
+        else None
+    )
 
 
 def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
+    if hasattr(type(table), "toarray"):
+        raise TypeError(f"{argument} is sparse. Pass a dense table, with NaN for each pair that is absent.")
     values, columns = read_floats(table, argument)
     if not values.ndim or not values.size:
         raise ValueError(f"{argument} must be a table of distances, or their pairs, not of shape {values.shape}.")
-    if values.ndim == 1:
-        values = _expand(values, argument)
-    elif columns is not None and hasattr(table, "iloc"):
-        # A file's header is text, even where its index is read as numbers.
-        rows, names = list(map(str, table.index)), list(map(str, table.columns))
-        if rows != names and sorted(rows) == sorted(set(names)):
-            order = Names(rows).order_in(Names(names))
-            values, columns = values[:, order], Names(columns[order])
+    if values.ndim > 1:
+        return values, columns
+    if hasattr(table, "iloc") and table.index.nlevels > 1:
+        raise TypeError(
+            f"{argument} is a Series of labelled pairs. Make it a table: t = {argument}.unstack(), and then "
+            "t.combine_first(t.T) if it has each pair once."
+        )
+    return _expand(values, argument), None
+
+
+def _check_cells(values: Floats, columns: Names | None, argument: str) -> None:
     if is_inspectable(values) and not 0 <= (host := np.asarray(values)).min() <= host.max() < np.inf:
         remedy = "Make an unknown distance NaN" if argument == "d" else "Make it finite"
         refuse_cells(np.isinf(host), columns, f"{argument} is infinite", remedy)
-        remedy = "If these are similarities, subtract them from the largest" if argument == "d" else "Make it zero"
-        refuse_cells(host < -_ROUNDING * np.fmax.reduce(host, axis=None), columns, f"{argument} is negative", remedy)
-    return values, columns
+        if (host < 0).any():
+            remedy = "If these are similarities, subtract them from the largest" if argument == "d" else "Make it zero"
+            refuse_cells(np.asarray(is_negative(np.nan_to_num(host))), columns, f"{argument} is negative", remedy)
 
 
 def _expand(pairs: Floats, argument: str) -> Floats:
@@ -101,15 +123,21 @@ def _expand(pairs: Floats, argument: str) -> Floats:
     return upper + upper.T
 
 
-def _read_weights(table: Any, d: Distances, index: Any) -> Floats:
-    if hasattr(table, "iloc") and table.ndim == 2 and d.columns is not None:
-        wanted = list(map(str, index if hasattr(index, "is_unique") else d.columns))
-        if sorted(rows := list(map(str, table.index))) == sorted(set(wanted)):
-            table = table.iloc[Names(wanted).order_in(Names(rows))]
+def _read_weights(table: Any, d: Distances, source: Any) -> Floats:
+    """In the layout of `d`, which was read from `source`."""
+    labels = source.index if hasattr(source, "iloc") else d.columns
+    if labels is not None and (order := index_order(table, labels)) is not None:
+        table = table.iloc[order]
     values, columns = _read_table(table, "weights")
     if values.shape != d.shape:
         raise ValueError(f"weights must have one entry for each distance, shape {d.shape}, not {values.shape}.")
-    return Distances._assemble(values=values, weights=None, columns=columns)._in_order(d.columns, d.shape[-1]).values
+    if (order := column_order(d.columns, d.shape[-1], columns, d.shape[-1])) is not None:
+        values = values[..., order]
+    xp = np if is_inspectable(values) and is_inspectable(d.values) else jnp
+    is_own = np.broadcast_to(np.eye(d.shape[-2], d.shape[-1]) > 0, d.shape) & (d.values == 0)
+    values = xp.where(is_own & xp.isinf(values), 0, values)  # As in weights of 1/d.
+    _check_cells(values, d.columns, "weights")
+    return values
 
 
 def read_square(d: Distances) -> Distances:
@@ -117,6 +145,7 @@ def read_square(d: Distances) -> Distances:
     if len(d.shape) != 2 or d.shape[0] != d.shape[1]:
         hint = "Map over a stack with jax.vmap" if len(d.shape) > 2 else "Give the distances of all pairs of n points"
         raise ValueError(f"Distances to fit must be square, not of shape {d.shape}. {hint}.")
+    d = d._in_order(d.rows, d.shape[1])
     checked, faults = _symmetrize(d, _may_lack_pairs(d))
     if is_inspectable(faults) and np.any(np.asarray(faults) >= 0):
         _refuse(d, np.asarray(faults))
@@ -146,7 +175,7 @@ def _clean(d: Distances, weighted: bool) -> Distances:
     values = jnp.where(weights == 0, 0, d.values)
 
     def is_sound(table: Array) -> Array:
-        return jnp.isfinite(table).all(axis=1) & (table.min(axis=1) >= -_ROUNDING * table.max(axis=1))
+        return jnp.isfinite(table).all(axis=1) & ~is_negative(table).any(axis=1)
 
     values = nan_unless(is_sound(values) & is_sound(weights), jnp.maximum(values, 0))
     return d.replace(values=values, weights=jnp.maximum(weights, 0))
@@ -156,25 +185,13 @@ def _clean(d: Distances, weighted: bool) -> Distances:
 def _symmetrize(d: Distances, weighted: bool) -> tuple[Distances, Array]:
     """Also the first row that has each of the faults that `_refuse` names, or −1."""
     d = _clean(d, weighted)
-    values, is_uneven = _average(d.values)
-    rows, weights = [jnp.diagonal(d.values) > _ROUNDING**0.5 * _typical(d.values), is_uneven], d.weights
+    values, is_uneven = average(d.values)
+    rows, weights = [is_off_zero(d.values), is_uneven], d.weights
     if d.weights is not None:
-        weights, is_uneven = _average(d.weights)
+        weights, is_uneven = average(d.weights)
         rows += [is_uneven | ((d.weights == 0) & (weights > 0)).any(axis=1)]
     faults = jnp.stack([jnp.where(row.any(), row.argmax(), -1) for row in rows])
     return d.replace(values=jnp.where(faults.max() < 0, values, jnp.nan), weights=weights), faults
-
-
-def _typical(table: Array) -> Array:
-    """A size that a few huge entries do not set: the least of the rows' largest."""
-    return table.max(axis=1).min()
-
-
-def _average(table: Array) -> tuple[Array, Array]:
-    """The mean of a table and its transpose, with no diagonal, and the rows where they differ by more than rounding."""
-    mean, unit = lax.optimization_barrier(table / 2 + table.T / 2), one_if_zero(_typical(table))
-    excess = (jnp.abs(table - mean) / unit - _ROUNDING / 2 * (mean / unit)) * (mean / unit)
-    return jnp.fill_diagonal(mean, 0, inplace=False), excess.max(axis=1) > _ROUNDING / 16
 
 
 def _refuse(d: Distances, faults: np.ndarray) -> None:

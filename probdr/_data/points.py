@@ -11,9 +11,9 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.status import DataWarning, warn
-from probdr._data.distances import Distances, read_new, read_square
+from probdr._data.distances import Distances, index_order, read_new, read_square
 from probdr._data.names import Names, listing
-from probdr._data.rows import Rows, read_new_rows, read_rows
+from probdr._data.rows import Rows, check_indexes, read_new_rows, read_rows
 from probdr._data.tables import is_inspectable
 from probdr._linalg.distances import distances_between, nearest_neighbors, smallest
 from probdr._linalg.norms import one_if_zero
@@ -52,6 +52,18 @@ def read_new_points(x: Any, columns: Names | None, n: int, width: int | None, *,
             f"shape (n_new, {n})."
         )
     return read_new(x, columns, n) if weighted else _unweighted(x, read_new(x, columns, n), training=False)
+
+
+def check_order(x: Any, z: Any) -> None:
+    """Warn if a map's pandas index has the points' labels in another order than they have."""
+    if not isinstance(x, Distances):
+        check_indexes(x, z, "z")
+    elif (names := x.rows or x.columns) and index_order(z, names):
+        warn(
+            "z's index has the names of the Distances' points in another order, but rows are paired by position. "
+            "Reorder z, or pass z.to_numpy() if the positions are right.",
+            DataWarning,
+        )
 
 
 def _looks_like_distances(table: np.ndarray) -> bool:

@@ -12,7 +12,7 @@ from probdr._core.blocks import sum_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import kernel, precise
 from probdr._core.limits import require_memory
-from probdr._data.points import Points, count_points, distances_within, read_points, unit_of
+from probdr._data.points import Points, check_order, count_points, distances_within, read_points, unit_of
 from probdr._data.rows import read_rows
 from probdr._linalg.distances import all_pairs, pair_distances, squared_distances
 from probdr._linalg.isotonic import isotonic
@@ -30,7 +30,8 @@ def stress(z: Any, x: Any, *, kind: str = "metric") -> Array:
     """The stress that `probdr.MDS` minimises.
 
     "metric" is √(Σw(ρ − δ)² / Σwδ²). "sammon" is Σw(ρ − δ)²/δ over Σwδ (Sammon, 1969). "ordinal" is Stress-1,
-    √(Σw(ρ − ρ̂)² / Σwρ²), where ρ̂ is the closest to ρ that never falls as δ rises (Kruskal, 1964).
+    √(Σw(ρ − ρ̂)² / Σwρ²), where ρ̂ is the closest to ρ that never falls as δ rises (Kruskal, 1964). It is NaN if no
+    pair is known, and so is Stress-1 if all of z coincides.
 
     Args:
         z: The (n, k) coordinates.
@@ -39,7 +40,9 @@ def stress(z: Any, x: Any, *, kind: str = "metric") -> Array:
     """
     kind, n = as_choice("kind", kind, KINDS), count_points(x)
     require_memory(n * n, f"The stress of {n:,} points", "Take it over minibatches of them")
-    return _stress(read_map(z, n), read_points(x, weighted=True), kind)
+    mapped, points = read_map(z, n), read_points(x, weighted=True)
+    check_order(x, z)
+    return _stress(mapped, points, kind)
 
 
 def read_map(z: Any, n: int) -> Array:
@@ -54,7 +57,9 @@ def read_map(z: Any, n: int) -> Array:
 def _stress(z: Array, points: Points, kind: str) -> Array:
     unit = unit_of(points)
     loss = criterion(distances_within(points, unit), points.weights, kind).loss(z / unit)
-    return jnp.where(jnp.isfinite(z).all() & jnp.isfinite(unit), loss if kind == "sammon" else safe_sqrt(loss), jnp.nan)
+    defined = jnp.isfinite(z).all() & jnp.isfinite(unit) & (points.weights is None or points.weights.any())
+    defined &= kind != "ordinal" or jnp.ptp(z, axis=0).any()
+    return jnp.where(defined, loss if kind == "sammon" else safe_sqrt(loss), jnp.nan)
 
 
 def criterion(targets: Array, weights: Array | None, kind: str) -> "Metric | Ordinal":

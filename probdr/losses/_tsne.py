@@ -53,7 +53,7 @@ def tsne(z: Any, p: Affinities) -> Array:
     """KL(P ‖ Q), where Qᵢⱼ ∝ 1 / (1 + ρᵢⱼ²) over all pairs (van der Maaten and Hinton, 2008).
 
     Args:
-        z: The (n, k) coordinates.
+        z: The (n, k) coordinates, in the order of the points that gave `p`.
         p: From `affinities`.
     """
     if not isinstance(p, Affinities):

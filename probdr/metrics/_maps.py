@@ -10,7 +10,7 @@ from probdr._core.arguments import as_count, as_switch
 from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.pytree import is_traced
-from probdr._data.points import Points, distances_to, features, neighbors_within, read_points, unit_of
+from probdr._data.points import Points, check_order, distances_to, features, neighbors_within, read_points, unit_of
 from probdr._data.rows import check_indexes, read_rows
 from probdr._linalg.orthogonal import procrustes
 
@@ -67,7 +67,7 @@ def trustworthiness(x: Any, z: Any, *, n_neighbors: int = 5) -> float:
         raise ValueError(f"x has {n} rows but z has {mapped.shape[0]}. They must be the same points.")
     if m >= n / 2:
         raise ValueError(f"n_neighbors is {m}, but must be less than half of the {n} rows.")
-    check_indexes(x, z, "z")
+    check_order(x, z)
     ranks = _ranks(points, neighbors_within(mapped, unit_of(mapped), m)[1])
     return 1 - 2 * int(np.maximum(np.asarray(ranks, np.int64) - m, 0).sum()) / (n * m * (2 * n - 3 * m - 1))
 

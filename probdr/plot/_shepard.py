@@ -7,7 +7,7 @@ import numpy as np
 from probdr._data.distances import Distances
 from probdr._data.names import column_order
 from probdr._data.points import read_points
-from probdr._models.manifold.base import MapFit
+from probdr._models.manifold.base import MapFit, PointsFit
 from probdr._models.manifold.mds import MDSFit
 from probdr.plot._canvas import axes_or_new, single_fit
 
@@ -36,6 +36,8 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
         raise ValueError(f"x must hold the {len(z)} training points, not {len(table)}.")
     if isinstance(points, Distances) and fit._n_features is None:
         z = z[column_order(points.columns, len(z), fit.columns, len(z)) or slice(None)]
+    elif not isinstance(points, Distances) and fit._n_features is not None:
+        z = _of_rows(fit, x)
     first, second = _pairs(len(z), points.weights)
     given = table[first, second] if isinstance(points, Distances) else _lengths(table, first, second)
 
@@ -52,6 +54,14 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
         ax.set_title(f"{fit.model.kind} stress {fit.stress:.3g}")
     ax.set(xlabel="given distance", ylabel="distance in the map")
     return ax
+
+
+def _of_rows(fit: MapFit, x: Any) -> np.ndarray:
+    if not isinstance(fit, PointsFit):
+        return np.asarray(fit.transform(x), float)
+    if not np.array_equal(np.float32(fit.points), np.float32(fit._read(x).values)):
+        raise ValueError("x must hold the training rows, in the order in which they were fitted.")
+    return np.asarray(fit.coordinates, float)
 
 
 def _pairs(n: int, weights: Any) -> np.ndarray:

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn.metrics import pairwise_distances
 from support import assert_close, assert_identical
@@ -46,6 +47,46 @@ def test_new_points_and_weights_are_matched_by_name(rng, table):
         fit.transform(Distances(frame.rename(columns={"a": "z"})))
 
 
+def test_a_square_table_of_new_points_keeps_its_layout_whatever_its_index(rng, table):
+    new, weights = table * rng.uniform(0.7, 1.3, (6, 6)) + 0.1, rng.uniform(0.1, 2, (6, 6))
+    for names in (None, NAMES):
+        fit = probdr.MDS(2).fit(Distances(pd.DataFrame(table, names, names) if names else table))
+        backward = Distances(pd.DataFrame(new, names, names).iloc[::-1], weights)
+        assert_identical(fit.transform(backward), fit.transform(Distances(new[::-1], weights)))
+
+
+def test_weights_follow_their_distances(rng, table):
+    frame, weights, order = pd.DataFrame(table, NAMES, NAMES), squareform(rng.uniform(0.1, 2, 15)), [2, 0, 1, 5, 3, 4]
+    model, pairs = probdr.MDS(2), [pd.Series(squareform(own)) for own in (table, weights)]
+    for given in [(frame.iloc[:, order], weights[:, order]), (pairs[0], pairs[1][::-1])]:
+        assert_identical(model.fit(Distances(*given)).coordinates, model.fit(Distances(table, weights)).coordinates)
+    with np.errstate(divide="ignore"):
+        assert_close(Distances(table, 1 / table).weights, squareform(1 / squareform(table)), 1e-6)
+
+
+def test_a_map_whose_index_is_in_another_order_warns(rng):
+    z = pd.DataFrame(rng.normal(size=(6, 2)), NAMES)
+    d = Distances(pd.DataFrame(cdist(z, z), NAMES, NAMES).iloc[:, ::-1])
+    assert probdr.losses.stress(z, d) < 1e-6
+    for x in (z, d):
+        with pytest.warns(probdr.DataWarning, match="paired by position"):
+            probdr.losses.stress(z[::-1], x)
+        with pytest.warns(probdr.DataWarning, match="paired by position"):
+            probdr.metrics.trustworthiness(x, z[::-1], n_neighbors=2)
+
+
+@pytest.mark.parametrize("far", [1, 3])
+@pytest.mark.parametrize(
+    ("value", "cells", "message"),
+    [(0, [(3, 4)], "not symmetric"), (-0.25, [(3, 4), (4, 3)], "negative"), (1, [(4, 4)], "diagonal")],
+)
+def test_far_points_hide_no_bad_cell(rng, far, value, cells, message):
+    x = rng.normal(size=(6, 3))
+    x[:far] += 9999
+    with pytest.raises(ValueError, match=message):
+        MODEL.fit(Distances(changed(cdist(x, x), value, *cells)))
+
+
 def test_rounding_is_no_fault(rng):
     x = (rng.normal(size=(6, 3)) + 2).astype("f4")
     lengths = np.sum(x**2, axis=1)
@@ -77,6 +118,10 @@ def test_a_bad_cell_is_named(table, unit, value, cells, message):
     [
         (lambda d: Distances(np.ones(4)), ValueError, "has 4 entries"),
         (lambda d: Distances([]), ValueError, "table of distances"),
+        (lambda d: Distances(pd.DataFrame(d).stack()), TypeError, "labelled pairs"),
+        (lambda d: Distances(sparse.csr_array(d)), TypeError, "NaN for each pair that is absent"),
+        (lambda d: Distances(Distances(d), d), TypeError, "already Distances"),
+        (lambda d: Distances(d, d + np.inf), ValueError, "weights is infinite in row 0, column 1"),
         (lambda d: Distances(d, d[:3]), ValueError, "one entry for each distance"),
         (lambda d: Distances(d, -d), ValueError, "weights is negative"),
         (lambda d: MODEL.fit(Distances(d[:3])), ValueError, "must be square"),

@@ -1,0 +1,45 @@
+"""Which flaws in a table of distances are only rounding.
+
+Even a table in float64 may have been computed in float32, and by a product, which errs in the squares. A flaw passes if
+that could explain it, and if it is also small beside the gaps between neighbours, which a far point does not widen.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.kernel import kernel
+from probdr._linalg.norms import one_if_zero
+
+_ROUNDING = 256 * float(np.finfo(np.float32).eps)
+
+
+@kernel()
+def is_negative(table: Array) -> Array:
+    """For each cell."""
+    return table < -jnp.minimum(_ROUNDING * table.max(axis=-1, keepdims=True), _harmless(table))
+
+
+def is_off_zero(table: Array) -> Array:
+    """For each cell of the diagonal."""
+    return jnp.diagonal(table) > jnp.minimum(_ROUNDING**0.5 * _typical(table), _harmless(table))
+
+
+def average(table: Array) -> tuple[Array, Array]:
+    """The mean of a table and its transpose, with no diagonal, and the rows where they differ by more than rounding."""
+    mean, unit = lax.optimization_barrier(table / 2 + table.T / 2), one_if_zero(_typical(table))
+    excess = jnp.abs(table - mean) - _ROUNDING / 2 * mean
+    uneven = jnp.maximum(excess / unit * (mean / unit) * (16 / _ROUNDING), 2 * excess / _harmless(table))
+    return jnp.fill_diagonal(mean, 0, inplace=False), uneven.max(axis=1) > 1
+
+
+def _typical(table: Array) -> Array:
+    """A size that a few huge entries do not set: the least of the rows' largest."""
+    return table.max(axis=1).min()
+
+
+def _harmless(table: Array) -> Array:
+    """A tenth of the median distance from a point to the nearest that does not coincide with it."""
+    others = jnp.where(jnp.broadcast_to(jnp.eye(table.shape[-2], table.shape[-1]) > 0, table.shape), 0, table)
+    gaps = jnp.where(others > _ROUNDING * others.max(axis=-1, keepdims=True), others, jnp.inf).min(axis=-1)
+    return jnp.sort(lax.stop_gradient(gaps).ravel())[gaps.size // 2] / 10
