@@ -1,6 +1,7 @@
 """Classical scaling: coordinates from the top eigenpairs of the doubly centred squared distances."""
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,11 +12,13 @@ from jax.scipy.linalg import eigh_tridiagonal
 
 from probdr._core.control import after
 from probdr._core.kernel import epsilon, precise
+from probdr._core.status import Status, flag
 from probdr._linalg.eigen import with_positive_peaks
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.subspace import Eigenpairs, Ritz, block_size, perturb, search
 
 _MAX_SPECTRUM = 2000
+_N_CHECKS = 1000
 
 
 class Scaling(NamedTuple):
@@ -38,7 +41,19 @@ def classical_scaling(squared: Array, k: int) -> Scaling:
     vectors, lengths = with_positive_peaks(vectors - vectors.mean(axis=0, keepdims=True)), safe_sqrt(values)[None]
     projection = vectors * (lengths > 0) / (-2 * one_if_zero(lengths))
     offset, remainder = -squared.mean(axis=0) @ projection, jnp.trace(products) - values.sum()
-    return Scaling(vectors * lengths, values, projection, offset, remainder, n_iter, status)
+    z = vectors * lengths
+    status = flag(Status.DEGENERATE, lost_an_axis(z, lambda first, second: squared[first, second]), status)
+    return Scaling(z, values, projection, offset, remainder, n_iter, status)
+
+
+def lost_an_axis(z: Array, squared: Callable[[np.ndarray, np.ndarray], Array]) -> Array:
+    """Whether rounding zeroed a column of a classical map, by the `squared` distances of a fixed sample of pairs.
+
+    Where the eigenvalue is truly not positive, no pair is closer in the map than it should be.
+    """
+    first, second = np.random.default_rng(0).integers(len(z), size=(2, _N_CHECKS))
+    shrunk = 2 * jnp.sum((z[first] - z[second]) ** 2, axis=1) < squared(first, second)
+    return ~z[:, -1].any() & (shrunk.mean() > 0.05)
 
 
 def negative_share(squared: Array, earlier: Array) -> Array:

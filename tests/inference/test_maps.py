@@ -68,6 +68,12 @@ def test_exact_distances_give_regions_the_size_of_rounding(z):
     assert probdr.metrics.procrustes_error(points.mean, z) < 1e-4
 
 
+def test_an_axis_that_exact_distances_do_not_use_has_a_small_region(z):
+    """A step t off the line lengthens a pair by about t², so t is about the root of the rounding."""
+    points = probdr.laplace(MODEL, Distances(pdist(z[:, :1])), key=0, n_draws=4000).embed()
+    assert 1e-3 < points.std[:, 1].mean() < 2e-2
+
+
 def test_what_has_no_posterior_says_why(z):
     with pytest.raises(ValueError, match='only kind="metric"'):
         probdr.infer(probdr.MDS(2, kind="sammon"), z, key=0)

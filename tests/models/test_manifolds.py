@@ -205,3 +205,12 @@ def test_the_bootstrap_of_exact_distances_has_no_spread(rng):
     points = post.embed(Distances(cdist(new, z)))
     assert max(points.std.max(), post.embed().std.max()) < 1e-3
     assert_close(cdist(points.mean, post.embed().mean), cdist(new, z), 1e-4)
+
+
+def test_a_far_point_flattens_no_map_in_silence(rng):
+    x = rng.normal(size=(60, 2))
+    x[0, 0] = 1e4
+    with pytest.warns(probdr.DataWarning, match="rounding erased an axis"):
+        probdr.Isomap(2).fit(x)
+    z = probdr.TSNE(2, perplexity=10).fit(Distances(pdist(x))).coordinates
+    assert probdr.metrics.trustworthiness(x, z) > 0.95

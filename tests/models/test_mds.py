@@ -204,3 +204,28 @@ def test_another_optimizer_or_start_reaches_a_minimum(noisy):
     assert_close(by_adam.stress, model.fit(table, init=by_adam).stress, 1e-4)
     with pytest.raises(TypeError, match="no derivative"):
         jax.grad(lambda pairs: model.fit(Distances(pairs)).stress)(noisy)
+
+
+@pytest.mark.parametrize(
+    ("model", "far", "by_distances"),
+    [(probdr.ClassicalMDS(2), 1e7, False), (probdr.ClassicalMDS(2), 1e4, True), (probdr.MDS(2), 1e4, False)],
+)
+def test_an_axis_that_rounding_erases_warns_but_one_that_is_absent_does_not(rng, model, far, by_distances):
+    x = rng.normal(size=(12, 2))
+    assert model.fit(Distances(pdist(x[:, :1])) if by_distances else x * [1, 0]).info.converged
+    x[0, 0] = far
+    with pytest.warns(probdr.DataWarning, match="rounding erased an axis"):
+        model.fit(Distances(pdist(x)) if by_distances else x)
+
+
+def test_an_ordinal_map_that_collapses_its_groups_warns(rng):
+    x = rng.normal(size=(12, 3))
+    x[6:, 0] += 20
+    with pytest.warns(probdr.DataWarning, match="shrunk whole groups"):
+        probdr.MDS(2, kind="ordinal").fit(Distances(pdist(x)))
+
+
+def test_a_stress_that_is_undefined_is_nan(rng):
+    x = rng.normal(size=(12, 2))
+    assert np.isnan(probdr.losses.stress(x, Distances(np.nan * pdist(x))))
+    assert np.isnan(probdr.losses.stress(0 * x, x, kind="ordinal"))

@@ -128,6 +128,12 @@ class MapFit(Fit):
     def _names(self, axis: str) -> Any:
         return self.columns if axis == "input" or (axis == "point" and self._n_features is None) else None
 
+    def _degeneracy(self) -> str:
+        return (
+            "Some points lie so far from the rest that rounding erased an axis of the map, which is zero. Drop them, "
+            "map the groups separately, or enable float64 with jax.config.update('jax_enable_x64', True)."
+        )
+
     def _invalidity(self) -> str:
         return (
             f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, or Distances that are "

@@ -13,7 +13,7 @@ from probdr._data.distances import Distances
 from probdr._data.points import Points, unit_of
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import is_null, peak_signs
-from probdr._linalg.scaling import classical_scaling, negative_share
+from probdr._linalg.scaling import classical_scaling, lost_an_axis, negative_share
 from probdr._models.linear.spectrum import Spectrum, decompose
 from probdr._models.manifold.base import MapFit, MapModel
 from probdr._models.symmetry import Parameters
@@ -120,4 +120,7 @@ def _of_rows(rows: Rows, spectrum: Spectrum) -> tuple[Info, dict[str, Any]]:
         "mean": mean,
         "unit": unit_of(rows),
     }
-    return nan_if_failed(Info(spectrum.status, spectrum.n_iter, unit**2 * spectrum.remainder), fields)
+    x = rows.values / unit
+    lost = lost_an_axis(z * signs / unit, lambda first, second: jnp.sum((x[first] - x[second]) ** 2, axis=1))
+    status = flag(Status.DEGENERATE, lost, spectrum.status)
+    return nan_if_failed(Info(status, spectrum.n_iter, unit**2 * spectrum.remainder), fields)

@@ -16,7 +16,7 @@ from probdr._data.points import Points, features, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.scaling import classical_scaling
-from probdr._models.manifold.base import pinned, upright
+from probdr._models.manifold.base import MapFit, pinned, upright
 from probdr._models.manifold.mds.placement import place
 from probdr._models.manifold.mds.solver import Search, solve
 from probdr._models.manifold.neighborhoods import GraphFit, GraphModel, connected_graph
@@ -63,7 +63,7 @@ class Isomap(GraphModel):
         landmarks, paths = jax.device_put(shortest_paths(edges, min(n, self.n_landmarks or n)))
         info, fields = _scale(paths, landmarks, unit, was_split, self.n_components, self.mds)
         kept = {"unit": unit, "points": features(data), "landmarks": landmarks, "paths": paths}
-        return IsomapFit(self, info, data.columns, **kept, **fields)
+        return IsomapFit(self, info, data.columns, **kept, **fields, was_split=jnp.asarray(was_split))
 
 
 class IsomapFit(GraphFit):
@@ -75,6 +75,7 @@ class IsomapFit(GraphFit):
         paths: (n, landmarks) lengths of the shortest paths, in `unit`s.
         projection: (landmarks, k), which carries a change in the squared paths to one in the coordinates, both in
             `unit`s. It is `None` for metric MDS.
+        was_split: Whether the graph fell into parts.
         points: The training rows, or `None` for `Distances`.
         unit: A power of two near the extent of the points.
     """
@@ -83,6 +84,11 @@ class IsomapFit(GraphFit):
     landmarks: Array
     paths: Array
     projection: Array | None
+    was_split: Array
+
+    def _degeneracy(self) -> str:
+        is_flat = not (self.was_split.any() or self.coordinates[..., -1].any())
+        return MapFit._degeneracy(self) if is_flat else super()._degeneracy()
 
     @property
     def _scratch(self) -> int:

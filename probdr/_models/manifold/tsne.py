@@ -11,7 +11,7 @@ from probdr._core.arguments import Key, as_count, as_positive
 from probdr._core.control import iterate
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
-from probdr._core.status import Info, nan_if_failed
+from probdr._core.status import Info, Status, nan_if_failed
 from probdr._data.points import Points, features, neighbors_of, unit_of
 from probdr._data.rows import Rows
 from probdr._linalg.distances import squared_differences
@@ -144,7 +144,10 @@ def _place(anchors: Array, found: Array, chances: Array) -> Array:
 def _classical(points: Points, unit: Array, k: int) -> Array:
     values = points.values / unit
     if not isinstance(points, Rows):
-        return classical_scaling(values**2, k).coordinates
+        found = classical_scaling(values**2, k)
+        z, is_lost = found.coordinates, (found.status == Status.DEGENERATE) & (found.eigenvalues == 0)
+        # No gradient would move the points off an axis that rounding erased.
+        return jnp.where(is_lost[None], 1e-3 * z.std() * jax.random.normal(jax.random.key(0), z.shape), z)
     centred = values - values.mean(axis=0, keepdims=True)
     return with_positive_peaks(centred @ top_eigenpairs(centred, jnp.ones(len(values)), k).vectors)
 

@@ -102,6 +102,7 @@ def about_the_mode(targets: Array, weights: Array, priors: Priors, unit: Array, 
     information = _information(origin, weights)
     typical = one_if_zero(jnp.trace(information) / (n * k))
     ridge = jnp.maximum(variance / priors.scale**2, 128 * epsilon() * jnp.diagonal(information))
+    ridge = jnp.maximum(ridge, _off_axis_information(origin, weights, variance) - jnp.diagonal(information))
     root = jnp.sqrt(variance) * large_inverse_root(information + jnp.diag(ridge) + typical * motions @ motions.T)
     frame = origin, variance, root, motions, typical / variance, jnp.zeros(n * k + 1), jnp.ones(n * k + 1)
     density = MapDensity(targets[pairs], weights[pairs], priors, unit, *frame)
@@ -134,3 +135,12 @@ def _information(z: Array, weights: Array) -> Array:
     pairs = weights[:, :, None, None] * directions[:, :, :, None] * directions[:, :, None]
     blocks = jnp.eye(len(z))[:, :, None, None] * pairs.sum(axis=1, keepdims=True) - pairs
     return blocks.transpose(0, 2, 1, 3).reshape(z.size, z.size)
+
+
+def _off_axis_information(z: Array, weights: Array, variance: Array) -> Array:
+    """(nk,): what holds a point along an axis that the map does not use, where Fisher's is zero.
+
+    A step t off the map lengthens a pair by t²/2ρ. This is the precision of a normal as wide as that allows.
+    """
+    bends = jnp.sum(weights / (distances_between(z, z) ** 2 + variance / one_if_zero(weights)), axis=1)
+    return jnp.repeat(jnp.sqrt(variance * bends), z.shape[1])

@@ -69,6 +69,14 @@ class MDSFit(PointsFit):
     def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
         return _embed(self, draws, rows, self.model.prior_scale, kind)
 
+    def _degeneracy(self) -> str:
+        if self.curve is None or not self.coordinates[..., -1].any():
+            return super()._degeneracy()
+        return (
+            "The ordinal map has shrunk whole groups to points, which keeps the order of the distances and shows "
+            'nothing within a group. Map each group separately, or use kind="metric".'
+        )
+
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | {"stress": self.stress}
 

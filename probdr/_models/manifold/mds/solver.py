@@ -17,6 +17,7 @@ from probdr._models.manifold.base import upright
 from probdr.losses._stress import Metric, Ordinal, criterion
 
 _LEAST_PIVOTS = 100
+_COLLAPSE = 0.01
 
 
 class Search(Struct):
@@ -49,7 +50,10 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     n, filled = len(targets), targets if weights is None else _by_shortest_paths(targets, weights)
     valid = jnp.isfinite(filled).all()
     targets, filled = jnp.where(valid, targets, 0), jnp.where(valid, filled, 0)
-    start = classical_scaling(filled**2, search.k).coordinates if search.start is None else search.start
+    start, degenerate = search.start, jnp.asarray(False)
+    if start is None:
+        classical = classical_scaling(filled**2, search.k)
+        start, degenerate = classical.coordinates, classical.status == Status.DEGENERATE
     own = criterion(targets, weights, search.kind)
 
     # Each point moves in steps that suit the weight on it, and the whole map has a spread of 1.
@@ -65,11 +69,13 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
         size = safe_sqrt(pairs @ own.targets**2 / one_if_zero(pairs @ lengths**2))
         curve = jnp.stack([own.targets, size * lax.cummax(disparities * (pairs > 0))])
         z, squares = size * z, 2 * size**2 * pairs @ (lengths - disparities) ** 2
+        collapsed = jnp.mean(size * lengths < _COLLAPSE * own.targets, where=pairs > 0) > 0.1
+        degenerate |= collapsed & (info.objective < _COLLAPSE**2)
     else:
         curve, squares = None, Metric(targets, weights, jnp.ones(())).loss(z)
     stress = info.objective if search.kind == "sammon" else safe_sqrt(info.objective)
-    info = Info(flag(Status.INVALID_INPUT, ~valid, info.status), info.n_iter, stress)
-    return Solution(z, squares / known, curve, info)
+    status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, degenerate, info.status))
+    return Solution(z, squares / known, curve, Info(status, info.n_iter, stress))
 
 
 def _by_shortest_paths(targets: Array, weights: Array) -> Array:
