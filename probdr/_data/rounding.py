@@ -12,6 +12,7 @@ from probdr._core.kernel import kernel
 from probdr._linalg.norms import one_if_zero
 
 _ROUNDING = 256 * float(np.finfo(np.float32).eps)
+_SAMPLE = 200
 
 
 @kernel()
@@ -39,7 +40,9 @@ def _typical(table: Array) -> Array:
 
 
 def _harmless(table: Array) -> Array:
-    """A tenth of the median distance from a point to the nearest that does not coincide with it."""
-    others = jnp.where(jnp.broadcast_to(jnp.eye(table.shape[-2], table.shape[-1]) > 0, table.shape), 0, table)
-    gaps = jnp.where(others > _ROUNDING * others.max(axis=-1, keepdims=True), others, jnp.inf).min(axis=-1)
-    return jnp.sort(lax.stop_gradient(gaps).ravel())[gaps.size // 2] / 10
+    """A tenth of the median distance from a point to the nearest that is not on it, over a sample of the rows."""
+    every = lax.stop_gradient(table).reshape(-1, table.shape[-1])
+    rows = jnp.arange(0, len(every), 1 + len(every) // _SAMPLE)
+    others = jnp.where((rows % table.shape[-2])[:, None] == jnp.arange(every.shape[1])[None], 0, every[rows])
+    gaps = jnp.where(others > _ROUNDING * others.max(axis=1, keepdims=True), others, jnp.inf).min(axis=1)
+    return jnp.sort(gaps)[len(gaps) // 2] / 10
