@@ -139,7 +139,9 @@ def test_a_big_table_is_streamed_to_the_same_fit(rng, smallest):
     x, y = two_views(rng, n=70_000, d=40, d_y=30)
     x[:, 1] = x[:, 0] + smallest * x[:, 1]
     x, y = x.astype("f4"), y.astype("f4") + 1000
-    assert_allclose(CCA(3).fit(x, y).correlations, by_eigenproblem(x, y)[0][:3], atol=2e-5)
+    # Rounding a root of the covariance moves a correlation by up to ε times x's condition number, but not its square.
+    rounding = np.finfo("f4").eps * np.linalg.cond(np.corrcoef(x.T)) ** 0.5
+    assert_allclose(CCA(3).fit(x, y).correlations, by_eigenproblem(x, y)[0][:3], atol=max(rounding, 2e-5))
 
 
 @pytest.mark.parametrize("model", [CCA(2), probdr.PCCA(2)], ids=str)
