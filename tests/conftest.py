@@ -16,7 +16,8 @@ matplotlib.use("Agg")
 def pytest_configure(config):
     """The tests spend their time compiling, and these flags halve that. The slow ones keep XLA's optimisation."""
     unoptimised = ["--xla_backend_optimization_level=0"] * (config.option.markexpr == "not slow")
-    older_emitters = ["--xla_cpu_use_fusion_emitters=false"] * jax.__version__.startswith("0.10.")
+    is_older = jax.__version__.startswith("0.10.") and config.option.markexpr != "long"  # They sample more slowly.
+    older_emitters = ["--xla_cpu_use_fusion_emitters=false"] * is_older
     os.environ.setdefault("XLA_FLAGS", " ".join(unoptimised + older_emitters))
 
 

@@ -38,10 +38,12 @@ def invariants(post):
 @pytest.mark.slow
 @pytest.mark.timeout(1500)
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:.*transitions diverged")
-@pytest.mark.parametrize("cls", [FactorAnalysis, PCCA])
-@pytest.mark.parametrize(("settings", "share"), [({}, 0), ({"prior_scale": 1.5, "noise_prior_scale": 0.7}, 0.1)])
-def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, settings, share):
-    model = cls(2, **settings)
+@pytest.mark.parametrize(
+    ("cls", "share"),
+    [(FactorAnalysis, 0), (PCCA, 0), (FactorAnalysis, 0.1), pytest.param(PCCA, 0.1, marks=pytest.mark.long)],
+)
+def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, share):
+    model = cls(2, prior_scale=1.5, noise_prior_scale=0.7) if share else cls(2)
     views = views_for(model, rng, 40, share)
     theirs = probdr.nuts(model, *views, key=0, n_draws=1500, target_accept_prob=0.95)
     assert theirs.info.n_divergent < 30
