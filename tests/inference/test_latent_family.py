@@ -68,7 +68,7 @@ def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
 @pytest.mark.parametrize("engine", [ENGINES[0], *(pytest.param(e, marks=pytest.mark.slow) for e in ENGINES[1:])])
 def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, model, engine):
     views = [1e3 * view + 1e4 for view in views_for(model, rng, 4000)]
-    post = engine(model, *views, key=0)
+    post = engine(model, *views, key=0, **({"target_accept_prob": 0.95} if engine is probdr.nuts else {}))
     assert_allclose(np.std(np.asarray(post.draws.mean, float), axis=(0, 1)), stats.sem(views[0]), rtol=0.15)
     assert_close(post.draws.loadings.mean(axis=(0, 1)), post.reference.loadings, 0.01)
     rows = punch(rng, views[0][:40])
