@@ -49,8 +49,8 @@ class Distances(Struct):
             return
         values, columns = _read_table(d, "d")
         _check_cells(values, columns, "d")
-        order = None if columns is None else index_order(d, columns)
-        rows = None if order is None or columns is None else Names(columns[np.argsort(order)])
+        order = index_order(d, columns)
+        rows = Names(columns[np.argsort(order)]) if columns and order else None
         vars(self).update(values=values, weights=None, columns=columns, rows=rows)
         if weights is not None:
             vars(self)["weights"] = _read_weights(weights, self, d)
@@ -71,15 +71,12 @@ class Distances(Struct):
 
 def index_order(table: Any, labels: Any) -> list[int] | None:
     """Where each label stands in a pandas index, if that holds just these, in another order."""
-    if not hasattr(table, "iloc"):
+    if labels is None or not hasattr(table, "iloc"):
         return None
     # A file's header is text, even where its index is read as numbers.
     rows, names = list(map(str, table.index)), list(map(str, labels))
-    return (
-        Names(names).order_in(Names(rows))
-        if rows != names and sorted(rows) == sorted({*names}) == sorted(names)
-        else None
-    )
+    is_shuffled = rows != names and sorted(rows) == sorted({*names}) == sorted(names)
+    return Names(names).order_in(Names(rows)) if is_shuffled else None
 
 
 def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
@@ -125,8 +122,7 @@ def _expand(pairs: Floats, argument: str) -> Floats:
 
 def _read_weights(table: Any, d: Distances, source: Any) -> Floats:
     """In the layout of `d`, which was read from `source`."""
-    labels = source.index if hasattr(source, "iloc") else d.columns
-    if labels is not None and (order := index_order(table, labels)) is not None:
+    if order := index_order(table, source.index if hasattr(source, "iloc") else d.columns):
         table = table.iloc[order]
     values, columns = _read_table(table, "weights")
     if values.shape != d.shape:
