@@ -18,7 +18,8 @@ from probdr._core.status import DataWarning, Info, warn
 from probdr._data.groups import Groups
 from probdr._data.moments import Moments
 from probdr._data.names import Names
-from probdr._inference.diagnostics import Diagnostics
+from probdr._data.observations import Observations
+from probdr._inference.diagnostics import Diagnostics, Transitions
 from probdr._inference.posterior import Posterior
 from probdr._models.base import Fit, Model
 from probdr._models.linear.projection.maps import RandomMap
@@ -104,7 +105,7 @@ def _read_archive(file: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _classes() -> dict[str, type[Struct]]:
     """The only classes that a file may name."""
-    found: list[type[Struct]] = [*_SAVED, Info, Diagnostics, Groups, RandomMap]
+    found: list[type[Struct]] = [*_SAVED, Info, Diagnostics, Groups, RandomMap, Observations, Transitions]
     for cls in found:
         found += [child for child in cls.__subclasses__() if child.__module__.startswith("probdr.")]
     return {cls.__name__: cls for cls in found}

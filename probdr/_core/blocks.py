@@ -14,6 +14,12 @@ _BLOCK_ENTRIES = 2**19
 _LONG_ROW = 2048
 
 
+def round_up(n: int, digits: int = 4) -> int:
+    """The next size that has so many binary digits. Padding to it lets arrays share a compiled program."""
+    step = 1 << max(n.bit_length() - digits, 0)
+    return max(1, -(-n // step) * step)
+
+
 def split_rows(tree: Any, width: int) -> tuple[Any, Array]:
     """Give the leaves axes (block, row), repeating the last row to fill up; also mark the real rows."""
     n = len(jax.tree.leaves(tree)[0])

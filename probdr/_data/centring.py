@@ -40,15 +40,18 @@ def row_weights(rows: Rows) -> Array:
 
 def centre(rows: Rows) -> tuple[Centre, Array]:
     """The weighted centre of each column's observed cells, and the values less it, with zero in the gaps."""
-    weights, values = row_weights(rows), jnp.asarray(rows.values)
+    weights, values, shards = row_weights(rows), jnp.asarray(rows.values), rows.shards
+    weight = shards.total(weights.sum())
     if rows.observed is None:
-        origin = values[weights.argmax()]
-        offset = fold_rows(jnp.add, lambda row, w: w * (row - origin), values, weights) / one_if_zero(weights.sum())
-        return Centre(weights.sum(), origin, offset), values - origin[None] - offset[None]
+        origin = shards.pick(values[weights.argmax()], weights.max())
+        sums = shards.total(fold_rows(jnp.add, lambda row, w: w * (row - origin), values, weights))
+        offset = sums / one_if_zero(weight)
+        return Centre(weight, origin, offset), values - origin[None] - offset[None]
     cells = weights[:, None] * rows.observed
-    origin = jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0]
-    offset = jnp.sum(cells * (values - origin[None]), axis=0) / one_if_zero(cells.sum(axis=0))
-    return Centre(weights.sum(), origin, offset), jnp.where(rows.observed, values - origin[None] - offset[None], 0)
+    origin = shards.pick(jnp.take_along_axis(values, cells.argmax(axis=0)[None], axis=0)[0], cells.max(axis=0))
+    sums, counts = shards.total((jnp.sum(cells * (values - origin[None]), axis=0), cells.sum(axis=0)))
+    offset = sums / one_if_zero(counts)
+    return Centre(weight, origin, offset), jnp.where(rows.observed, values - origin[None] - offset[None], 0)
 
 
 def centre_classes(rows: Rows) -> tuple[Centre, Array]:
@@ -56,9 +59,10 @@ def centre_classes(rows: Rows) -> tuple[Centre, Array]:
     weights, values, codes, g = row_weights(rows), jnp.asarray(rows.values), rows.y.codes, rows.y.n_classes
     counts = jax.ops.segment_sum(weights, codes, g)
     members = jax.ops.segment_max(jnp.where(weights > 0, jnp.arange(len(values)), 0), codes, g)
-    origins = values[jnp.maximum(members, 0)]
+    origins = rows.shards.pick(values[jnp.maximum(members, 0)], counts[:, None])
     steps = values - origins[codes]
-    offsets = jax.ops.segment_sum(weights[:, None] * steps, codes, g) / one_if_zero(counts)[:, None]
+    sums, counts = rows.shards.total((jax.ops.segment_sum(weights[:, None] * steps, codes, g), counts))
+    offsets = sums / one_if_zero(counts)[:, None]
     return Centre(counts, origins, offsets), steps - offsets[codes]
 
 

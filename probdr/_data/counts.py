@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.blocks import round_up
+from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.masked import Masked
@@ -126,7 +128,7 @@ def _read(x: Any, words: Any) -> Counts:
         return _check(*stored_entries(x.sparse.to_coo(), canonical=True), Names(x.columns), words)
     if is_sparse(x):
         return _check(*stored_entries(x, canonical=True), None, words)
-    values, names = read_floats(x, "x")
+    values, names = read_floats(gathered(x), "x")
     if values.ndim == 3 and len(values) and not is_traced(values):
         return _stack([_read(table, words) for table in values])
     check_shape(values.shape, "x")
@@ -154,12 +156,6 @@ def _check(rows: Any, columns: Any, values: Any, shape: Any, names: Names | None
     length = n_cells if n_cells <= _SMALL_TABLE else min(n_cells, round_up(len(values)))
     rows, columns = rows.astype(np.int32), columns.astype(np.int32)
     return _pad(Counts._assemble(rows=rows, columns=columns, values=values, words=names, shape=tuple(shape)), length)
-
-
-def round_up(n: int) -> int:
-    """A size of four binary digits, which wastes under an eighth."""
-    step = 1 << max(n.bit_length() - 4, 0)
-    return max(1, -(-n // step) * step)
 
 
 def _pad(counts: Counts, length: int) -> Counts:

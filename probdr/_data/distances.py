@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct
@@ -82,7 +83,7 @@ def index_order(table: Any, labels: Any) -> list[int] | None:
 def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
     if hasattr(type(table), "toarray"):
         raise TypeError(f"{argument} is sparse. Pass a dense table, with NaN for each pair that is absent.")
-    values, columns = read_floats(table, argument)
+    values, columns = read_floats(gathered(table), argument)
     if not values.ndim or not values.size:
         raise ValueError(f"{argument} must be a table of distances, or their pairs, not of shape {values.shape}.")
     if values.ndim > 1:

@@ -1,5 +1,7 @@
 """The sums behind `Moments`: a centre for each class, and one scatter about those centres."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,7 @@ from probdr._core.status import nan_unless
 from probdr._data.centring import Centre, centre, centre_classes, pool, row_weights
 from probdr._data.labels import Labels
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._data.tables import Floats
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.roots import compress, gram, root_of_gram
@@ -46,11 +49,11 @@ class Groups(Struct):
         return rows.values - self.origin[rows.y.codes] - self.offset[rows.y.codes]
 
 
-@kernel()
+@reducing_kernel()
 def group(rows: Rows) -> Groups:
     """The sums of complete rows. A root of fewer rows than columns is not filled out."""
     centres, centred = _centre_groups(rows)
-    return Groups(*centres, compress(centred) if len(centred) > centred.shape[1] else centred)
+    return Groups(*centres, rows.shards.root(centred))
 
 
 @kernel()
@@ -60,8 +63,17 @@ def merge_groups(a: Groups, b: Groups) -> Groups:
     return Groups(*centres, compress(jnp.vstack([a.root, b.root, between])))
 
 
+@kernel()
+def select_groups(groups: Groups, places: Any, columns: Any = None) -> Groups:
+    """The groups at these places, which are empty past the last one, and perhaps with their columns reordered."""
+    count, origin, offset = (part.at[places].get(mode="fill", fill_value=0) for part in groups.centres)
+    return Groups(count, *(part if columns is None else part[:, columns] for part in (origin, offset, groups.root)))
+
+
 def group_in_blocks(rows: Rows) -> Groups:
-    """As `group`, feeding the device a block at a time."""
+    """As `group`, feeding the device a block at a time if the rows are on the host."""
+    if not rows.on_host:
+        return group(rows)
     blocks = rows.blocks()
     total = group(next(blocks))
     for block in blocks:

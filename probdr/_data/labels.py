@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._data.names import Names, listing
 
@@ -69,7 +70,7 @@ def read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
     if isinstance(y, Struct):
         raise TypeError(f"{argument} must be a sequence of labels here, not {type(y).__name__}.")
     # NumPy would turn a list that mixes text with NaN or with numbers into text.
-    values = np.ma.asarray(np.array(y, object) if isinstance(y, list | tuple | Names) else np.asanyarray(y))
+    values = np.ma.asarray(np.array(y, object) if isinstance(y, list | tuple | Names) else np.asanyarray(gathered(y)))
     if not values.ndim:
         raise TypeError(f"{argument} must be a sequence of labels, not {y!r:.40}.")
     if values.dtype.kind in "mM":

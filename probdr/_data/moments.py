@@ -1,5 +1,6 @@
 """A mergeable summary of rows, which stands in for them in a fit."""
 
+from collections.abc import Iterable
 from typing import Any, cast
 
 import jax.numpy as jnp
@@ -8,11 +9,12 @@ from jax import Array
 
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
-from probdr._core.pytree import Struct, brief, static
-from probdr._data.groups import Groups, group, group_in_blocks, group_quickly, merge_groups
+from probdr._core.pytree import Struct, brief, is_traced, static
+from probdr._data.batches import Stream, unpack
+from probdr._data.groups import Groups, group, group_in_blocks, group_quickly, merge_groups, select_groups
 from probdr._data.labels import Labels, in_order
 from probdr._data.names import Names, column_order
-from probdr._data.rows import Rows, read_labelled_rows, read_paired_rows, read_rows
+from probdr._data.rows import Rows, check_alike, read_labelled_rows, read_paired_rows, read_rows
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress
 
@@ -51,21 +53,48 @@ class Moments(Struct):
     @classmethod
     def from_data(cls, x: Any, y: Any = None, *, weights: Any = None) -> "Moments":
         """Summarise (n, d) rows, with (n,) labels or an (n, d_y) second view. A weight of 2 equals a repeated row."""
-        if y is None:
-            return summarize(read_rows(x, gaps=False, weights=weights))
-        shape = y.shape if hasattr(y, "shape") else np.array(y, object).shape
-        if isinstance(y, Labels) or (len(shape) < 2 and not getattr(getattr(y, "dtype", None), "names", None)):
-            return summarize(read_labelled_rows(x, y, weights))
-        return summarize(read_paired_rows(x, y, weights, gaps=False))
+        return summarize(_read(x, y, weights))
+
+    @classmethod
+    def from_batches(cls, batches: Iterable[Any]) -> "Moments":
+        """Summarise a stream, holding one batch at a time. To resume from saved `Moments`, `merge` them with these.
+
+        Batches may differ in length, and in the order of their named columns. A class may first appear in any.
+
+        Args:
+            batches: Any iterable of x, (x, y) or (x, y, weights), each as for `from_data`. y may be `None`.
+
+        Raises:
+            ValueError, TypeError: For a bad batch, which is named by its number, from 0. The error's attribute
+                `moments` holds the summary of those before it, or `None`.
+
+        >>> import probdr
+        >>> probdr.Moments.from_batches([[i, i % 2], [i, 0]] for i in range(10)).mean.tolist()
+        [4.5, 0.25]
+        """
+        if hasattr(type(batches), "shape") and len(batches.shape) < 3:  # type: ignore[attr-defined]
+            raise TypeError("batches is one table, not an iterable of them. Use Moments.from_data.")
+        stream = Stream()
+        for number, batch in enumerate(batches):
+            try:
+                x, y, weights = unpack(batch)
+                if is_traced([part for part in (x, y, weights) if not isinstance(part, list)]):
+                    raise TypeError("A stream is read on the host. Under jit or vmap, use from_data and merge.")
+                if x.shape[:1] != (0,) if hasattr(type(x), "shape") else x != []:
+                    stream.add(_within_limit(_read(x, y, weights)))
+            except (TypeError, ValueError) as cause:
+                error: Any = (TypeError if isinstance(cause, TypeError) else ValueError)(f"In batch {number}: {cause}")
+                error.moments = _of_stream(stream)
+                raise error from cause
+        if (moments := _of_stream(stream)) is None:
+            raise ValueError("batches holds no rows. A generator or a file can be read only once.")
+        return moments
 
     def merge(self, other: "Moments") -> "Moments":
         """The summary of both sets of rows. Columns are matched by name where both have names."""
         if not isinstance(other, Moments):
             raise TypeError(f"merge takes Moments, not {type(other).__name__}. Use Moments.from_data first.")
-        if self._contents != other._contents:
-            raise ValueError(f"Cannot merge Moments of {self._contents} with Moments of {other._contents}.")
-        if self.classes and not self._are_text & other._are_text:
-            raise ValueError(f"Cannot merge the classes {self.classes} with {other.classes}: give them one type.")
+        check_alike(self, other)
         d = self.width
         order = column_order(self.columns, d, other.columns, other.width) or range(d)
         order_y = column_order(self.columns_y, self.width_y, other.columns_y, other.width_y) or range(self.width_y)
@@ -95,19 +124,11 @@ class Moments(Struct):
         return self.root.shape[1] - self.width_y
 
     @property
-    def _contents(self) -> str:
-        return "two views" if self.width_y else "x alone" if self.by_class is None else "labelled rows"
-
-    @property
     def _labels(self) -> list[Any]:
         return list(self.classes or [])
 
-    @property
-    def _are_text(self) -> set[bool]:
-        return {isinstance(label, str) for label in self._labels}
-
     def _of_x(self) -> "Moments":
-        if self._contents == "x alone":
+        if self.by_class is None and not self.width_y:
             return self
         d = self.width
         return Moments(self.count, self.origin[:d], self.offset[:d], self.root[:, :d], self.columns)
@@ -115,7 +136,8 @@ class Moments(Struct):
     def _arranged(self, classes: Names | None, index: np.ndarray) -> Groups:
         """The sums for these classes, of which some may be empty, with the columns in this order."""
         places = {label: place for place, label in enumerate(self._labels)}
-        return _arrange(self, np.array([places.get(label, -1) for label in classes] if classes else [0]), index)
+        chosen = [places.get(label, len(places)) for label in classes] if classes else [0]
+        return select_groups(self.by_class or _as_one_group(self), np.array(chosen), index)
 
     def __repr__(self) -> str:
         extra = f", width_y={self.width_y}" * bool(self.width_y) + f", classes={self.classes}" * bool(self.classes)
@@ -124,10 +146,30 @@ class Moments(Struct):
 
 def summarize(rows: Rows, *, quickly: bool = False) -> Moments:
     """The moments of checked rows, a block at a time where they are on the host. See `group_quickly`."""
+    groups = (group_quickly if quickly else group_in_blocks)(_within_limit(rows))
+    return _assemble(groups, rows.columns, rows.columns_y, rows.width_y, rows.classes)
+
+
+def _read(x: Any, y: Any, weights: Any) -> Rows:
+    if y is None:
+        return read_rows(x, gaps=False, weights=weights)
+    shape = y.shape if hasattr(y, "shape") else np.array(y, object).shape
+    if isinstance(y, Labels) or (len(shape) < 2 and not getattr(getattr(y, "dtype", None), "names", None)):
+        return read_labelled_rows(x, y, weights)
+    return read_paired_rows(x, y, weights, gaps=False)
+
+
+def _within_limit(rows: Rows) -> Rows:
     d = rows.width + rows.width_y
     require_memory(d * d, f"The moments of {d} columns", "Fit the rows themselves")
-    groups = (group_quickly if quickly else group_in_blocks if rows.on_host else group)(rows)
-    return _assemble(groups, rows.columns, rows.columns_y, rows.width_y, rows.classes)
+    return rows
+
+
+def _of_stream(stream: Stream) -> Moments | None:
+    if (layout := stream.layout) is None:
+        return None
+    groups, classes = stream.total()
+    return _assemble(groups, layout.columns, layout.columns_y, layout.width_y, classes)
 
 
 def _assemble(
@@ -150,10 +192,8 @@ def _total(groups: Groups, labelled: bool) -> Moments:
 
 
 @kernel()
-def _arrange(moments: Moments, places: Any, index: Any) -> Groups:
-    groups = moments.by_class or Groups(moments.count[None], moments.origin[None], moments.offset[None], moments.root)
-    count = jnp.where(places < 0, 0, groups.count[places])
-    return Groups(count, groups.origin[places][:, index], groups.offset[places][:, index], groups.root[:, index])
+def _as_one_group(moments: Moments) -> Groups:
+    return Groups(moments.count[None], moments.origin[None], moments.offset[None], moments.root)
 
 
 def sums_by_class(data: Rows | Moments) -> Groups:

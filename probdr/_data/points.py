@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import map_blocks
+from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances, index_order, read_new, read_square
@@ -30,7 +31,7 @@ def read_points(x: Any, *, weighted: bool) -> Points:
     """Training points. `weighted` says whether the caller takes weights and unknown pairs."""
     if isinstance(x, Distances):
         return read_square(x) if weighted else _unweighted(x, read_square(x))
-    rows = read_rows(x, gaps=False)
+    rows = read_rows(gathered(x), gaps=False)
     if rows.shape[0] == rows.width > 1 and rows.on_host and _looks_like_distances(np.asarray(rows.values)):
         warn(
             "x is square, symmetric and zero on its diagonal, but was read as rows of features. If it holds "
@@ -45,7 +46,7 @@ def read_new_points(x: Any, columns: Names | None, n: int, width: int | None, *,
     if width is not None:
         if isinstance(x, Distances):
             raise TypeError(f"This map was fitted to rows of features, so it places new (n_new, {width}) rows.")
-        return read_new_rows(x, columns, width, gaps=False)
+        return read_new_rows(gathered(x), columns, width, gaps=False)
     if not isinstance(x, Distances):
         raise TypeError(
             f"This map was fitted to Distances, so it places new points by theirs: probdr.Distances(d), with d of "

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.ids import UNKNOWN, code_ids, find_ids
@@ -50,7 +51,9 @@ class Ratings(Struct):
     def __init__(self, users: Any, items: Any = None, values: Any = None) -> None:
         if (items is None) != (values is None):
             raise TypeError("Ratings takes users, items and values, or else one sparse table or array.")
-        vars(self).update(vars(_from_table(users) if items is None else _from_triples(users, items, values)))
+        vars(self).update(
+            vars(_from_table(gathered(users)) if items is None else _from_triples(users, items, gathered(values)))
+        )
 
     @property
     def _weights(self) -> Array:

@@ -9,7 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding
 
+from probdr._core.blocks import round_up
+from probdr._core.devices import row_sharding
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import Struct
 from probdr._core.status import DataWarning, warn
@@ -17,14 +20,16 @@ from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+from probdr._linalg.shards import WHOLE, Shards
 
 _BLOCK_ENTRIES = 2**20
+_LEAST_BLOCK = 128
 
 
 class Rows(Struct):
     """(n, d) values, with `observed` only where there may be gaps, and `weights` only where given.
 
-    `y` is their `Labels`, or the `Rows` of a second view.
+    `y` is their `Labels`, or the `Rows` of a second view. `shards` is set only where these are one shard of many.
     """
 
     values: Floats
@@ -32,6 +37,7 @@ class Rows(Struct):
     weights: Floats | None = None
     columns: Names | None = None
     y: Any = None
+    shards: Shards = WHOLE
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,6 +64,11 @@ class Rows(Struct):
         return all(map(is_inspectable, jax.tree.leaves(self)))
 
     @property
+    def sharding(self) -> NamedSharding | None:
+        """How the rows are split over a mesh, or `None`."""
+        return next(filter(None, map(row_sharding, jax.tree.leaves(self))), None)
+
+    @property
     def has_gaps(self) -> bool:
         return self.observed is not None or (isinstance(self.y, Rows) and self.y.has_gaps)
 
@@ -76,7 +87,7 @@ class Rows(Struct):
         if not isinstance(self.y, Rows):
             return self
         observed = jnp.hstack([self.mask, self.y.mask]) if self.has_gaps else None
-        return Rows(jnp.hstack([self.values, self.y.values]), observed, self.weights)
+        return Rows(jnp.hstack([self.values, self.y.values]), observed, self.weights, shards=self.shards)
 
     @property
     def finite(self) -> Array:
@@ -90,14 +101,16 @@ class Rows(Struct):
     def blocks(self) -> Iterator["Rows"]:
         """Complete rows in blocks of one shape, so that a large table never goes to the device whole.
 
-        The last block overlaps the one before it, and gives the repeated rows no weight.
+        The shape is a round one, which tables of about the same size share. The last block is filled out with earlier
+        rows, to which it gives no weight.
         """
-        n, d = self.shape[0], self.width + self.width_y
-        size = math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d)))
+        n, d, table = self.shape[0], self.width + self.width_y, jax.tree.map(np.asarray, self)
+        size = round_up(max(math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d))), _LEAST_BLOCK), digits=3)
         for first_new in range(0, n, size):
             start = min(first_new, n - size)
-            block = jax.tree.map(operator.itemgetter(slice(start, start + size)), self)
-            is_new = (np.arange(start, start + size) >= first_new).astype(float_dtype())
+            places = np.arange(start, start + size)
+            block = jax.tree.map(operator.itemgetter(slice(start, start + size) if start >= 0 else places % n), table)
+            is_new = (places >= first_new).astype(float_dtype())
             yield block.replace(weights=is_new if block.weights is None else is_new * block.weights)
 
 
@@ -157,11 +170,30 @@ def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
 
 def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argument: str = "x") -> Rows:
     """Check a table against the columns of a fit, and put its own in that order."""
-    rows = read_rows(x, gaps=gaps, training=False, argument=argument)
-    order = column_order(columns, width, rows.columns, rows.shape[1])
-    if order is None:
-        return rows
-    return Rows(rows.values[:, order], None if rows.observed is None else rows.observed[:, order], None, columns)
+    return in_columns(read_rows(x, gaps=gaps, training=False, argument=argument), columns, width)
+
+
+def in_columns(rows: Rows, columns: Names | None, width: int) -> Rows:
+    """The rows with these columns, in this order. Names are kept from whichever side has them."""
+    if (order := column_order(columns, width, rows.columns, rows.width)) is not None:
+        rows = rows.replace(
+            values=rows.values[:, order], observed=None if rows.observed is None else rows.observed[:, order]
+        )
+    return rows.replace(columns=columns or rows.columns)
+
+
+def contents_of(data: Any) -> str:
+    """What `Rows` or `Moments` hold, in words."""
+    return "two views" if data.width_y else "x alone" if data.classes is None else "labelled rows"
+
+
+def check_alike(ours: Any, theirs: Any) -> None:
+    """Refuse to merge `Rows` or `Moments` that hold different things, or labels of different kinds."""
+    if contents_of(ours) != contents_of(theirs):
+        raise ValueError(f"Cannot merge Moments of {contents_of(ours)} with Moments of {contents_of(theirs)}.")
+    first, second = ({isinstance(label, str) for label in own.classes or ()} for own in (ours, theirs))
+    if first and not first & second:
+        raise ValueError(f"Cannot merge the classes {ours.classes} with {theirs.classes}: give them one type.")
 
 
 def read_coordinates(z: Any, k: int) -> Floats:

@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from probdr._core.devices import gathered
 from probdr._core.pytree import is_traced
 from probdr._data.differences import with_pairs
 from probdr._data.labels import Labels
@@ -17,6 +18,7 @@ def read_supervised(x: Any, y: Any, weights: Any, argument: str, *, pairs: bool)
     """Check complete rows and their labels, or their `Pairs` if those are allowed."""
     if y is None:
         raise TypeError(f"A metric is learned from a label for each row{', or from probdr.Pairs' * pairs}: pass y.")
+    x, y, weights = map(gathered, (x, y, weights))
     if isinstance(y, Pairs):
         if not pairs:
             raise TypeError("Neighbours are judged by their labels, so y cannot be Pairs. PullPush and MMC take those.")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.devices import gathered, is_spread, row_sharding
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
@@ -22,7 +23,7 @@ Floats = Any
 
 def is_inspectable(x: Any) -> bool:
     """Whether the host may look at the values. Tracers and sharded arrays are checked on the device."""
-    return not is_traced(x) and not (isinstance(x, Array) and len(x.sharding.device_set) > 1)
+    return not is_traced(x) and not is_spread(x)
 
 
 def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Floats, Names | None]:
@@ -30,6 +31,8 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
 
     Only `training` data is checked for a spread that the cast erases, as a few new rows may well be alike.
     """
+    if is_spread(x) and row_sharding(x) is None:
+        x = gathered(x)
     if isinstance(x, Array) or (isinstance(x, list | tuple) and is_traced(x)):
         x = x if isinstance(x, Array) else jnp.asarray(x)
         if jnp.iscomplexobj(x):

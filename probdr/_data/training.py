@@ -8,7 +8,7 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
 from probdr._data.names import name_columns
-from probdr._data.rows import Rows, read_labelled_rows, read_paired_rows, read_rows
+from probdr._data.rows import Rows, contents_of, read_labelled_rows, read_paired_rows, read_rows
 from probdr._data.tables import is_inspectable
 
 LEAST_COUNT = 1.999
@@ -89,9 +89,9 @@ def _read_moments(moments: Moments, y: Any, weights: Any, k: int, contents: str)
     for name, value in [("y", y), ("weights", weights)]:
         if value is not None:
             raise ValueError(f"Moments have no rows to match. Pass {name} to Moments.from_data instead.")
-    if moments._contents != contents:
+    if contents_of(moments) != contents:
         raise ValueError(
-            f"This model needs Moments of {contents}, not of {moments._contents}. In Moments.from_data(x, y), "
+            f"This model needs Moments of {contents}, not of {contents_of(moments)}. In Moments.from_data(x, y), "
             "a 1-D y is labels and a 2-D y is a second view."
         )
     require_size(k, moments.width, "x", "columns")
@@ -124,8 +124,9 @@ def _check_cells(rows: Rows, argument: str) -> None:
         return
     weights = _counts(rows)
     if weights.sum() < LEAST_COUNT:
+        total = f"{weights.sum():.4g}" if weights.any() else "zero"
         raise ValueError(
-            f"weights count repeats of a row, so they must add up to at least 2, not {weights.sum():.4g}. "
+            f"weights count repeats of a row, so they must add up to at least 2, not {total}. "
             "Scale relative weights to add up to the number of rows."
         )
     if rows.observed is None:

@@ -40,6 +40,17 @@ class Diagnostics(Struct):
     n_unconverged: int | None = None
 
 
+class Transitions(Struct):
+    """NUTS's (chain, draw) statistics, under ArviZ's names. A draw is `diverging` if any step since the last was."""
+
+    diverging: Any
+    lp: Any
+    energy: Any
+    acceptance_rate: Any
+    step_size: Any
+    n_steps: Any
+
+
 def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The R-hat and effective size of each entry of (chain, draw, ...) draws. A constant entry has NaN."""
     from numpyro.diagnostics import effective_sample_size, split_gelman_rubin

@@ -13,6 +13,7 @@ from jax import Array
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
+from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.base import Fit
 from probdr._models.symmetry import Parameters, Symmetry
@@ -93,7 +94,7 @@ def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -
     return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
 
 
-@kernel()
+@rowwise_kernel()
 def mixture_of_locations(reference: Fit, draws: Parameters, rows: Any) -> tuple[Array, Array]:
     """The mean and covariance of each row's coordinates: the mean covariance plus the covariance of the means."""
     origin, _ = reference._locate(rows)
@@ -107,7 +108,7 @@ def mixture_of_locations(reference: Fit, draws: Parameters, rows: Any) -> tuple[
     return origin + step, second - step[:, :, None] * step[:, None]
 
 
-@kernel()
+@rowwise_kernel()
 def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
     """The mean and deviation of each cell. Squares are taken in units of the first draw's deviation."""
     origin, unit = reference.replace(**jax.tree.map(lambda values: values[0, 0], draws))._fill(rows)

@@ -1,5 +1,6 @@
 """Markov chain engines: a model's own Gibbs sweep, and NumPyro's NUTS."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -7,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
+from probdr._core.devices import deal, workers
 from probdr._core.kernel import kernel
-from probdr._core.pytree import Struct, static
+from probdr._core.pytree import Struct, fields_of, static
 from probdr._core.status import ConvergenceWarning, warn
-from probdr._inference.diagnostics import MIN_ESS, Diagnostics, mixed_well, warn_unless_mixed
+from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well, warn_unless_mixed
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._inference.progress import progress_bar
@@ -62,7 +65,7 @@ def gibbs(
     state = _start(chain, as_key(key), schedule.n_chains)
     while True:
         state, draws = schedule.run(chain, state, reference, f"gibbs, thin={schedule.thin}", progress)
-        post = assemble(draws, reference, "gibbs", Diagnostics(thin=schedule.thin), chains=True)
+        post = assemble(draws, reference, "gibbs", Diagnostics(thin=schedule.thin), rows, chains=True)
         if mixed_well(post.info) or schedule.thin >= max_thin or schedule.n_kept <= MIN_ESS:
             warn_unless_mixed(post.info, model)
             return post
@@ -92,15 +95,16 @@ def nuts(
     rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept)
     chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
-    if n_divergent := int(draws.pop("n_divergent")[:, -1].sum()):
+    stats = Transitions(*(draws.pop(field.name) for field in fields_of(Transitions)))
+    if n_divergent := int(stats.diverging[:, -1].sum()):
         warn(
             f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, or ask "
             f"for fewer components{', or use gibbs' * ('gibbs' in model._engines)}.",
             ConvergenceWarning,
         )
-    post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), chains=True)
+    post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), rows, chains=True)
     warn_unless_mixed(post.info, model)
-    return post
+    return post.replace(_transitions=stats.replace(diverging=np.diff(stats.diverging, prepend=0) > 0))
 
 
 class _Schedule(Struct):
@@ -121,11 +125,13 @@ class _Schedule(Struct):
         """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
         kept: dict[str, Any] = {}
         size, in_turn = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size), reference.model._is_sparse
+        mesh = workers(self.n_chains)
+        state = state if mesh is None else jax.device_put(state, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
         with progress_bar(self.n_warmup + self.n_draws * self.thin, label, progress) as bar:
             for n_records, thin, keep in [(self.n_warmup, 1, False), (self.n_draws, self.thin, True)]:
                 for done in range(0, n_records, size):
                     count = min(size, n_records - done)
-                    state, records = jax.block_until_ready(_advance(chain, state, count, thin, size, in_turn))
+                    state, records = jax.block_until_ready(_advance(chain, state, count, thin, size, in_turn, mesh))
                     for name, values in records.items() if keep else ():
                         if not done:
                             kept[name] = np.empty((self.n_chains, self.n_draws, *values.shape[2:]), values.dtype)
@@ -140,8 +146,20 @@ def _start(chain: Chain, key: Array, n_chains: int) -> tuple[Array, Any]:
     return keys[0], jax.vmap(chain.start)(keys[1])
 
 
-@kernel("size", "in_turn")
-def _advance(chain: Chain, states: Any, count: int, thin: int, size: int, in_turn: bool) -> tuple[Any, Parameters]:
+@kernel("size", "in_turn", "mesh")
+def _advance(
+    chain: Chain, states: Any, count: int, thin: int, size: int, in_turn: bool, mesh: Mesh | None
+) -> tuple[Any, Parameters]:
+    def of_device(shared: tuple[Chain, int, int], states: Any) -> tuple[Any, Parameters]:
+        run = functools.partial(_run, *shared, size)
+        return lax.map(run, states) if in_turn else jax.vmap(run)(states)
+
+    return deal(of_device, mesh, (chain, count, thin), states)
+
+
+def _run(chain: Chain, count: int, thin: int, size: int, state: tuple[Array, Any]) -> tuple[Any, Parameters]:
+    """The next state of one chain, and `count` records of it in arrays of length `size`."""
+
     def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
         next_key, step_key = jax.random.split(carry[0])
         return next_key, chain.step(step_key, carry[1])
@@ -150,11 +168,8 @@ def _advance(chain: Chain, states: Any, count: int, thin: int, size: int, in_tur
         key, state = lax.fori_loop(0, thin, step, carry[0])
         return (key, state), jax.tree.map(lambda stack, value: stack.at[i].set(value), carry[1], chain.read(state))
 
-    def run(state: tuple[Array, Any]) -> tuple[tuple[Array, Any], Parameters]:
-        blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), chain.read(state[1]))
-        return lax.fori_loop(0, count, record, (state, blank))
-
-    return lax.map(run, states) if in_turn else jax.vmap(run)(states)
+    blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), chain.read(state[1]))
+    return lax.fori_loop(0, count, record, (state, blank))
 
 
 class _NoUTurn(Struct):
@@ -176,7 +191,10 @@ class _NoUTurn(Struct):
         return moved, n_divergent + (moved.diverging & (moved.i > self.n_warmup))
 
     def read(self, state: tuple[Any, Array]) -> Parameters:
-        return self.density.read(state[0].z) | {"n_divergent": state[1]}
+        """With its `Transitions`, in which the divergences are a running count."""
+        now, n_divergent = state
+        steps = now.accept_prob, now.adapt_state.step_size, now.num_steps
+        return self.density.read(now.z) | vars(Transitions(n_divergent, -now.potential_energy, now.energy, *steps))
 
     def _sampler(self, key: Array, position: Array) -> tuple[Any, Callable[[Any], Any]]:
         """A first state, and the transition. NumPyro sets up the transition only as it makes a first state."""

@@ -6,16 +6,18 @@ from typing import Any, TypeVar
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import as_count, as_probability
+from probdr._core.arguments import as_count, as_probability, as_switch
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
-from probdr._inference.diagnostics import Diagnostics, diagnose_chains, warn_unless_mixed
+from probdr._data.observations import Observations
+from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains, warn_unless_mixed
 from probdr._inference.draws import align_in_parts, consensus, map_draws, mixture_of_fills, mixture_of_locations
+from probdr._inference.export import to_arviz
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding, central_quantiles, embedding_of
 from probdr._models.prediction import Prediction
-from probdr._models.protocols import Generative, Imputes, Maps, Recommends, SamplesRows
+from probdr._models.protocols import Generative, Imputes, Maps, Pointwise, Recommends, SamplesRows
 from probdr._models.symmetry import Parameters
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ class Posterior(Struct):
     reference: Any
     info: Diagnostics
     method: str = static()
+    _transitions: Transitions | None = None
+    _observations: Observations | None = None
 
     @classmethod
     def from_samples(
@@ -81,7 +85,9 @@ class Posterior(Struct):
         if x is None and y is None:
             if isinstance(self.model, Maps):
                 return embedding_of(self.draws.coordinates, self.method)
-            raise TypeError(f"A {type(self.model).__name__} posterior keeps no training rows. Call post.embed(x).")
+            raise TypeError(
+                f"A {type(self.model).__name__} posterior places the rows that it is given. Call post.embed(x)."
+            )
         rows = self.reference._read(x, y)
         if isinstance(self.reference, SamplesRows):
             return self.reference._embed_under(self.draws._parameters, rows, self.method)
@@ -173,13 +179,34 @@ class Posterior(Struct):
         arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
         return Text(f"{self!r}\n{tabulate_draws(self.draws.replace(**self._corrected), *arguments)}")
 
+    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
+        """The aligned draws for ArviZ: an `InferenceData` before its version 1.0, and an `xarray.DataTree` since.
+
+        Dimensions carry your column names, words, classes and ids. `posterior` has the parameters, `constant_data`
+        those that no draw changes, and `sample_stats` the statistics of `nuts`. `info` is in the attributes.
+
+        Args:
+            log_likelihood: Add that of each training row, rating or distance under each draw, for `arviz.loo`.
+                There is none for topics, for the bootstrap or for `from_samples`.
+        """
+        attrs = {"inference_library": "probdr", "method": self.method, "model": repr(self.model)}
+        attrs |= {name: value for name, value in vars(self.info).items() if value is not None}
+        seen = self._observations if as_switch("log_likelihood", log_likelihood) else None
+        stats = vars(self._transitions) if self._transitions else {}
+        return to_arviz(self.draws.replace(**self._corrected), self.reference, stats, seen, attrs)
+
     def __repr__(self) -> str:
         size = " × ".join(map(str, self.draws._stack_shape))
         return f"Posterior({self.model!r}, method={self.method!r}, draws={size}, {self.info!r})"
 
 
-def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, *, chains: bool) -> Posterior:
-    """Align raw (chain, draw, ...) draws, and warn if that is doubtful. `chains` asks for their mixing in `info`."""
+def assemble(
+    draws: Parameters, reference: Fit, method: str, info: Diagnostics, data: Any = None, *, chains: bool
+) -> Posterior:
+    """Align raw (chain, draw, ...) draws, and warn if that is doubtful.
+
+    `data` is what they are conditioned on, and `chains` asks for their mixing in `info`.
+    """
     symmetry = reference.model._symmetry
     aligned = align_in_parts(symmetry, draws, reference._parameters)
     if not all(np.isfinite(chain).all() for values in aligned.values() for chain in np.asarray(values)):
@@ -190,7 +217,8 @@ def assemble(draws: Parameters, reference: Fit, method: str, info: Diagnostics, 
     if doubt := symmetry.doubt(aligned, reference._parameters):
         warn(doubt, DataWarning)
     info = diagnose_chains(aligned, reference, info) if chains else info
-    return Posterior(reference.replace(**aligned), reference, info, method)
+    seen = reference._observations(data) if data is not None and isinstance(reference, Pointwise) else None
+    return Posterior(reference.replace(**aligned), reference, info, method, _observations=seen)
 
 
 def _check_samples(draws: Fit, reference: Fit | None) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from probdr._core.arguments import as_key
+from probdr._core.devices import gathered
 from probdr._core.kernel import is_staging
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
@@ -27,7 +28,7 @@ def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
 
 def read_data(job: str, model: Model, x: Any, y: Any) -> Any:
     """The model's `Rows`, `Distances`, `Counts` or `Ratings`."""
-    data = model._read(x, y)
+    data = model._read(gathered(x), gathered(y))
     return require_rows(data, job) if isinstance(data, Moments) else data
 
 

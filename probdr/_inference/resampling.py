@@ -1,5 +1,6 @@
 """The bootstrap."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.devices import deal, workers
 from probdr._core.kernel import kernel
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, flag, warn
 from probdr._data.labels import Labels
@@ -45,8 +48,10 @@ def bootstrap(
     reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
     size = 1 if model._resamples_subsets else min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
+    mesh = None if is_map else workers()
+    size *= 1 if mesh is None else mesh.size
     batches: list[tuple[np.ndarray, Parameters]] = []
-    n_kept, refit = 0, _refit_map if is_map else _refit
+    n_kept, refit = 0, _refit_map if is_map else functools.partial(_refit, mesh=mesh)
     with progress_bar(n_draws, "bootstrap", progress) as bar:
         while n_kept < n_draws:
             if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
@@ -54,7 +59,7 @@ def bootstrap(
                     "Most resamples of x cannot be fitted. Drop the columns that have few observed cells, or the "
                     "classes that have few rows."
                 )
-            batches.append(jax.device_get(refit(model, reference, rows, key, len(batches), size)))
+            batches.append(jax.device_get(refit(model, reference, rows, key, len(batches) * size + np.arange(size))))
             n_usable = int(np.sum(batches[-1][0] < Status.NUMERICAL_FAILURE))
             n_kept += n_usable
             bar.update(n_usable)
@@ -72,27 +77,33 @@ def bootstrap(
     return post
 
 
-@kernel("size")
-def _refit(model: Model, reference: Fit, rows: Rows, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
+@kernel("mesh")
+def _refit(
+    model: Model, reference: Fit, rows: Rows, key: Array, indices: Any, mesh: Mesh | None
+) -> tuple[Array, Parameters]:
+    """A replicate depends on its index alone, and so not on the devices."""
+
+    def of_device(shared: tuple[Model, Fit, Rows, Array], indices: Array) -> tuple[Array, Parameters]:
+        replicate = functools.partial(_replicate, *shared)
+        return jax.vmap(replicate)(indices) if len(indices) > 1 else jax.lax.map(replicate, indices)
+
+    return deal(of_device, mesh, (model, reference, rows, key), indices)
+
+
+def _replicate(model: Model, reference: Fit, rows: Rows, key: Array, index: Array) -> tuple[Array, Parameters]:
+    n, own_key, start = rows.shape[0], jax.random.fold_in(key, index), reference._for_resamples()
+    if model._resamples_subsets:
+        fit = model._solve(_half_of_each_class(rows, own_key), start)
+        return fit.info.status, fit._parameters
+    counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n), length=n)
+    fit = model._solve(rows.replace(weights=counts.astype(float)), start)
+    return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
+
+
+def _refit_map(model: Any, reference: Fit, rows: Any, key: Array, indices: Any) -> tuple[Array, Parameters]:
+    """One at a time, on the host, where graphs are built."""
     n = rows.shape[0]
-
-    def replicate(index: Array) -> tuple[Array, Parameters]:
-        own_key, start = jax.random.fold_in(key, index), reference._for_resamples()
-        if model._resamples_subsets:
-            fit = model._solve(_half_of_each_class(rows, own_key), start)
-            return fit.info.status, fit._parameters
-        counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n), length=n)
-        fit = model._solve(rows.replace(weights=counts.astype(float)), start)
-        return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
-
-    indices = batch * size + jnp.arange(size)
-    return jax.vmap(replicate)(indices) if size > 1 else jax.lax.map(replicate, indices)
-
-
-def _refit_map(model: Any, reference: Fit, rows: Any, key: Array, batch: int, size: int) -> tuple[Array, Parameters]:
-    """On the host, where graphs are built."""
-    n = rows.shape[0]
-    kept = np.asarray(jax.random.permutation(jax.random.fold_in(key, batch), n))[: int(_KEPT_SHARE * n)]
+    kept = np.asarray(jax.random.permutation(jax.random.fold_in(key, indices[0]), n))[: int(_KEPT_SHARE * n)]
     return jax.tree.map(lambda leaf: np.asarray(leaf)[None], model._refit(rows, np.sort(kept), reference))
 
 

@@ -18,7 +18,7 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
     """One line for each entry of each parameter that varies, and at most `max_rows` for a parameter."""
     tails = [(1 - prob) / 2, (1 + prob) / 2]
     table = [["", "mean", "std", *(f"{100 * tail:.4g}%" for tail in tails), *["r_hat", "ess"] * with_mixing]]
-    for name in (name for name in draws._axes | draws._derived if name not in draws._unlisted):
+    for name in draws._listed:
         values = np.asarray(getattr(draws, name))
         if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
             table += _lines(draws, name, values, tails, max_rows, with_mixing)
@@ -31,7 +31,7 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
 def _lines(
     draws: Fit, name: str, values: np.ndarray, tails: list[float], max_rows: int, with_mixing: bool
 ) -> Iterator[list[str]]:
-    labels = [draws._names(axis) for axis in (draws._axes | draws._derived)[name]]
+    labels = [draws._names(axis) for axis in draws._listed[name]]
     for count, index in enumerate(np.ndindex(values.shape[2:])):
         if count == max_rows:
             yield [f"... {values[0, 0].size - max_rows} more of {name}"]

@@ -70,7 +70,7 @@ def svi(
             f"Raise n_steps, or use {model._engines[0]}.",
             ConvergenceWarning,
         )
-    return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), chains=False)
+    return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), rows, chains=False)
 
 
 def laplace(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 1000, progress: bool = True) -> Posterior:
@@ -87,7 +87,7 @@ def laplace(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 100
     n_draws = as_count("n_draws", n_draws)
     rows, reference = prepare("laplace", model, x, y, key, n_draws)
     draws = _draw_normals(cast(HasDensity, model)._density(rows, reference), as_key(key), n_draws)
-    return assemble(draws, reference, "laplace", Diagnostics(), chains=False)
+    return assemble(draws, reference, "laplace", Diagnostics(), rows, chains=False)
 
 
 @kernel("n_draws")

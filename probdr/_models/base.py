@@ -157,7 +157,7 @@ class Fit(Struct, Trimmed, abc.ABC):
         labels = ", too few classes" * hasattr(self, "classes")
         return (
             f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a bad weight or setting, "
-            f"an empty column{labels} or too few rows. Under jit or vmap, a table with gaps needs probdr.Masked."
+            f"an empty column{labels} or too few rows. A traced or sharded table with gaps needs probdr.Masked."
         )
 
     def _names(self, axis: str) -> Names | None:
@@ -166,6 +166,11 @@ class Fit(Struct, Trimmed, abc.ABC):
 
     def _shown(self) -> dict[str, Any]:
         return {name: value for name, value in self._parameters.items() if name not in self._unlisted}
+
+    @property
+    def _listed(self) -> dict[str, tuple[str, ...]]:
+        """What a summary of draws shows, with the axes of each."""
+        return {name: axes for name, axes in (self._axes | self._derived).items() if name not in self._unlisted}
 
     @property
     def _width(self) -> int:

@@ -1,10 +1,11 @@
 """What the engines ask of models. An engine knows these, and never a concrete model."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from jax import Array
 
+from probdr._data.observations import Observations
 from probdr._models.base import Fit
 from probdr._models.embedding import Embedding
 from probdr._models.symmetry import Parameters
@@ -125,6 +126,19 @@ class Recommends(Protocol):
 
     def _recommend(self, user: Any, n: int, expected: Callable[[Any], Array]) -> list[Any]:
         """The unrated items for which `expected(items)` is highest."""
+
+
+@runtime_checkable
+class Pointwise(Protocol):
+    """A Fit under whose parameters the training data falls into independent parts, each with a likelihood."""
+
+    _observed_axes: ClassVar[tuple[str, ...]]
+    """What one part is called, and then the axes along which it is placed, unless it is a row."""
+
+    def _observations(self, data: Any) -> Observations: ...
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        """(m,)."""
 
 
 class Scored(Protocol):

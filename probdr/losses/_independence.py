@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.kernel import kernel
 from probdr._data.centring import centre, row_weights
 from probdr._data.rows import Rows, read_rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg import dense
-from probdr._linalg.norms import column_norms
 from probdr._linalg.whitening import whitener
 
 _GAUSSIAN_LOG_COSH, _GAUSSIAN_LOG_COSH_STD = 0.374567207491438, 0.079547891179841
@@ -89,14 +88,15 @@ def mutual_information(z: Any, *, weights: Any = None) -> Array:
     return dependence(read_rows(z, gaps=False, weights=weights, argument="z"), "mutual_information")
 
 
-@kernel("name")
+@reducing_kernel("name")
 def dependence(rows: Rows, name: str) -> Array:
     """The loss of the contrast `name`."""
     contrast, (middle, centred) = CONTRASTS[name], centre(rows)
     shares = row_weights(rows) / middle.weight
-    u = centred / column_norms(centred, shares)[None]
-    correlation = u.T @ (shares[:, None] * u)
+    u = centred / rows.shards.column_norms(centred, shares)[None]
+    correlation = rows.shards.total(u.T @ (shares[:, None] * u))
     root = dense.inverse_root(correlation)
     if contrast.is_orthogonal:
         u @= whitener(root @ correlation, 0.0, jnp.zeros(len(root)))(jnp.eye(len(root)))
-    return -contrast.negentropy(shares @ contrast.derivatives(u)[0]).sum() - dense.log_determinant(root) / 2
+    means = rows.shards.total(shares @ contrast.derivatives(u)[0])
+    return -contrast.negentropy(means).sum() - dense.log_determinant(root) / 2

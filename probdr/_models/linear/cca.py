@@ -15,6 +15,7 @@ from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.moments import Moments
 from probdr._data.names import Names
 from probdr._data.rows import Rows, read_new_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_views
 from probdr._linalg.norms import one_if_zero
 from probdr._models.base import Fit, Model
@@ -225,7 +226,7 @@ def _solve(data: Rows | Moments, k: int, ridge: float | Array) -> tuple[Info, Pa
     return nan_if_failed(Info(status, jnp.int32(0), -pairs.correlations.sum()), parameters)
 
 
-@kernel()
+@rowwise_kernel()
 def _project(mean: Array, components: Array, rows: Rows) -> Array:
     return nan_unless(rows.finite, (rows.values - mean[None]) @ components.T)
 

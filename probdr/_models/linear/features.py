@@ -13,11 +13,12 @@ from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.groups import Groups
 from probdr._data.moments import Moments, summarize, sums_by_class
 from probdr._data.rows import Rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_classes, read_table
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.roots import compress
 from probdr._models.base import Fit, Model
-from probdr._models.linear.streaming import is_worth_streaming
+from probdr._models.linear.streaming import is_worth_streaming, unsharded
 from probdr._models.linear.units import tabulate
 
 
@@ -58,7 +59,7 @@ class FeatureSelection(Model):
         return read_classes(x, y, weights, self.n_components)[0]
 
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "FeatureSelectionFit":
-        summary = summarize(data) if isinstance(data, Rows) and is_worth_streaming(data) else data
+        summary = summarize(data) if isinstance(data, Rows) and is_worth_streaming(data) else unsharded(data)
         if data.classes is None:
             chosen = _by_reconstruction(summary, self.n_components)
         else:
@@ -149,6 +150,6 @@ def _result(status: Array, n_iter: Array, indices: Array, scores: Array) -> tupl
     return info, jnp.where(info.failed, -1, indices).astype(jnp.int32), scores
 
 
-@kernel()
+@rowwise_kernel()
 def _take(fit: FeatureSelectionFit, rows: Rows) -> Array:
     return nan_unless(rows.finite & ~fit.info.failed, rows.values[:, fit.indices])

@@ -19,6 +19,7 @@ from probdr._data.labels import decode
 from probdr._data.moments import Moments, sums_by_class
 from probdr._data.names import Names
 from probdr._data.rows import Rows, require_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_classes
 from probdr._linalg.eigen import peak_signs, top_eigenpairs
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
@@ -249,12 +250,12 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
     return nan_if_failed(Info(status, n_iter, -values.sum()), parameters)
 
 
-@kernel()
+@rowwise_kernel()
 def _project(fit: FisherDiscriminantFit, rows: Rows) -> Array:
     return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 
 
-@kernel()
+@rowwise_kernel()
 def _probabilities(fit: FisherDiscriminantFit, rows: Rows) -> Array:
     """Far from the origin, the scores are huge and cancel. So they are taken again, about the leading class."""
     log_priors, slopes = jnp.log(fit.priors)[None], fit.coefficients.T

@@ -13,6 +13,7 @@ from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows, read_coordinates
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
 from probdr._linalg.eigen import is_null
 from probdr._linalg.norms import one_if_zero, safe_sqrt
@@ -63,9 +64,12 @@ class PCA(Model):
         return read_table(x, weights, self.n_components, gaps=False)
 
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PCAFit":
-        spectrum = decompose(data, self.n_components, self.standardize, small_remainder=False)
+        return self._solve_condensed(data)[0]
+
+    def _solve_condensed(self, data: Rows | Moments) -> tuple["PCAFit", Rows | Moments]:
+        spectrum, data = decompose(data, self.n_components, self.standardize, small_remainder=False)
         info, parameters = _from_spectrum(spectrum, self.whiten)
-        return PCAFit(self, info, data.columns, **parameters)
+        return PCAFit(self, info, data.columns, **parameters), data
 
     def _for_scoring(self) -> PPCA:
         """The error of a reconstruction falls with every component, but a held-out density does not."""
@@ -136,7 +140,7 @@ def _from_spectrum(spectrum: Spectrum, whiten: bool) -> tuple[Info, Parameters]:
     return nan_if_failed(info, parameters)
 
 
-@kernel()
+@rowwise_kernel()
 def _project(fit: PCAFit, rows: Rows) -> Array:
     z = ((rows.values - fit.mean[None]) / fit.scale[None]) @ fit.components.T
     if fit.model.whiten:

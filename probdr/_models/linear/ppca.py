@@ -77,13 +77,16 @@ class PPCA(FactorModel):
         return self._solve(self._read(x, weights=weights), init)._checked_if_concrete()
 
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PPCAFit":
-        k, start = self.n_components, self._read_init(init, data)
-        if isinstance(data, Rows) and data.observed is not None:
-            limits = self.max_iter, default_tolerance(self.tol)
-            info, factors = isotropic.with_gaps(data, start, k, self.standardize, *limits)
-        else:
-            info, factors = isotropic.closed_form(decompose(data, k, self.standardize, small_remainder=True))
+        start, limits = self._read_init(init, data), (self.max_iter, default_tolerance(self.tol))
+        if isinstance(data, Moments) or not data.has_gaps:
+            return self._solve_condensed(data)[0]
+        info, factors = isotropic.with_gaps(data, start, self.n_components, self.standardize, *limits)
         return PPCAFit(self, info, data.columns, *factors)
+
+    def _solve_condensed(self, data: Rows | Moments) -> tuple["PPCAFit", Rows | Moments]:
+        spectrum, data = decompose(data, self.n_components, self.standardize, small_remainder=True)
+        info, factors = isotropic.closed_form(spectrum)
+        return PPCAFit(self, info, data.columns, *factors), data
 
     def _pose(self, rows: Rows, reference: "PPCAFit") -> Problem:
         # With many gaps, the maximum can be a spike at zero noise that holds no mass, and traps a chain.

@@ -7,6 +7,7 @@ from probdr._core.kernel import kernel
 from probdr._data.centring import row_weights
 from probdr._data.groups import Groups
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.roots import gram
 from probdr._models.linear.streaming import is_worth_streaming
@@ -18,10 +19,10 @@ def ledoit_wolf(rows: Rows, groups: Groups) -> Array:
     return _intensity(groups, sum(_fourth_moment(groups, block) for block in blocks))
 
 
-@kernel()
+@reducing_kernel()
 def _fourth_moment(groups: Groups, rows: Rows) -> Array:
     standardized = groups.residuals(rows) / one_if_zero(column_norms(groups.root))[None]
-    return row_weights(rows) @ jnp.sum(standardized**2, axis=1) ** 2
+    return rows.shards.total(row_weights(rows) @ jnp.sum(standardized**2, axis=1) ** 2)
 
 
 @kernel()

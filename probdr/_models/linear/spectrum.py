@@ -9,7 +9,7 @@ from probdr._core.kernel import kernel
 from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import is_large, survives_squaring, top_eigenpairs, with_positive_peaks
-from probdr._models.linear.streaming import is_worth_streaming
+from probdr._models.linear.streaming import is_worth_streaming, unsharded
 from probdr._models.linear.units import Table, Units, tabulate
 
 
@@ -31,19 +31,26 @@ class Spectrum(NamedTuple):
     status: Array
 
 
-def decompose(data: Rows | Moments, k: int, standardize: bool, *, small_remainder: bool) -> Spectrum:
-    """Decompose complete data. `small_remainder` asks for a remainder that is accurate even when tiny."""
-    if isinstance(data, Moments) or not is_worth_streaming(data) or is_large(data.shape, k):
-        return _decompose(data, k, standardize, small_remainder)
-    quick = _decompose(summarize(data, quickly=True), k, standardize, small_remainder)
-    if _is_trusted(quick, small_remainder):
-        return quick
-    return _decompose(summarize(data), k, standardize, small_remainder)
+def decompose(
+    data: Rows | Moments, k: int, standardize: bool, *, small_remainder: bool
+) -> tuple[Spectrum, Rows | Moments]:
+    """The spectrum of complete data, and what it was found from: the data, or their `Moments` if that is quicker.
+
+    `small_remainder` asks for a remainder that is accurate even when tiny.
+    """
+    if isinstance(data, Rows) and is_worth_streaming(data) and not is_large(data.shape, k):
+        moments = summarize(data, quickly=True)
+        quick = _decompose(moments, k, standardize, small_remainder)
+        if _is_trusted(quick, small_remainder):
+            return quick, moments
+        data = summarize(data)
+    data = unsharded(data)
+    return _decompose(data, k, standardize, small_remainder), data
 
 
 def spectrum_of(table: Table, k: int, small_remainder: bool) -> Spectrum:
     """Decompose a table on the device, with zeros in any gaps."""
-    rows, weights = table.rows, table.weights
+    rows, weights = table.scatter
     values, axes, n_iter, status = top_eigenpairs(rows, weights, k)
     if small_remainder:
         remainder = _sum_of_squares(rows - (rows @ axes) @ axes.T, weights)

@@ -1,8 +1,10 @@
-"""Big, tall tables, which go to the device a block at a time and are fitted from their `Moments`."""
+"""Tables that are fitted from their `Moments`: big, tall ones, a block at a time, and those sharded over devices."""
 
 from jax import Array
 
+from probdr._core.devices import gathered
 from probdr._core.kernel import is_staging, kernel
+from probdr._core.pytree import is_traced
 from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import correlation_extremes, survives_squaring
@@ -16,10 +18,17 @@ def is_worth_streaming(rows: Rows) -> bool:
     return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not rows.has_gaps and rows.on_host and not is_staging()
 
 
+def unsharded(data: Rows | Moments) -> Rows | Moments:
+    """The data, or the `Moments` of complete rows that are sharded. A wide table is smaller than those would be."""
+    if isinstance(data, Moments) or data.sharding is None or data.has_gaps:
+        return data
+    return summarize(data) if data.shape[0] > data.width + data.width_y or is_traced(data) else gathered(data)
+
+
 def condense(data: Rows | Moments) -> Rows | Moments:
     """The data, or `Moments` of it that are accurate in every direction, as a model that whitens needs."""
     if isinstance(data, Moments) or not is_worth_streaming(data):
-        return data
+        return unsharded(data)
     quick = summarize(data, quickly=True)
     return quick if _is_well_conditioned((quick.by_class or quick).root) else summarize(data)
 

@@ -15,7 +15,7 @@ from probdr._data.moments import Moments
 from probdr._data.rows import Rows
 from probdr._data.training import LEAST_COUNT
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
-from probdr._linalg.roots import compress
+from probdr._linalg.shards import WHOLE, Shards
 
 
 class Units(NamedTuple):
@@ -58,6 +58,7 @@ class Table(NamedTuple):
         n_rows: The number of rows that they stand for.
         units: The way back.
         status: Whether the input was valid. If not, the rows are zero, so that solvers still end.
+        shards: Over which to add up any sum of the rows.
     """
 
     rows: Array
@@ -66,6 +67,12 @@ class Table(NamedTuple):
     n_rows: Array
     units: Units
     status: Array
+    shards: Shards
+
+    @property
+    def counts(self) -> Array:
+        """(d,): the weight of each column's observed cells."""
+        return self.shards.total(self.weights @ self.mask)
 
     @property
     def mask(self) -> Array:
@@ -75,8 +82,15 @@ class Table(NamedTuple):
     @property
     def root(self) -> Array:
         """At most d rows with the same scatter."""
-        rows = safe_sqrt(self.weights)[:, None] * self.rows
-        return compress(rows) if len(rows) > rows.shape[1] else rows
+        return self.shards.root(safe_sqrt(self.weights)[:, None] * self.rows)
+
+    @property
+    def scatter(self) -> tuple[Array, Array]:
+        """Rows and weights that have the whole table's scatter: its own, unless they are one shard of many."""
+        if self.shards == WHOLE:
+            return self.rows, self.weights
+        root = self.root
+        return root, jnp.ones(len(root))
 
 
 def tabulate(data: Rows | Moments, standardize: bool) -> Table:
@@ -86,20 +100,20 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     """
     if isinstance(data, Moments):
         count, mean, rows, observed = data.count, data.mean, data.root, None
-        weights = jnp.ones(len(rows))
+        weights, shards = jnp.ones(len(rows)), WHOLE
     else:
         data = data.joined()
         middle, rows = centre(data)
-        count, mean, weights = middle.weight, middle.mean, row_weights(data)
+        count, mean, weights, shards = middle.weight, middle.mean, row_weights(data), data.shards
         observed = None if data.observed is None else data.observed & (weights > 0)[:, None]
-    counts = count if observed is None else jnp.sum(weights[:, None] * observed, axis=0)
+    counts = count if observed is None else shards.total(jnp.sum(weights[:, None] * observed, axis=0))
     valid = jnp.isfinite(mean).all() & jnp.isfinite(count) & (count >= LEAST_COUNT) & jnp.all(counts > 0)
 
-    spread = column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
+    spread = shards.column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))
     scale = one_if_zero(spread) if standardize else jnp.ones_like(spread)
     unit = one_if_zero(column_norms(spread / scale) / len(spread) ** 0.5)
     units = Units(mean, scale, unit)
     status = units.status(flag(Status.INVALID_INPUT, ~valid))
     # Written so that the compiler fuses the scaling, and sees that absent weights are ones. Each saves a copy.
     rows = jnp.where(status == int(Status.CONVERGED), rows * (1 / (scale * unit))[None], 0)
-    return Table(rows, observed, jnp.where(jnp.isfinite(weights), weights, 0), count, units, status)
+    return Table(rows, observed, jnp.where(jnp.isfinite(weights), weights, 0), count, units, status, shards)

@@ -41,7 +41,7 @@ class ClassicalMDS(MapModel):
         if isinstance(data, Distances):
             info, fields = _of_distances(data, self.n_components)
         else:
-            info, fields = _of_rows(data, decompose(data, self.n_components, False, small_remainder=False))
+            info, fields = _of_rows(data, decompose(data, self.n_components, False, small_remainder=False)[0])
         return ClassicalMDSFit(self, info, data.columns, **fields)
 
 

@@ -14,6 +14,7 @@ from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
 from probdr._core.status import nan_unless
 from probdr._data.rows import Rows, read_new_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.supervision import read_supervised
 from probdr._data.training import require_size
 from probdr._linalg.norms import column_norms
@@ -173,7 +174,7 @@ def _square(components: Array) -> Array:
     return components.mT @ components
 
 
-@kernel()
+@rowwise_kernel()
 def _project(fit: MetricFit, rows: Rows) -> Array:
     return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 

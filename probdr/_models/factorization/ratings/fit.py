@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +14,7 @@ from probdr._core.pytree import Struct, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.ids import UNKNOWN, find_ids
 from probdr._data.names import Names
+from probdr._data.observations import Observations
 from probdr._data.ratings import Ratings, read_new_ratings
 from probdr._data.rows import check_indexes
 from probdr._linalg import small
@@ -65,6 +67,7 @@ class MatrixFactorizationFit(Fit):
         "user_factors": ("user", "component"),
         "item_factors": ("item", "component"),
     }
+    _observed_axes: ClassVar = ("rating", "user", "item")
 
     def predict(self, users: Any, items: Any) -> Array:
         """The expected rating of each pair of ids, in the shape to which the two broadcast.
@@ -161,6 +164,14 @@ class MatrixFactorizationFit(Fit):
 
     def _score(self, rows: Ratings) -> Array:
         return -((rows.values - _predict(self, Cells(rows.rows, rows.columns))) ** 2)
+
+    def _observations(self, data: Ratings) -> Observations:
+        return Observations.of_ratings(data)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return jax.scipy.stats.norm.logpdf(
+            seen.values, _predict(self, Cells(*seen.places.T)), jnp.sqrt(self.noise_variance)
+        )
 
     def _invalidity(self) -> str:
         return (

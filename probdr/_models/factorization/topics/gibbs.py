@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from probdr._core.blocks import round_up
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct, is_traced
 from probdr._core.status import nan_unless
-from probdr._data.counts import Counts, round_up
+from probdr._data.counts import Counts
 from probdr._linalg.sparse import apart, over_components, sampled_product, take
 from probdr._models.factorization.topics.priors import Priors
 from probdr._models.factorization.topics.tallies import fold_in, normalized, tallies_under

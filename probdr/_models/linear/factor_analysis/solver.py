@@ -11,6 +11,7 @@ from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg.eigen import principal_rotation, top_eigenpairs
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import unexplained_shares
@@ -25,19 +26,19 @@ from probdr._models.symmetry import Parameters
 _HEYWOOD_SHARE = 2e-3
 
 
-@kernel("k", "rotation")
+@reducing_kernel("k", "rotation")
 def solve(
-    data: Rows | Moments, init: Factors | None, k: int, rotation: FactorRotation, max_iter: int, tol: float | Array
+    rows: Rows | Moments, init: Factors | None, k: int, rotation: FactorRotation, max_iter: int, tol: float | Array
 ) -> tuple[Info, Parameters]:
     """The fit, in the data's units."""
-    data, init = without_derivative((data, init), "FactorAnalysis iterates, so its fit has no derivative.")
-    table = tabulate(lax.optimization_barrier(data), standardize=True)
+    rows, init = without_derivative((rows, init), "FactorAnalysis iterates, so its fit has no derivative.")
+    table = tabulate(lax.optimization_barrier(rows), standardize=True)
     d, start = table.rows.shape[1], None if init is None else revived(init.to_working(table.units))
     if table.observed is None:
         counts = jnp.full(d, table.n_rows)
         factors, objective, n_iter, status = _on_complete_rows(table, start, k, max_iter, tol)
     else:
-        counts = table.weights @ table.mask
+        counts = table.counts
         start = start or from_zero_filled(table, k).with_noise_per_column()
         step = functools.partial(_step_with_gaps, table)
         factors, objective, n_iter, status = climb(step, start, counts.sum(), max_iter, tol)

@@ -68,7 +68,7 @@ def rough_start(signals: Signals, contrast: Contrast, start: Array) -> Array:
     def from_all_rows() -> Array:
         return start if guide is contrast else descend(signals, guide, start, _ROUGH_ITER, _ROUGH_TOL)[0]
 
-    if signals.shares.size < 4 * size:
+    if signals.length * signals.shards.count < 4 * size:
         return from_all_rows()
     sample = signals.sample(size)
     unmixing, _, info = descend(sample, guide, start, _ROUGH_ITER, _ROUGH_TOL)
@@ -117,7 +117,7 @@ def _evaluate(signals: Signals, contrast: Contrast, unmixing: Array) -> _Point:
 
     k, whole = len(unmixing), unmixing @ signals.root
     zeros: tuple[Array, ...] = jnp.zeros(k), jnp.zeros((k, k)), jnp.zeros(k)
-    (means, products, curvatures), _ = lax.scan(add, zeros, (signals.blocks, signals.shares))
+    means, products, curvatures = signals.shards.total(lax.scan(add, zeros, (signals.blocks, signals.shares))[0])
     products, correlation = products @ whole.T, unmixing @ unmixing.T
     gain, rates = jax.value_and_grad(lambda means: contrast.negentropy(means).sum())(means)
     own = jnp.diagonal(products)

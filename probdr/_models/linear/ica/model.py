@@ -14,6 +14,7 @@ from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
 from probdr._core.status import Status, nan_unless
 from probdr._data.rows import Rows, read_coordinates, require_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
 from probdr._linalg.orthogonal import best_permutation
 from probdr._models.base import Fit, Model
@@ -174,7 +175,7 @@ class ICAFit(Fit):
         )
 
 
-@kernel()
+@rowwise_kernel()
 def _unmix(fit: ICAFit, rows: Rows) -> Array:
     return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 

@@ -11,6 +11,7 @@ from probdr._core.kernel import epsilon
 from probdr._linalg import dense
 from probdr._linalg.eigen import top_eigenpairs, top_of_symmetric, with_positive_peaks
 from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.shards import Shards
 from probdr._linalg.whitening import whitener
 from probdr._models.linear.units import Table
 
@@ -26,6 +27,8 @@ class Signals(NamedTuple):
         n_rows: That weight.
         covariance: (k, k), of the blocks.
         root: (k, k), its inverse root.
+        length: The rows in this shard, without the filler.
+        shards: Over which to add up any sum of the rows.
     """
 
     blocks: Array
@@ -33,11 +36,13 @@ class Signals(NamedTuple):
     n_rows: Array
     covariance: Array
     root: Array
+    length: int
+    shards: Shards
 
     @classmethod
-    def of(cls, rows: Array, weights: Array, axes: Array) -> "Signals":
+    def of(cls, rows: Array, weights: Array, axes: Array, shards: Shards) -> "Signals":
         """The (n, d) centred rows along (d, k) axes."""
-        k, n_rows = axes.shape[1], weights.sum()
+        k, n_rows, length = axes.shape[1], shards.total(weights.sum()), len(rows)
         (rows, weights), real = split_rows((rows, weights), _SCRATCH * k)
         shares = weights * real / one_if_zero(n_rows)
 
@@ -45,8 +50,9 @@ class Signals(NamedTuple):
             projected = axes.T @ block[0].T
             return total + (block[1][None] * projected) @ projected.T, projected
 
-        covariance, blocks = lax.scan(add, epsilon() ** 2 * jnp.eye(k), (rows, shares))
-        return cls(blocks, shares, n_rows, covariance, dense.inverse_root(covariance))
+        covariance, blocks = lax.scan(add, jnp.zeros((k, k)), (rows, shares))
+        covariance = shards.total(covariance) + epsilon() ** 2 * jnp.eye(k)
+        return cls(blocks, shares, n_rows, covariance, dense.inverse_root(covariance), length, shards)
 
     @property
     def rows(self) -> Array:
@@ -54,10 +60,14 @@ class Signals(NamedTuple):
         return self.blocks.mT.reshape(-1, len(self.root)) @ self.root.T
 
     def sample(self, n: int) -> "Signals":
-        """n of the white rows. Any would do, so the choice is a constant."""
-        block, row = np.unravel_index(np.random.default_rng(0).choice(self.shares.size, n, False), self.shares.shape)
-        rows, weights = self.blocks[block, :, row], self.shares[block, row] * self.n_rows
-        return Signals.of(rows - (weights @ rows)[None] / one_if_zero(weights.sum()), weights, self.root.T)
+        """n of the white rows. Any would do, so the choice is a constant. Those of other shards have no weight here."""
+        owner, place = np.divmod(
+            np.random.default_rng(0).choice(self.length * self.shards.count, n, False), self.length
+        )
+        block, row = np.unravel_index(place, self.shares.shape)
+        rows, weights = self.blocks[block, :, row], self.shares[block, row] * self.n_rows * (owner == self.shards.index)
+        total, weight = self.shards.total((weights @ rows, weights.sum()))
+        return Signals.of(rows - total[None] / one_if_zero(weight), weights, self.root.T, self.shards)
 
 
 class Whitening(NamedTuple):
@@ -73,14 +83,15 @@ class Whitening(NamedTuple):
 
 def whiten(table: Table, k: int) -> tuple[Signals, Whitening]:
     """By the top principal components, and then once more, which recovers what the first pass lost to rounding."""
-    shares = table.weights / one_if_zero(table.weights.sum())
-    if k == table.rows.shape[1]:
-        variances, axes, _, status = top_of_symmetric(table.rows.T @ (shares[:, None] * table.rows), k)
+    rows, weights = table.scatter
+    shares = weights / one_if_zero(table.shards.total(table.weights.sum()))
+    if k == rows.shape[1]:
+        variances, axes, _, status = top_of_symmetric(rows.T @ (shares[:, None] * rows), k)
     else:
-        variances, axes, _, status = top_eigenpairs(table.rows, shares, k)
+        variances, axes, _, status = top_eigenpairs(rows, shares, k)
     axes, deviations = with_positive_peaks(axes), jnp.sqrt(jnp.maximum(variances, epsilon() * variances[0]))[None]
-    signals = Signals.of(table.rows, table.weights, axes / one_if_zero(deviations))
+    signals = Signals.of(table.rows, table.weights, axes / one_if_zero(deviations), table.shards)
     forth = axes / one_if_zero(deviations) @ signals.root.T
     back = signals.root @ signals.covariance @ (axes * deviations).T
-    spread = column_norms(back) if back.shape == (k, k) else column_norms(table.rows, shares)
+    spread = column_norms(back) if back.shape == (k, k) else column_norms(rows, shares)
     return signals, Whitening(forth, back, spread, whitener(back, 0.0, table.units.rounding).rank, status)

@@ -6,10 +6,10 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.control import after
-from probdr._core.kernel import kernel
 from probdr._core.optimize import Optimizer, minimize
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg import dense
 from probdr._linalg.eigen import peak_signs
 from probdr._linalg.norms import one_if_zero
@@ -21,7 +21,7 @@ from probdr._models.symmetry import Parameters
 from probdr.losses._independence import CONTRASTS, Contrast, dependence
 
 
-@kernel("k", "name", "max_iter")
+@reducing_kernel("k", "name", "max_iter")
 def solve(
     rows: Rows, init: Array | None, tol: float | Array, optimizer: Optimizer | None, k: int, name: str, max_iter: int
 ) -> tuple[Info, Parameters]:
@@ -38,14 +38,14 @@ def solve(
     if optimizer is None:
         unmixing, means, info = descent.descend(signals, contrast, start, max_iter, tol)
     else:
-        white = Rows(signals.rows, weights=signals.shares.ravel())
+        white = Rows(signals.rows, weights=signals.shares.ravel(), shards=rows.shards)
 
         def loss(unmixing: Array) -> Array:
-            return dependence(white.replace(values=white.values @ unmixing.T), name)
+            return dependence(white.replace(values=white.values @ rows.shards.shared(unmixing).T), name)
 
         unmixing, info = minimize(loss, start, optimizer, max_iter=max_iter, tol=tol)
         unmixing = descent.normalize(unmixing, contrast)
-        means = signals.shares.ravel() @ contrast.derivatives(white.values @ unmixing.T)[0]
+        means = rows.shards.total(signals.shares.ravel() @ contrast.derivatives(white.values @ unmixing.T)[0])
 
     root = dense.inverse_root(unmixing @ unmixing.T)
     loadings = whitening.back.T @ unmixing.T @ root.T @ root

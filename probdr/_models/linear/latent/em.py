@@ -101,4 +101,4 @@ def _expect(table: Table, factors: Factors) -> _Sums:
             moments=weighted @ u.T + jnp.pad(covariance.sum(axis=-1), (0, 1)),
         )
 
-    return sum_blocks(of_block, (table.rows, table.observed, table.weights), d + (k + 1) ** 2)
+    return table.shards.total(sum_blocks(of_block, (table.rows, table.observed, table.weights), d + (k + 1) ** 2))

@@ -10,6 +10,7 @@ from probdr._core.control import without_derivative
 from probdr._core.kernel import kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg.eigen import principal_axes
 from probdr._linalg.norms import safe_sqrt
 from probdr._models.linear.latent.climb import climb
@@ -36,14 +37,14 @@ def closed_form(spectrum: Spectrum) -> tuple[Info, Factors]:
     return nan_if_failed(info, factors.from_working(spectrum.units))
 
 
-@kernel("k", "standardize")
+@reducing_kernel("k", "standardize")
 def with_gaps(
     rows: Rows, init: Factors | None, k: int, standardize: bool, max_iter: int, tol: float | Array
 ) -> tuple[Info, Factors]:
     """Maximise the likelihood of the observed cells."""
     rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in a bare array.")
     table = tabulate(rows, standardize)
-    counts = table.weights @ table.mask
+    counts = table.counts
     start = from_zero_filled(table, k) if init is None else revived(init.to_working(table.units))
     factors, objective, n_iter, status = climb(functools.partial(em_step, table), start, counts.sum(), max_iter, tol)
     if k == len(counts):  # The loadings can take over all of the noise, at no cost in likelihood.
@@ -62,7 +63,7 @@ def _flag_floor(factors: Factors, status: Array) -> Array:
 def from_zero_filled(table: Table, k: int) -> Factors:
     """The closed form with each gap at its column's mean, corrected for the variance that this loses."""
     spectrum, d = spectrum_of(table, k, small_remainder=True), table.rows.shape[1]
-    n_effective = jnp.mean(table.weights @ table.mask)
+    n_effective = table.counts.mean()
     kept = spectrum.values / n_effective
     noise = spectrum.remainder / n_effective / (d - k) if k < d else kept[-1] / 2
     noise = jnp.maximum(noise, noise_floor(d))

@@ -12,7 +12,9 @@ from probdr._core.kernel import kernel
 from probdr._core.status import nan_unless
 from probdr._data.moments import Moments
 from probdr._data.names import column_order
+from probdr._data.observations import Observations
 from probdr._data.rows import Rows, read_coordinates, require_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
 from probdr._models.base import Fit
 from probdr._models.embedding import Embedding
@@ -100,6 +102,7 @@ class FactorFit(Fit):
     """The methods of a fitted `FactorModel`."""
 
     _takes_gaps: ClassVar = True
+    _observed_axes: ClassVar = ("row",)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) posterior means of z, for (n, d) rows that may have gaps."""
@@ -139,27 +142,33 @@ class FactorFit(Fit):
         """The fit's own coordinates, from those of `_factors` along the last axis."""
         return z
 
-    @kernel()
+    @rowwise_kernel()
     def _locate(self, rows: Rows) -> tuple[Array, Array]:
         latent = self._factors.condition(rows.values, rows.observed)
         covariance = self._correlate(self._correlate(latent.covariance).mT)
         return nan_unless(rows.finite, (self._correlate(latent.mean), covariance))
 
-    @kernel()
+    @rowwise_kernel()
     def _fill(self, rows: Rows) -> tuple[Array, Array]:
         factors = self._factors
         mean, deviation = factors.predict(factors.condition(rows.values, rows.observed))
         return nan_unless(rows.finite, (jnp.where(rows.mask, rows.values, mean), jnp.where(rows.mask, 0, deviation)))
 
+    def _observations(self, data: Rows) -> Observations:
+        return Observations.of_rows(data)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return self._factors.log_density(seen.values, seen.weights)
+
     def _as_predictions(self, mean: Array, std: Array) -> Prediction:
         return Prediction(mean, std, self.columns)
 
-    @kernel()
+    @rowwise_kernel()
     def _score(self, rows: Rows) -> Array:
         return nan_unless(rows.finite, self._factors.log_density(rows.values, rows.observed))
 
 
-@kernel()
+@rowwise_kernel()
 def _transform(fit: FactorFit, rows: Rows) -> Array:
     return fit._locate(rows)[0]
 

@@ -10,7 +10,9 @@ from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.kernel import float_dtype, kernel
 from probdr._core.status import nan_unless
 from probdr._data.names import Names
+from probdr._data.observations import Observations
 from probdr._data.rows import Rows, check_pairing, read_new_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._models.base import Fit
 from probdr._models.embedding import Embedding
 from probdr._models.linear.pcca.views import Views
@@ -54,6 +56,7 @@ class PCCAFit(Fit):
         "standardized_loadings_y": ("column_y", "component"),
     }
     _unlisted: ClassVar = tuple(_derived)
+    _observed_axes: ClassVar = ("row",)
 
     def transform(self, x: Any = None, y: Any = None) -> Array:
         """The (n, k) posterior means of z."""
@@ -119,15 +122,15 @@ class PCCAFit(Fit):
         first, second = (given.get(name) or _absent(lengths[0], width) for name, *_, width in expected)
         return _join(first.replace(y=second))
 
-    @kernel()
+    @rowwise_kernel()
     def _locate(self, rows: Rows) -> tuple[Array, Array]:
         return nan_unless(rows.finite, self._views.locate(rows.values, rows.observed))
 
-    @kernel()
+    @rowwise_kernel()
     def _fill(self, rows: Rows) -> tuple[Array, Array]:
         return nan_unless(rows.finite, self._views.fill(rows.values, rows.observed))
 
-    @kernel()
+    @rowwise_kernel()
     def _score(self, rows: Rows) -> Array:
         rows = rows.joined()
         return nan_unless(rows.finite, self._views.log_density(rows.values, rows.observed))
@@ -138,6 +141,12 @@ class PCCAFit(Fit):
 
     def _split(self, table: Array) -> tuple[Array, Array]:
         return table[:, : len(self.mean)], table[:, len(self.mean) :]
+
+    def _observations(self, data: Rows) -> Observations:
+        return Observations.of_rows(data)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return self._views.log_density(seen.values, seen.weights)
 
     def _as_predictions(self, mean: Array, std: Array) -> tuple[Prediction, ...]:
         return tuple(map(Prediction, self._split(mean), self._split(std), (self.columns, self.columns_y)))
@@ -150,7 +159,7 @@ class PCCAFit(Fit):
         )
 
 
-@kernel()
+@rowwise_kernel()
 def _join(rows: Rows) -> Rows:
     return rows.joined()
 

@@ -11,6 +11,7 @@ from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
 from probdr._linalg.dense import Gaps, Pattern, inverse_root, least_eigenvalue
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import root_of_gram
@@ -47,12 +48,12 @@ def closed_form(data: Rows | Moments, k: int) -> tuple[Info, Parameters]:
     return _finish(table, views, correlations, Info(status, jnp.int32(0), objective), jnp.full(d, n))
 
 
-@kernel("k")
+@reducing_kernel("k")
 def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float | Array) -> tuple[Info, Parameters]:
     """Maximise the likelihood of the observed cells."""
     rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in bare arrays.")
     table = tabulate(rows, standardize=True)
-    n, d, counts = jnp.maximum(table.n_rows, 1), table.rows.shape[1], table.weights @ table.mask
+    n, d, counts = jnp.maximum(table.n_rows, 1), table.rows.shape[1], table.counts
 
     def maximise(point: _Completed) -> tuple[Views, Array, Array]:
         return from_root(point.mean, root_of_gram(point.covariance), table.units.rounding, rows.width, k)
@@ -66,7 +67,7 @@ def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float 
         return objective, image, n * jnp.maximum(jnp.sum(shift**2) / 2 + jnp.sum(stretch**2) / 4 - rounding, 0)
 
     if init is None:  # Each gap at its column's mean, with the variance that this loses put back.
-        scatter = (table.weights[:, None] * table.rows).T @ table.rows
+        scatter = table.shards.total((table.weights[:, None] * table.rows).T @ table.rows)
         start = _Completed(jnp.zeros(d), (scatter + jnp.diag(n / counts - 1) * scatter) / n)
     else:
         working = init.to_working(table.units)
@@ -101,8 +102,8 @@ def _expect(table: Table, views: Views) -> tuple[Array, _Completed]:
         scatter = (weights[:, None] * filled).T @ filled + weights.sum() * spread
         return weights @ pattern.log_density(residuals), weights @ filled, scatter
 
-    gaps = Gaps(table.observed, views.width)
-    log_likelihood, total, scatter = gaps.sum(sums, covariance, table.rows - views.mean[None], table.weights)
+    own = Gaps(table.observed, views.width).sum(sums, covariance, table.rows - views.mean[None], table.weights)
+    log_likelihood, total, scatter = table.shards.total(own)
     return -log_likelihood, _Completed(views.mean + total / n, scatter / n - jnp.outer(total / n, total / n))
 
 

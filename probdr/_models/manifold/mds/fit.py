@@ -12,8 +12,10 @@ from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances
 from probdr._data.names import listing
-from probdr._data.points import Points, distances_to
+from probdr._data.observations import Observations
+from probdr._data.points import Points, distances_to, distances_within
 from probdr._data.tables import is_inspectable
+from probdr._linalg.distances import pair_distances
 from probdr._linalg.norms import one_if_zero
 from probdr._models.embedding import Embedding, embedding_of
 from probdr._models.manifold.base import PointsFit, over_valid
@@ -43,6 +45,7 @@ class MDSFit(PointsFit):
     curve: Array | None
 
     _axes: ClassVar = PointsFit._axes | {"noise_variance": ()}
+    _observed_axes: ClassVar = ("pair", "point", "point")
 
     def _read_x(self, x: Any) -> Points:
         points = super()._read_x(x)
@@ -69,6 +72,21 @@ class MDSFit(PointsFit):
     def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
         return _embed(self, draws, rows, self.model.prior_scale, kind)
 
+    def _observations(self, data: Points) -> Observations:
+        n = data.shape[0]
+        return Observations.of_pairs(
+            _in_units(data, self.unit), np.ones((n, n), bool) if data.weights is None else data.weights
+        )
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        """The distances are held in `unit`s."""
+        lengths = pair_distances(self.coordinates / self.unit, *seen.places.T)
+        deviations = jnp.sqrt(self.noise_variance / seen.weights) / self.unit
+        normal = jax.scipy.stats.norm
+        return (
+            normal.logpdf(seen.values, lengths, deviations) - normal.logcdf(lengths / deviations) - jnp.log(self.unit)
+        )
+
     def _degeneracy(self) -> str:
         if self.curve is None or not self.coordinates[..., -1].any():
             return super()._degeneracy()
@@ -79,6 +97,9 @@ class MDSFit(PointsFit):
 
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | {"stress": self.stress}
+
+
+_in_units = kernel()(distances_within)
 
 
 def check_anchors(d: Distances, needed: int, names: Any) -> None:

@@ -1,0 +1,72 @@
+"""Where arrays lie, and how independent jobs are dealt out among the devices."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from probdr._core.pytree import Struct, is_traced
+
+T = TypeVar("T")
+
+
+def is_spread(x: Any) -> bool:
+    """Whether `x` is a concrete array on several devices."""
+    return isinstance(x, Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+
+
+def gathered(x: T) -> T:
+    """An array or a container, with what lay on several devices brought to the host."""
+    if not isinstance(x, Array | Struct):
+        return x
+
+    def fetch(leaf: Array) -> np.ndarray:
+        if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            raise ValueError(
+                "This job needs every row in one process, but the array is sharded over several. Gather it with "
+                "jax.experimental.multihost_utils.process_allgather(x, tiled=True)."
+            )
+        return np.asarray(leaf)
+
+    return jax.tree.map(lambda leaf: fetch(leaf) if is_spread(leaf) else leaf, x)
+
+
+def row_sharding(x: Any) -> NamedSharding | None:
+    """How the first axis of `x` is split over a mesh, or `None` if it is not."""
+    if not isinstance(x, Array) or not x.ndim:
+        return None
+    sharding = jax.typeof(x).sharding if is_traced(x) else x.sharding
+    if not isinstance(sharding, NamedSharding):
+        return None
+    mesh, first = sharding.mesh, next(iter(sharding.spec), None) or ()
+    axes = first if isinstance(first, tuple) else (first,)
+    if is_traced(x) and not axes:  # A tracer does not say which automatic axes split it, so take all that can.
+        for axis in mesh.auto_axes:
+            axes += (axis,) * (len(x) % _size(mesh, (*axes, axis)) == 0)
+    return NamedSharding(mesh, PartitionSpec(axes)) if _size(mesh, axes) > 1 else None
+
+
+def _size(mesh: Any, axes: tuple[str, ...]) -> int:
+    return int(np.prod([mesh.shape[axis] for axis in axes]))
+
+
+def workers(n_jobs: int | None = None) -> Mesh | None:
+    """This process's devices, or as many as share `n_jobs` evenly. `None` for one, or if the user has chosen any."""
+    if jax.default_device.value is not None or not jax.sharding.get_abstract_mesh().empty:
+        return None
+    devices = jax.local_devices()
+    count = max(n for n in range(1, len(devices) + 1) if n_jobs is None or n_jobs % n == 0)
+    return Mesh(np.array(devices[:count]), ("workers",)) if count > 1 else None
+
+
+def deal(function: Callable[[Any, Any], T], mesh: Mesh | None, shared: Any, jobs: Any) -> T:
+    """`function(shared, jobs)`, with each of the `workers` taking its part of the first axis of the jobs."""
+    if mesh is None:
+        return function(shared, jobs)
+    part = PartitionSpec(mesh.axis_names)
+    return jax.shard_map(function, mesh=mesh, in_specs=(PartitionSpec(), part), out_specs=part, check_vma=False)(
+        shared, jobs
+    )

@@ -1,0 +1,96 @@
+"""A posterior as ArviZ's labelled arrays."""
+
+import importlib
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel
+from probdr._core.limits import require_memory
+from probdr._data.names import Names
+from probdr._data.observations import Observations
+from probdr._inference.draws import flatten
+from probdr._models.base import Fit
+from probdr._models.symmetry import Parameters
+
+_STACK = ("chain", "draw")
+
+
+def to_arviz(draws: Fit, reference: Fit, stats: Parameters, seen: Observations | None, attrs: dict[str, Any]) -> Any:
+    """An `InferenceData` before ArviZ 1.0, and a `DataTree` since."""
+    try:
+        arviz, xarray = map(importlib.import_module, ("arviz", "xarray"))
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError('to_arviz needs ArviZ: pip install "probdr[arviz]".', name=error.name) from error
+
+    stack = {name: np.arange(size) for name, size in zip(_STACK, draws._stack_shape, strict=True)}
+    groups = {name: xarray.Dataset(attrs=attrs) for name in ("posterior", "constant_data")}
+    for name, axes in draws._listed.items():
+        values = np.asarray(getattr(draws, name))
+        array = xarray.DataArray(values, stack | _coordinates(reference, axes, values.shape[2:]))
+        if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
+            groups["posterior"][name] = array
+        else:
+            groups["constant_data"][name] = array.isel(chain=0, draw=0, drop=True)
+    groups["sample_stats"] = xarray.Dataset(
+        {name: (_STACK, np.asarray(own)) for name, own in stats.items()}, stack, attrs
+    )
+    if seen is not None:
+        axis, labels = _label_observations(reference, np.asarray(seen.places))
+        values = _log_likelihood(reference, draws._parameters, seen)
+        groups["log_likelihood"] = xarray.Dataset({"x": ((*_STACK, axis), values)}, stack | labels, attrs)
+    groups = {name: group for name, group in groups.items() if group}
+    return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(groups)
+
+
+def _coordinates(fit: Fit, axes: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """An array's dimensions need distinct names, so an axis that comes twice gains a 2."""
+    return {
+        _dimension(fit, axis) + "2" * (axis in axes[:i]): _labels(fit._names(axis), size)
+        for i, (axis, size) in enumerate(zip(axes, shape, strict=True))
+    }
+
+
+def _dimension(fit: Fit, axis: str) -> str:
+    return "word" if axis == "column" and hasattr(fit, "words") else axis
+
+
+def _labels(names: Names | None, size: int) -> np.ndarray:
+    """The names in an array of one plain type, as netCDF needs. Where they have none, it is their text."""
+    if names is None:
+        return np.arange(size)
+    if len(kinds := set(map(type, names))) == 1 and kinds < {str, int, float}:
+        labels = np.array(list(names))
+        if labels.dtype != object and labels.tolist() == list(names):
+            return labels
+    return np.array(list(map(str if len(set(map(str, names))) == size else repr, names)))
+
+
+def _label_observations(fit: Any, places: np.ndarray) -> tuple[str, dict[str, Any]]:
+    """The dimension of the observations, and its coordinates."""
+    axis, *parts = fit._observed_axes
+    if not parts:
+        return axis, {axis: places[:, 0]}
+    labels: dict[str, Any] = {axis: np.arange(len(places))}
+    for i, (part, own) in enumerate(zip(parts, places.T, strict=True)):
+        names = fit._names(part)
+        labels[part + "2" * (part in parts[:i])] = axis, own if names is None else _labels(names, len(names))[own]
+    return axis, labels
+
+
+def _log_likelihood(reference: Fit, draws: Parameters, seen: Observations) -> np.ndarray:
+    shape = *next(iter(draws.values())).shape[:2], len(seen.values)
+    require_memory(math.prod(shape), "The pointwise log-likelihood", "Pass log_likelihood=False")
+    return np.asarray(_of_each_draw(reference, flatten(draws), seen)).reshape(shape)
+
+
+@kernel()
+def _of_each_draw(reference: Any, draws: Parameters, seen: Observations) -> Any:
+    def of_draw(draw: Parameters) -> Any:
+        return reference.replace(**draw)._log_likelihood(seen)
+
+    width = seen.values.size + len(seen.values) * reference.model.n_components**2 + reference._size
+    return map_blocks(jax.vmap(of_draw), draws, width)
