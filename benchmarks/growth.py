@@ -85,7 +85,25 @@ def tsne(n):
     return f"t-SNE, {n:,} digits", 90 * n, seconds, None, resident("VmHWM"), f"{fit.info.n_iter} steps"
 
 
+def stream(n):
+    """Batches of 10,000 float32 rows near 1,000. The time includes making them, and their sums in float64."""
+    rng, sums, deviations = np.random.default_rng(0), np.zeros((2, 20)), np.geomspace(0.1, 10, 20, dtype="f4")
+
+    def batches():
+        for _ in range(n // 10_000):
+            x = 1000 + deviations * rng.standard_normal((10_000, 20), "f4")
+            steps = x - np.float64(1000)
+            sums[:] += steps.sum(axis=0), np.sum(steps**2, axis=0)
+            yield x
+
+    moments, seconds = timed(probdr.Moments.from_batches, batches())
+    probdr.PCA(5).fit(moments)
+    error = np.max(np.abs(np.diagonal(moments.covariance) * (n - 1) / (sums[1] - sums[0] ** 2 / n) - 1))
+    return f"Streaming PCA, {n:,} × 20", 20 * n, seconds, None, resident("VmHWM"), f"variances off by {error:.0e}"
+
+
 JOBS = {
+    "stream": (stream, [2_000_000, 20_000_000]),
     "topics": (topics, [1, 3, 10]),
     "ratings": (ratings, [1_000_000, 3_000_000, 10_000_000]),
     "neighbors": (neighbors, [5000, 20_000]),

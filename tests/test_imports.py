@@ -7,7 +7,7 @@ from pathlib import Path
 import probdr
 
 ROOT = Path(probdr.__file__).parent
-LAYERS = ["_core", "_linalg", "_data", "losses", "_models", "_inference", "_io", "metrics", "plot"]
+LAYERS = ["_core", "_linalg", "_data", "losses", "_models", "_inference", "_io", "metrics", "plot", "sklearn"]
 
 
 def import_graph():
@@ -55,7 +55,7 @@ def test_importing_loads_no_extra_and_changes_no_setting():
     script = (
         "import sys, jax; before = dict(jax.config.values); import probdr;"
         "assert before.items() <= jax.config.values.items();"
-        "print(*sorted({'matplotlib', 'numpyro', 'optax', 'pandas', 'sklearn'} & set(sys.modules)))"
+        "print(*sorted({'arviz', 'matplotlib', 'numpyro', 'optax', 'pandas', 'sklearn'} & set(sys.modules)))"
     )
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT.parent, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == ""

@@ -142,7 +142,8 @@ def _read(x: Any, words: Any) -> Counts:
 def _check(rows: Any, columns: Any, values: Any, shape: Any, names: Names | None, words: Any) -> Counts:
     def describe(faults: np.ndarray) -> str:
         first, vocabulary = faults.argmax(), _read_words(words, names, shape[1])
-        return f"{values[first]:g} in row {rows[first]}, {name_columns(vocabulary, [columns[first]])}"
+        value = "NaN" if np.isnan(values[first]) else f"{values[first]:g}"
+        return f"{value} in row {rows[first]}, {name_columns(vocabulary, [columns[first]])}"
 
     if (faults := ~((values >= 0) & (values < np.inf))).any():
         raise ValueError(f"x is {describe(faults)}. Counts must be finite and not negative; an absent word has 0.")

@@ -1,0 +1,40 @@
+"""probdr's models as scikit-learn estimators, under the same names.
+
+Each takes its model's settings and a `random_state`, and holds its Fit as `fit_`. float32 input is worked on in
+float32, and anything else in float64, whatever JAX's configuration.
+
+>>> from sklearn.datasets import load_wine
+>>> from probdr.sklearn import PCA
+>>> pca = PCA(2, standardize=True).fit(load_wine().data)
+>>> pca.explained_variance_ratio_.round(3), type(pca.fit_).__name__
+(array([0.362, 0.192]), 'PCAFit')
+"""
+
+from probdr.sklearn._linear import ICA, PCA, PPCA, FactorAnalysis, RandomProjection
+from probdr.sklearn._maps import LLE, MDS, MVU, TSNE, ClassicalMDS, Isomap
+from probdr.sklearn._supervised import LMNN, MMC, NCA, FeatureSelection, FisherDiscriminant, PullPush
+from probdr.sklearn._topics import LatentDirichletAllocation
+from probdr.sklearn._views import CCA, PCCA
+
+__all__ = [
+    "CCA",
+    "ICA",
+    "LLE",
+    "LMNN",
+    "MDS",
+    "MMC",
+    "MVU",
+    "NCA",
+    "PCA",
+    "PCCA",
+    "PPCA",
+    "TSNE",
+    "ClassicalMDS",
+    "FactorAnalysis",
+    "FeatureSelection",
+    "FisherDiscriminant",
+    "Isomap",
+    "LatentDirichletAllocation",
+    "PullPush",
+    "RandomProjection",
+]

@@ -1,0 +1,202 @@
+"""The adapter that every estimator extends: from settings to a Model, and from its Fit to attributes."""
+
+import contextlib
+import inspect
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from probdr._core.arguments import as_key
+from probdr._core.pytree import fields_of
+from probdr._models.base import Model
+from probdr.sklearn._input import is_double, read_table, read_weights
+
+
+def result(docstring: str, compute: Callable[[Any], Any]) -> Any:
+    """An attribute of a fitted estimator, which is computed from its Fit."""
+    return property(lambda self: self._run(compute), doc=docstring)
+
+
+def field(name: str) -> Any:
+    """An attribute that is a field of the Fit."""
+    return result(f"`fit_.{name}`.", lambda fit: getattr(fit, name))
+
+
+def on_host(tree: Any) -> Any:
+    """With NumPy arrays for JAX's, as those keep float64 outside the scope that enables it."""
+    return jax.tree.map(lambda leaf: np.array(leaf) if isinstance(leaf, jax.Array) else leaf, tree)
+
+
+class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """An estimator of the Model that its class statement names. Other keywords there are parameters' defaults."""
+
+    n_components: Any
+    random_state: Any
+    fit_: Any
+
+    _model: ClassVar[type[Model]]
+    _usual_size: ClassVar[int | None] = 2
+    """What `n_components=None` means, where the data allows so many. `None` is as many as it does allow."""
+    _takes_gaps: ClassVar[bool] = False
+    _takes_sparse: ClassVar[bool] = False
+    _is_random: ClassVar[bool] = False
+
+    def __init_subclass__(cls, model: type[Model] | None = None, **defaults: Any) -> None:
+        super().__init_subclass__()
+        if model is not None:
+            settings = {own.name: own.default for own in fields_of(model)} | {"n_components": None}
+            cls._model = model
+            cls.__init__ = _initializer(settings | defaults | {"random_state": None})  # type: ignore[method-assign]
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit (n, d) rows, and `y` if the model uses it."""
+        return self._fit(X, y, None)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The (n, k) coordinates of rows."""
+        return self._apply(lambda fit, x: fit.transform(x), X)
+
+    @property
+    def n_components_(self) -> int:
+        """The k that was fitted."""
+        check_is_fitted(self)
+        return self.fit_.model.n_components
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        with self._all_or_nothing():
+            self._forget()
+            x = self._read(X, reset=True)
+            if x.shape[0] == 1:
+                raise ValueError("X has 1 sample, but a fit needs at least two.")
+            with jax.enable_x64(is_double(x)):
+                self._learn(self._as_input(x), self._read_y(y), read_weights(sample_weight))
+        return self
+
+    def _learn(self, x: Any, y: Any, weights: Any) -> None:
+        model = self._build(self._most(x.shape, y), x, y)
+        self.fit_ = on_host(model._solve(model._read(x, y, weights), key=self._key()).check())
+
+    def _build(self, most: int, x: Any = None, y: Any = None) -> Any:
+        """The Model, for data that allow at `most` so many components."""
+        settings = {own.name: getattr(self, own.name) for own in fields_of(self._model)}
+        if self.n_components is None:
+            settings["n_components"] = max(1, min(most, self._usual_size or most))
+        return self._model(**settings | self._resolved(x, y))
+
+    def _most(self, shape: tuple[int, ...], y: Any) -> int:
+        return min(shape)
+
+    def _resolved(self, x: Any, y: Any) -> dict[str, Any]:
+        """The settings that differ from the parameters, such as those that `None` leaves to the data."""
+        return {}
+
+    def _key(self) -> Any:
+        if not self._is_random:
+            return None
+        is_seed = isinstance(self.random_state, numbers.Integral)
+        return as_key(self.random_state if is_seed else check_random_state(self.random_state).randint(2**31))
+
+    def _read(self, X: Any, *, reset: bool) -> Any:
+        return read_table(self, X, reset=reset, sparse=self._takes_sparse)
+
+    def _as_input(self, x: Any) -> Any:
+        """What the model takes for a checked table."""
+        return x
+
+    def _read_y(self, y: Any) -> Any:
+        """A Pipeline hands every step its y, which most models have no use for."""
+        return None
+
+    def _apply(self, function: Callable[[Any, Any], Any], X: Any) -> Any:
+        """`function` of the Fit and new rows, in their precision."""
+        check_is_fitted(self)
+        x = self._read(X, reset=False)
+        return self._run(lambda fit: function(fit, self._as_input(x)), like=x)
+
+    def _run(self, function: Callable[[Any], Any], like: Any = None) -> Any:
+        """`function` of the Fit, worked out in the higher of its precision and that of the table `like`."""
+        check_is_fitted(self)
+        own = self.fit_.info.objective.dtype
+        wanted = own if like is None else np.dtype(np.float64 if is_double(like) else np.float32)
+        working = np.promote_types(own, wanted)
+        with jax.enable_x64(bool(working == np.float64)):
+            return cast(on_host(function(cast(self.fit_, working))), wanted)
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+            delattr(self, name)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Leave the estimator as it was, if what is tried fails."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan, tags.input_tags.sparse = self._takes_gaps, self._takes_sparse
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+class Weighted(Adapter):
+    """An estimator whose model takes weights."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit (n, d) rows, and `y` if the model uses it. A `sample_weight` of 2 equals a repeated row."""
+        return self._fit(X, y, sample_weight)
+
+
+class Iterative(Adapter):
+    """An estimator whose model iterates."""
+
+    n_iter_ = result("The steps taken, where a closed form counts as one.", lambda fit: max(1, int(fit.info.n_iter)))
+
+
+class Invertible(Adapter):
+    """An estimator whose model maps coordinates back to rows."""
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The (n, d) rows, in the data's units, at (n, k) coordinates."""
+        return self._run(lambda fit: fit.inverse_transform(X), like=X)
+
+
+def cast(tree: Any, dtype: np.dtype) -> Any:
+    """With its arrays of floats in this precision."""
+
+    def convert(leaf: Any) -> Any:
+        is_float = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
+        return leaf.astype(dtype, copy=False) if is_float else leaf
+
+    tree = jax.tree.map(convert, tree)
+    return tree[()] if isinstance(tree, np.ndarray) and not tree.ndim else tree
+
+
+def _initializer(defaults: dict[str, Any]) -> Callable[..., None]:
+    """An `__init__` that only stores its arguments, of which the first may be positional."""
+    parameter, (first, *_) = inspect.Parameter, defaults
+    kinds = dict.fromkeys(defaults, parameter.KEYWORD_ONLY) | {first: parameter.POSITIONAL_OR_KEYWORD}
+    signature = inspect.Signature([parameter(name, kinds[name], default=own) for name, own in defaults.items()])
+
+    def __init__(self: Adapter, *args: Any, **kwargs: Any) -> None:
+        if unknown := sorted(kwargs.keys() - defaults.keys()):
+            raise TypeError(f"{type(self).__name__} has no parameter {unknown[0]!r}. It has {', '.join(defaults)}.")
+        self.__dict__.update(defaults | signature.bind(*args, **kwargs).arguments)
+
+    with_self = [parameter("self", parameter.POSITIONAL_OR_KEYWORD), *signature.parameters.values()]
+    __init__.__signature__ = signature.replace(parameters=with_self)  # type: ignore[attr-defined]
+    return __init__
