@@ -10,8 +10,8 @@ import probdr
 import probdr.sklearn
 
 
-def streaming(n=500_000):
-    x = table(n, 100, 10)
+def streaming(noise, target, n=500_000):
+    x = table(n, 100, 10, noise)
     batches = np.split(x, n // 10_000)
 
     def quality(ours, peer):
@@ -22,19 +22,18 @@ def streaming(n=500_000):
         return errors[0] < 1e-4, f"eigenvalue error {errors[0]:.0e}, peer {errors[1]:.0e}"
 
     return Job(
-        f"Streaming PCA, {n:,} × 100 in batches of 10,000, k = 10",
+        f"Streaming PCA, {n:,} × 100 in batches of 10,000, k = 10" + ", nearly singular" * (noise < 1),
         "IncrementalPCA",
-        5,
+        target,
         lambda: probdr.PCA(10).fit(probdr.Moments.from_batches(batches)),
         lambda: functools.reduce(IncrementalPCA.partial_fit, batches, IncrementalPCA(10)),
         quality,
-        rounds=3,
     )
 
 
 def adapter(name, n, d, k, gaps=0.0):
     """The peer is the model itself, so a ratio of 0.91 is 10% more time."""
-    x = table(n, d, k)
+    x = table(n, d, k) if name != "ICA" else np.random.default_rng(0).laplace(size=(n, d)).astype("f4")
     if gaps:
         x[np.random.default_rng(1).random(x.shape) < gaps] = np.nan
 
@@ -53,8 +52,9 @@ def adapter(name, n, d, k, gaps=0.0):
 
 
 JOBS = {
-    "streaming": streaming,
+    "streaming": functools.partial(streaming, 1.0, target=5),
+    "streaming-singular": functools.partial(streaming, 1e-3, target=None),
     "adapter": functools.partial(adapter, "PCA", 250_000, 512, 20),
     "adapter-gaps": functools.partial(adapter, "PPCA", 50_000, 100, 10, gaps=0.2),
-    "adapter-map": functools.partial(adapter, "Isomap", 2200, 3, 2),
+    "adapter-ica": functools.partial(adapter, "ICA", 600_000, 32, 32),
 }

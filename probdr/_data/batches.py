@@ -8,13 +8,14 @@ import numpy as np
 
 from probdr._core.blocks import round_up
 from probdr._core.devices import is_spread
-from probdr._data.groups import Groups, group_in_blocks, merge_groups, select_groups
+from probdr._data.groups import Groups, group_in_blocks, group_quickly, is_well_conditioned, merge_groups, select_groups
 from probdr._data.labels import Labels, in_order
 from probdr._data.names import Names
 from probdr._data.rows import Rows, check_alike, in_columns
 
 _FAN_IN = 64
 """The parts in one sum, before it is itself a part. Rounding then grows with the logarithm of the batches' number."""
+_LARGE_BATCH = 2**17
 
 
 def unpack(batch: Any) -> tuple[Any, Any, Any]:
@@ -34,12 +35,14 @@ class Stream:
         layout: No rows, under the columns that every batch must have.
         codes: The group of each class, in order of first sight.
         levels: Sums with the number of parts in each, of batches, of sums of batches, and so on.
+        can_square: Whether Gram matrices, which are three times as quick as QR, have kept every direction so far.
     """
 
     def __init__(self) -> None:
         self.layout: Rows | None = None
         self.codes: dict[Any, int] = {}
         self.levels: list[tuple[int, Groups | None]] = []
+        self.can_square = True
 
     def add(self, rows: Rows) -> None:
         rows, codes = rows if self.layout is None else _conformed(rows, self.layout), self.codes
@@ -47,7 +50,7 @@ class Stream:
         if isinstance(rows.y, Labels):
             codes = {label: code for code, label in enumerate(dict.fromkeys([*codes, *rows.y.classes]))}
             rows = rows.replace(y=_recoded(rows.y, codes))
-        sums = group_in_blocks(rows)
+        sums = self._group(rows)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(sums)):
             raise ValueError("A cell is NaN, infinite or too large to square, or a weight is bad.")
         self.layout, self.codes = layout, codes
@@ -60,6 +63,15 @@ class Stream:
             return sums, None
         classes = Names(in_order(self.codes))
         return select_groups(sums, np.array([self.codes[label] for label in classes])), classes
+
+    def _group(self, rows: Rows) -> Groups:
+        n, d = rows.shape[0], rows.width + rows.width_y
+        if self.can_square and n * d >= _LARGE_BATCH and n >= 2 * d and rows.on_host:
+            sums = group_quickly(rows)
+            if is_well_conditioned(sums.root):
+                return sums
+            self.can_square = False
+        return group_in_blocks(rows)
 
     def _carry(self, part: Groups, level: int) -> None:
         if level == len(self.levels):

@@ -15,6 +15,7 @@ from probdr._data.labels import Labels
 from probdr._data.rows import Rows
 from probdr._data.sharded import reducing_kernel
 from probdr._data.tables import Floats
+from probdr._linalg.eigen import correlation_extremes, survives_squaring
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.roots import compress, gram, root_of_gram
 
@@ -90,6 +91,12 @@ def group_quickly(rows: Rows) -> Groups:
     for block in rows.blocks():
         centres, scatter = _add_scatter(centres, jax.block_until_ready(scatter), block)
     return Groups(*centres, _root(centres, scatter))
+
+
+@kernel()
+def is_well_conditioned(root: Array) -> Array:
+    """Whether a root from `group_quickly` holds in every direction."""
+    return survives_squaring(*correlation_extremes(root))
 
 
 def _centre_groups(rows: Rows) -> tuple[Centre, Array]:

@@ -118,3 +118,10 @@ def test_twenty_million_rows_near_1000_keep_their_variances(rng, size):
     moments, (n, first, second) = Moments.from_batches(batches()), sums
     np.testing.assert_allclose(moments.count, n[0], rtol=1e-6)
     np.testing.assert_allclose(np.diagonal(moments.covariance), (second - first**2 / n) / (n - 1), rtol=1e-5)
+
+
+def test_large_batches_keep_a_direction_that_squaring_would_lose(rng):
+    deviations = np.geomspace(1, 1e-4, 6)
+    x = (rng.normal(size=(60_000, 6)) * deviations @ np.linalg.qr(rng.normal(size=(6, 6)))[0]).astype("f4")
+    fit = probdr.PCA(6).fit(Moments.from_batches(np.split(x, 2)))
+    np.testing.assert_allclose(fit.explained_variance, np.linalg.eigvalsh(np.cov(x.T))[::-1], rtol=1e-2)

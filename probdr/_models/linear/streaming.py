@@ -1,13 +1,12 @@
 """Tables that are fitted from their `Moments`: big, tall ones, a block at a time, and those sharded over devices."""
 
-from jax import Array
 
 from probdr._core.devices import gathered
-from probdr._core.kernel import is_staging, kernel
+from probdr._core.kernel import is_staging
 from probdr._core.pytree import is_traced
+from probdr._data.groups import is_well_conditioned
 from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
-from probdr._linalg.eigen import correlation_extremes, survives_squaring
 
 _MIN_STREAMED_ENTRIES = 2**22
 
@@ -30,9 +29,4 @@ def condense(data: Rows | Moments) -> Rows | Moments:
     if isinstance(data, Moments) or not is_worth_streaming(data):
         return unsharded(data)
     quick = summarize(data, quickly=True)
-    return quick if _is_well_conditioned((quick.by_class or quick).root) else summarize(data)
-
-
-@kernel()
-def _is_well_conditioned(root: Array) -> Array:
-    return survives_squaring(*correlation_extremes(root))
+    return quick if is_well_conditioned((quick.by_class or quick).root) else summarize(data)
