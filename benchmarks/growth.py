@@ -74,7 +74,7 @@ def landmarks(n):
     x, along = make_swiss_roll(n, random_state=0)
     fit, seconds = timed(probdr.Isomap(2, n_landmarks=300).fit, x)
     peak, score = resident("VmHWM"), f"rank correlation {abs(stats.spearmanr(fit.coordinates[:, 0], along)[0]):.4f}"
-    return f"Isomap, Swiss roll of {n:,}, 300 landmarks", fit.paths.size, seconds, None, peak, score
+    return f"Isomap, Swiss roll of {n:,}, 300 landmarks", fit._paths.size, seconds, None, peak, score
 
 
 def tsne(n):

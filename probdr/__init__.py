@@ -123,3 +123,10 @@ __all__ = [
     "set_memory_limit",
     "svi",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`probdr.sklearn` needs scikit-learn, so it is imported when it is first asked for."""
+    if name != "sklearn":
+        raise AttributeError(f"module 'probdr' has no attribute {name!r}")
+    return __import__("probdr.sklearn").sklearn

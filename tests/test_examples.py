@@ -111,3 +111,17 @@ def test_the_code_in_the_manual_runs():
         for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
             exec(compile(block, page.name, "exec"), namespace)
     assert namespace["points"].cov.shape == (344, 2, 2)
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    builder = runpy.run_path(str(ROOT / "docs" / "build_reference.py"))
+    assert builder["page"]() == builder["PAGE"].read_text(encoding="utf-8"), "run python docs/build_reference.py"
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for file, section in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), f"{page.name} links to {file}"
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if section else [""]
+            assert section in [re.sub(r"[^\w -]", "", title).replace(" ", "-").lower() for title in titles], page.name

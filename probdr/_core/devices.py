@@ -19,11 +19,15 @@ def is_spread(x: Any) -> bool:
 
 
 def gathered(x: T) -> T:
-    """An array or a container, with what lay on several devices brought to the host."""
+    """An array or a container, with what lay on several devices brought to the host, or if traced, to each device."""
     if not isinstance(x, Array | Struct):
         return x
 
-    def fetch(leaf: Array) -> np.ndarray:
+    def fetch(leaf: Any) -> Any:
+        if is_traced(leaf) and any((sharding := jax.typeof(leaf).sharding).spec):
+            return jax.reshard(leaf, NamedSharding(sharding.mesh, PartitionSpec()))
+        if not is_spread(leaf):
+            return leaf
         if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
             raise ValueError(
                 "This job needs every row in one process, but the array is sharded over several. Gather it with "
@@ -31,7 +35,7 @@ def gathered(x: T) -> T:
             )
         return np.asarray(leaf)
 
-    return jax.tree.map(lambda leaf: fetch(leaf) if is_spread(leaf) else leaf, x)
+    return jax.tree.map(fetch, x)
 
 
 def row_sharding(x: Any) -> NamedSharding | None:

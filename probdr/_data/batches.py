@@ -15,6 +15,7 @@ from probdr._data.rows import Rows, check_alike, in_columns
 
 _FAN_IN = 64
 """The parts in one sum, before it is itself a part. Rounding then grows with the logarithm of the batches' number."""
+_MAX_FRACTIONS = 100
 _LARGE_BATCH = 2**17
 
 
@@ -49,6 +50,8 @@ class Stream:
         layout = jax.tree.map(lambda leaf: np.empty((0, *leaf.shape[1:])), rows)
         if isinstance(rows.y, Labels):
             codes = {label: code for code, label in enumerate(dict.fromkeys([*codes, *rows.y.classes]))}
+            if sum(isinstance(label, float) and not label.is_integer() for label in codes) > _MAX_FRACTIONS:
+                raise ValueError("y holds measurements, but a 1-D y is labels. For a second view, pass y[:, None].")
             rows = rows.replace(y=_recoded(rows.y, codes))
         sums = self._group(rows)
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(sums)):

@@ -30,7 +30,6 @@ class Distances(Struct):
         values: (m, n).
         weights: (m, n), or `None`.
         columns: The training points' names, or `None`.
-        rows: The same names, where a pandas index holds them in another order. Otherwise `None`.
 
     >>> import probdr
     >>> probdr.Distances([3, 4, 5]).values.tolist()
@@ -40,7 +39,8 @@ class Distances(Struct):
     values: Floats
     weights: Floats | None
     columns: Names | None
-    rows: Names | None
+    _rows: Names | None
+    """The same names, where a pandas index holds them in another order."""
 
     def __init__(self, d: Any, weights: Any = None) -> None:
         if isinstance(d, Distances):
@@ -52,7 +52,7 @@ class Distances(Struct):
         _check_cells(values, columns, "d")
         order = index_order(d, columns)
         rows = Names(columns[np.argsort(order)]) if columns and order else None
-        vars(self).update(values=values, weights=None, columns=columns, rows=rows)
+        vars(self).update(values=values, weights=None, columns=columns, _rows=rows)
         if weights is not None:
             vars(self)["weights"] = _read_weights(weights, self, d)
 
@@ -65,9 +65,9 @@ class Distances(Struct):
         """With its columns in the order of these n training points."""
         order = column_order(columns, n, self.columns, self.shape[-1])
         if order is None:
-            return self.replace(rows=None)
+            return self.replace(_rows=None)
         weights = None if self.weights is None else self.weights[..., order]
-        return self.replace(values=self.values[..., order], weights=weights, columns=columns, rows=None)
+        return self.replace(values=self.values[..., order], weights=weights, columns=columns, _rows=None)
 
 
 def index_order(table: Any, labels: Any) -> list[int] | None:
@@ -77,7 +77,7 @@ def index_order(table: Any, labels: Any) -> list[int] | None:
     # A file's header is text, even where its index is read as numbers.
     rows, names = list(map(str, table.index)), list(map(str, labels))
     is_shuffled = rows != names and sorted(rows) == sorted({*names}) == sorted(names)
-    return Names(names).order_in(Names(rows)) if is_shuffled else None
+    return Names(names)._order_in(Names(rows)) if is_shuffled else None
 
 
 def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
@@ -142,7 +142,7 @@ def read_square(d: Distances) -> Distances:
     if len(d.shape) != 2 or d.shape[0] != d.shape[1]:
         hint = "Map over a stack with jax.vmap" if len(d.shape) > 2 else "Give the distances of all pairs of n points"
         raise ValueError(f"Distances to fit must be square, not of shape {d.shape}. {hint}.")
-    d = d._in_order(d.rows, d.shape[1])
+    d = d._in_order(d._rows, d.shape[1])
     checked, faults = _symmetrize(d, _may_lack_pairs(d))
     if is_inspectable(faults) and np.any(np.asarray(faults) >= 0):
         _refuse(d, np.asarray(faults))

@@ -23,7 +23,7 @@ def find_ids(known: Names, ids: Any, argument: str) -> Any:
     if is_traced(ids):
         return _search(known, jnp.asarray(ids), argument)
     codes, distinct = _distinct(ids, argument)
-    places = np.array([known.places.get(name, UNKNOWN) for name in distinct], np.int32)
+    places = np.array([known._places.get(name, UNKNOWN) for name in distinct], np.int32)
     for name in (distinct[j] for j in np.flatnonzero(places == UNKNOWN)):
         # Known ids are in order, with numbers before text, so the ends show which kinds there are.
         if isinstance(name, str) not in (isinstance(known[0], str), isinstance(known[-1], str)):

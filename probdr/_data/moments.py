@@ -27,11 +27,9 @@ class Moments(Struct):
 
     Attributes:
         count: The number of rows, or the sum of their weights.
-        origin, offset: (d,) each; their sum is the mean. A second view's columns follow those of x.
-        root: (d, d), whose product `root.T @ root` is the scatter about the mean.
         columns, columns_y: The column names, or `None`.
         width_y: The number of columns in a second view, or 0.
-        classes, by_class: With labels, the classes, and the same sums within each.
+        classes: The classes of any labels, or `None`.
 
     >>> import probdr
     >>> first = probdr.Moments.from_data([[0.0, 1.0], [2.0, 1.0]])
@@ -41,14 +39,17 @@ class Moments(Struct):
     """
 
     count: Array
-    origin: Array
-    offset: Array
-    root: Array
+    _origin: Array
+    _offset: Array
+    """(d,) each; their sum is the mean."""
+    _root: Array
+    """(d, d), whose product `root.T @ root` is the scatter about the mean."""
     columns: Names | None = None
     columns_y: Names | None = None
     width_y: int = static(default=0)
     classes: Names | None = None
-    by_class: Groups | None = None
+    _by_class: Groups | None = None
+    """With labels, the same sums within each class."""
 
     @classmethod
     def from_data(cls, x: Any, y: Any = None, *, weights: Any = None) -> "Moments":
@@ -65,8 +66,8 @@ class Moments(Struct):
             batches: Any iterable of x, (x, y) or (x, y, weights), each as for `from_data`. y may be `None`.
 
         Raises:
-            ValueError, TypeError: For a bad batch, which is named by its number, from 0. The error's attribute
-                `moments` holds the summary of those before it, or `None`.
+            ValueError, TypeError: For a bad batch, which is named by its number, from 0. Any error, the
+                iterable's own included, has the summary of the batches before it as `moments`, or else `None`.
 
         >>> import probdr
         >>> probdr.Moments.from_batches([[i, i % 2], [i, 0]] for i in range(10)).mean.tolist()
@@ -75,17 +76,12 @@ class Moments(Struct):
         if hasattr(type(batches), "shape") and len(batches.shape) < 3:  # type: ignore[attr-defined]
             raise TypeError("batches is one table, not an iterable of them. Use Moments.from_data.")
         stream = Stream()
-        for number, batch in enumerate(batches):
-            try:
-                x, y, weights = unpack(batch)
-                if is_traced([part for part in (x, y, weights) if not isinstance(part, list)]):
-                    raise TypeError("A stream is read on the host. Under jit or vmap, use from_data and merge.")
-                if x.shape[:1] != (0,) if hasattr(type(x), "shape") else x != []:
-                    stream.add(_within_limit(_read(x, y, weights)))
-            except (TypeError, ValueError) as cause:
-                error: Any = (TypeError if isinstance(cause, TypeError) else ValueError)(f"In batch {number}: {cause}")
-                error.moments = _of_stream(stream)
-                raise error from cause
+        try:
+            for number, batch in enumerate(batches):
+                _add(stream, number, batch)
+        except BaseException as error:
+            vars(error)["moments"] = _of_stream(stream)
+            raise
         if (moments := _of_stream(stream)) is None:
             raise ValueError("batches holds no rows. A generator or a file can be read only once.")
         return moments
@@ -107,41 +103,41 @@ class Moments(Struct):
 
     @property
     def mean(self) -> Array:
-        """(d,)."""
-        return self.origin + self.offset
+        """(d,). The columns of a second view follow those of x."""
+        return self._origin + self._offset
 
     @property
     @kernel()
     def covariance(self) -> Array:
         """(d, d), with divisor `count` − 1."""
-        return self.root.mT @ self.root / (self.count - 1)[..., None, None]
+        return self._root.mT @ self._root / (self.count - 1)[..., None, None]
 
     @property
     def width(self) -> int:
         """The number of columns in x."""
-        if self.root.ndim != 2:
+        if self._root.ndim != 2:
             raise ValueError("These Moments are stacked. Map over them with jax.vmap.")
-        return self.root.shape[1] - self.width_y
+        return self._root.shape[1] - self.width_y
 
     @property
     def _labels(self) -> list[Any]:
         return list(self.classes or [])
 
     def _of_x(self) -> "Moments":
-        if self.by_class is None and not self.width_y:
+        if self._by_class is None and not self.width_y:
             return self
         d = self.width
-        return Moments(self.count, self.origin[:d], self.offset[:d], self.root[:, :d], self.columns)
+        return Moments(self.count, self._origin[:d], self._offset[:d], self._root[:, :d], self.columns)
 
     def _arranged(self, classes: Names | None, index: np.ndarray) -> Groups:
         """The sums for these classes, of which some may be empty, with the columns in this order."""
         places = {label: place for place, label in enumerate(self._labels)}
         chosen = [places.get(label, len(places)) for label in classes] if classes else [0]
-        return select_groups(self.by_class or _as_one_group(self), np.array(chosen), index)
+        return select_groups(self._by_class or _as_one_group(self), np.array(chosen), index)
 
     def __repr__(self) -> str:
         extra = f", width_y={self.width_y}" * bool(self.width_y) + f", classes={self.classes}" * bool(self.classes)
-        return f"Moments(count={brief(self.count)}, root={brief(self.root)}, columns={self.columns}{extra})"
+        return f"Moments(count={brief(self.count)}, mean={brief(self._origin)}, columns={self.columns}{extra})"
 
 
 def summarize(rows: Rows, *, quickly: bool = False) -> Moments:
@@ -163,6 +159,17 @@ def _within_limit(rows: Rows) -> Rows:
     d = rows.width + rows.width_y
     require_memory(d * d, f"The moments of {d} columns", "Fit the rows themselves")
     return rows
+
+
+def _add(stream: Stream, number: int, batch: Any) -> None:
+    try:
+        x, y, weights = unpack(batch)
+        if is_traced([part for part in (x, y, weights) if not isinstance(part, list)]):
+            raise TypeError("A stream is read on the host. Under jit or vmap, use from_data and merge.")
+        if x.shape[:1] != (0,) if hasattr(type(x), "shape") else x != []:
+            stream.add(_within_limit(_read(x, y, weights)))
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In batch {number}: {error}") from error
 
 
 def _of_stream(stream: Stream) -> Moments | None:
@@ -188,14 +195,14 @@ def _total(groups: Groups, labelled: bool) -> Moments:
         return Moments(groups.count[0], groups.origin[0], groups.offset[0], square(groups.root))
     middle, steps = groups.overall()
     root = compress(jnp.vstack([groups.root, safe_sqrt(groups.count)[:, None] * steps]))
-    return Moments(*middle, square(root), by_class=groups.replace(root=square(groups.root)))
+    return Moments(*middle, square(root), _by_class=groups.replace(root=square(groups.root)))
 
 
 @kernel()
 def _as_one_group(moments: Moments) -> Groups:
-    return Groups(moments.count[None], moments.origin[None], moments.offset[None], moments.root)
+    return Groups(moments.count[None], moments._origin[None], moments._offset[None], moments._root)
 
 
 def sums_by_class(data: Rows | Moments) -> Groups:
     """Of labelled rows, or of their `Moments`."""
-    return group(data) if isinstance(data, Rows) else cast(Groups, data.by_class)
+    return group(data) if isinstance(data, Rows) else cast(Groups, data._by_class)

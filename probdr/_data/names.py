@@ -39,11 +39,11 @@ class Names(Trimmed, Sequence[Any]):
             raise ValueError(f"The column name {repeated[0]!r} is repeated. Give each column its own name.")
 
     @functools.cached_property
-    def places(self) -> dict[Any, int]:
+    def _places(self) -> dict[Any, int]:
         """The position of each name."""
         return {name: place for place, name in enumerate(self._names)}
 
-    def order_in(self, other: "Names") -> list[int]:
+    def _order_in(self, other: "Names") -> list[int]:
         """Where each of these names stands in `other`, which must hold the same ones."""
         place, known = {key: j for j, key in enumerate(other._keys)}, set(self._keys)
         missing = [name for name, key in zip(self, self._keys, strict=True) if key not in place]
@@ -93,7 +93,7 @@ def column_order(expected: Names | None, width: int, given: Names | None, given_
     Columns are matched by name when both sides have names, and by position otherwise.
     """
     if expected is not None and given is not None and expected != given:
-        return expected.order_in(given)
+        return expected._order_in(given)
     if given_width != width:
         raise ValueError(f"Expected {width} columns but got {given_width}.")
     return None

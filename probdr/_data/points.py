@@ -59,7 +59,7 @@ def check_order(x: Any, z: Any) -> None:
     """Warn if a map's pandas index has the points' labels in another order than they have."""
     if not isinstance(x, Distances):
         check_indexes(x, z, "z")
-    elif index_order(z, x.rows or x.columns):
+    elif index_order(z, x._rows or x.columns):
         warn(
             "z's index has the names of the Distances' points in another order, but rows are paired by position. "
             "Reorder z, or pass z.to_numpy() if the positions are right.",

@@ -44,7 +44,7 @@ def read_classes(x: Any, y: Any, weights: Any, k: int) -> tuple[Rows | Moments, 
     data: Rows | Moments
     if isinstance(x, Moments):
         data = _read_moments(x, y, weights, k, "labelled rows")
-        counts = None if x.by_class is None or is_traced(x) else np.asarray(x.by_class.count)
+        counts = None if x._by_class is None or is_traced(x) else np.asarray(x._by_class.count)
     elif y is None:
         raise TypeError("This model separates classes, so it needs a label for each row as y.")
     else:

@@ -146,7 +146,7 @@ class Posterior(Struct):
 
         The bootstrap's draws of CCA's correlations and Fisher's eigenvalues are first corrected for their upward bias.
         """
-        if name not in (names := [*self.draws._axes, *self.draws._derived]):
+        if name not in (names := list(self.draws._public)):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         if name in (corrected := self._corrected):
             return central_quantiles(corrected[name], prob)

@@ -46,6 +46,7 @@ def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int) -
         raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(model._engines)}.")
     require_host(engine, model, x, y, key)
     rows = read_data(engine, model, x, y)
+    model._check_posterior(rows)
     reference = model._solve(rows, key=as_key(key)).check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     return rows, reference

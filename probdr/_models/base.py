@@ -1,6 +1,7 @@
 """Models, which are settings, and Fits, which are what they learn."""
 
 import abc
+from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import jax
@@ -8,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import as_count
+from probdr._core.arguments import as_count, as_positive
 from probdr._core.kernel import Trimmed, float_dtype, trim
 from probdr._core.pytree import Struct, brief, is_traced, static
-from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, warn
+from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, nan_unless, warn
 from probdr._data.names import Names, column_order
-from probdr._data.rows import read_new_rows
+from probdr._data.rows import Rows, read_new_rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._data.sparse import is_sparse
+from probdr._data.tables import read_floats
 from probdr._models.symmetry import Symmetry
 
 _METHODS_OF_FITS = {
@@ -64,6 +68,9 @@ class Model(Struct, abc.ABC):
     def _solve(self, data: Any, init: Any = None, key: Any = None) -> "Fit":
         """Fit checked data. This neither warns nor raises, so an engine can trace it."""
 
+    def _check_posterior(self, data: Any) -> None:
+        """Refuse a posterior that would pass the memory limit, before any time goes to the fit."""
+
     def _for_scoring(self) -> "Model":
         """The model whose fits `select` scores in place of this one's."""
         return self
@@ -82,6 +89,19 @@ class Model(Struct, abc.ABC):
                     " fit = model.fit(x), then fit.transform(x)."
                 )
             raise AttributeError(message)
+
+
+class IterativeModel(Model):
+    """A model whose fit repeats a step until it settles. A `tol` of `None` follows the precision."""
+
+    _: KW_ONLY
+    max_iter: int = static(default=1000)
+    tol: float | Array | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_count, "max_iter")
+        self._coerce(as_positive, "tol")
 
 
 class Fit(Struct, Trimmed, abc.ABC):
@@ -114,10 +134,18 @@ class Fit(Struct, Trimmed, abc.ABC):
 
     def _read(self, x: Any, y: Any = None) -> Any:
         """Check new rows against the training columns."""
-        self._require_single()
+        self._require_usable(x)
         if y is not None:
             raise TypeError(f"{type(self.model).__name__} places a row from x alone, and takes no y here.")
         return self._read_x(x)
+
+    def _require_usable(self, *tables: Any) -> None:
+        """Refuse a stack. Outside the scope that enabled float64, also warn if float32 spoils these tables."""
+        self._require_single()
+        if np.result_type(self.info.objective).itemsize > float_dtype().itemsize:
+            for table in tables:
+                if not (table is None or isinstance(table, Struct) or is_sparse(table)):
+                    read_floats(table, "x", training=True)
 
     def _read_x(self, x: Any) -> Any:
         return read_new_rows(x, self.columns, self._width, gaps=self._takes_gaps)
@@ -165,12 +193,17 @@ class Fit(Struct, Trimmed, abc.ABC):
         return {"column": self.columns, "column_y": getattr(self, "columns_y", None)}.get(axis)
 
     def _shown(self) -> dict[str, Any]:
-        return {name: value for name, value in self._parameters.items() if name not in self._unlisted}
+        return {name: value for name, value in self._parameters.items() if name in self._listed}
+
+    @property
+    def _public(self) -> dict[str, tuple[str, ...]]:
+        """What a user can ask of the draws, with the axes of each."""
+        return {name: axes for name, axes in (self._axes | self._derived).items() if not name.startswith("_")}
 
     @property
     def _listed(self) -> dict[str, tuple[str, ...]]:
         """What a summary of draws shows, with the axes of each."""
-        return {name: axes for name, axes in (self._axes | self._derived).items() if name not in self._unlisted}
+        return {name: axes for name, axes in self._public.items() if name not in self._unlisted}
 
     @property
     def _width(self) -> int:
@@ -233,3 +266,9 @@ class Fit(Struct, Trimmed, abc.ABC):
         shown = [repr(self.model), *(f"{name}={brief(value)}" for name, value in self._shown().items())]
         shown += [f"columns={self.columns}"] * (self.columns is not None) + [repr(self.info)]
         return f"{type(self).__name__}(\n" + "".join(f"    {line},\n" for line in shown) + ")"
+
+
+@rowwise_kernel()
+def project(mean: Array, components: Array, rows: Rows) -> Array:
+    """The coordinates of rows under a linear map."""
+    return nan_unless(rows.finite, (rows.values - mean[None]) @ components.T)

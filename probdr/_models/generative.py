@@ -1,31 +1,21 @@
 """What the models that have a prior and a likelihood share."""
 
 import abc
-from dataclasses import KW_ONLY
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import as_count, as_key, as_positive
+from probdr._core.arguments import as_key
 from probdr._core.kernel import kernel
-from probdr._core.pytree import is_traced, static
+from probdr._core.pytree import is_traced
 from probdr._core.status import Info, Status
-from probdr._models.base import Model
+from probdr._models.base import IterativeModel
 
 
-class GenerativeModel(Model):
+class GenerativeModel(IterativeModel):
     """A model with a NumPyro program, `generative`, and an iterative fit."""
-
-    _: KW_ONLY
-    max_iter: int = static(default=1000)
-    tol: float | Array | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._coerce(as_count, "max_iter")
-        self._coerce(as_positive, "tol")
 
     @abc.abstractmethod
     def _from_sites(self, sites: dict[str, Any]) -> Any:

@@ -78,9 +78,9 @@ class RigidMotion(Symmetry):
 
     def move(self, parameters: Parameters, matrix: Array) -> Parameters:
         moved = parameters | {"coordinates": _affine(parameters["coordinates"], matrix)}
-        if "projection" in parameters:
-            moved["projection"] = parameters["projection"] @ matrix[:-1]
-            moved["offset"] = _affine(parameters["offset"][None], matrix)[0]
+        if "_projection" in parameters:
+            moved["_projection"] = parameters["_projection"] @ matrix[:-1]
+            moved["_offset"] = _affine(parameters["_offset"][None], matrix)[0]
         return moved
 
     def standard(self, parameters: Parameters) -> Parameters:

@@ -10,6 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 from probdr._core.arguments import as_choice
 from probdr._core.blocks import sum_blocks
 from probdr._core.control import redo_if
+from probdr._core.devices import gathered
 from probdr._core.kernel import kernel, precise
 from probdr._core.limits import require_memory
 from probdr._data.points import Points, check_order, count_points, distances_within, read_points, unit_of
@@ -47,7 +48,7 @@ def stress(z: Any, x: Any, *, kind: str = "metric") -> Array:
 
 def read_map(z: Any, n: int) -> Array:
     """Check the coordinates of n points."""
-    values = read_rows(z, gaps=False, training=False, argument="z").values
+    values = read_rows(gathered(z), gaps=False, training=False, argument="z").values
     if len(values) != n:
         raise ValueError(f"z must have a row for each of the {n} points, not {len(values)} rows.")
     return values

@@ -8,6 +8,7 @@ from jax import Array
 
 from probdr._core.arguments import as_count, as_switch
 from probdr._core.blocks import map_blocks
+from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.pytree import is_traced
 from probdr._data.points import Points, check_order, distances_to, features, neighbors_within, read_points, unit_of
@@ -28,7 +29,10 @@ def procrustes_error(z: Any, target: Any, *, scale: bool = False) -> float:
     """
     if is_traced((z, target)):
         raise TypeError("procrustes_error runs on the host. Call it outside jit and vmap.")
-    tables = read_rows(z, gaps=False, argument="z"), read_rows(target, gaps=False, argument="target")
+    tables = (
+        read_rows(gathered(z), gaps=False, argument="z"),
+        read_rows(gathered(target), gaps=False, argument="target"),
+    )
     if tables[0].shape[0] != tables[1].shape[0]:
         raise ValueError(
             f"z has {tables[0].shape[0]} rows but target has {tables[1].shape[0]}. They must be the same points."
@@ -62,7 +66,7 @@ def trustworthiness(x: Any, z: Any, *, n_neighbors: int = 5) -> float:
     if is_traced((x, z)):
         raise TypeError("trustworthiness runs on the host. Call it outside jit and vmap.")
     points, m = read_points(x, weighted=False), as_count("n_neighbors", n_neighbors)
-    n, mapped = points.shape[0], read_rows(z, gaps=False, argument="z")
+    n, mapped = points.shape[0], read_rows(gathered(z), gaps=False, argument="z")
     if mapped.shape[0] != n:
         raise ValueError(f"x has {n} rows but z has {mapped.shape[0]}. They must be the same points.")
     if m >= n / 2:

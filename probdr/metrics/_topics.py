@@ -49,7 +49,7 @@ def topic_coherence(topics: Any, x: Any, *, n: int = 10, measure: str = "npmi") 
 def _columns(words: Any, n: int, corpus: Counts) -> list[int]:
     if isinstance(words, str) or not np.iterable(words) or np.asarray(words).dtype.kind == "f":
         raise TypeError(f"topics must be a Fit, or hold a list of words for each topic, not {words!r:.60}.")
-    words, places = list(words)[:n], range(corpus.shape[1]) if corpus.words is None else corpus.words.places
+    words, places = list(words)[:n], range(corpus.shape[1]) if corpus.words is None else corpus.words._places
     if unknown := [word for word in words if word not in places]:
         remedy = "Name its columns with probdr.Counts(x, words)." if corpus.words is None else "Leave them out."
         raise ValueError(f"x has no column for {listing(unknown)}. {remedy}")

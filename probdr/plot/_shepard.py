@@ -44,7 +44,7 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
     ax = axes_or_new(ax)
     faint = min(0.7, 20 / len(given) ** 0.5)
     ax.scatter(given, _lengths(z, first, second), s=10, alpha=faint, linewidths=0, rasterized=True)
-    if (curve := getattr(fit, "curve", None)) is not None:
+    if (curve := getattr(fit, "_curve", None)) is not None:
         ax.plot(*np.asarray(curve), color="black", linewidth=1, label="disparities")
     elif not fit.model._symmetry.scales:
         ax.plot([0, given.max()], [0, given.max()], color="black", linewidth=1, label="equality")
@@ -59,7 +59,7 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
 def _of_rows(fit: MapFit, x: Any) -> np.ndarray:
     if not isinstance(fit, PointsFit):
         return np.asarray(fit.transform(x), float)
-    if not np.array_equal(np.float32(fit.points), np.float32(fit._read(x).values)):
+    if not np.array_equal(np.float32(fit._points), np.float32(fit._read(x).values)):
         raise ValueError("x must hold the training rows, in the order in which they were fitted.")
     return np.asarray(fit.coordinates, float)
 

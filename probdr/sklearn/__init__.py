@@ -38,3 +38,20 @@ __all__ = [
     "PullPush",
     "RandomProjection",
 ]
+
+_OUR_NAMES = {
+    "FastICA": "ICA",
+    "GaussianRandomProjection": "RandomProjection",
+    "IncrementalPCA": "PCA",
+    "LinearDiscriminantAnalysis": "FisherDiscriminant",
+    "LocallyLinearEmbedding": "LLE",
+    "NeighborhoodComponentsAnalysis": "NCA",
+    "SelectKBest": "FeatureSelection",
+    "SparseRandomProjection": "RandomProjection",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _OUR_NAMES:  # An import statement would drop an AttributeError's message.
+        raise ImportError(f"probdr has {name} under another name: from probdr.sklearn import {_OUR_NAMES[name]}")
+    raise AttributeError(f"module 'probdr.sklearn' has no attribute {name!r}")

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from probdr._core.arguments import as_key
 from probdr._core.pytree import fields_of
+from probdr._data.training import LEAST_COUNT
 from probdr._models.base import Model
 from probdr.sklearn._input import is_double, read_table, read_weights
 
@@ -79,7 +80,7 @@ class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             if x.shape[0] == 1:
                 raise ValueError("X has 1 sample, but a fit needs at least two.")
             with jax.enable_x64(is_double(x)):
-                self._learn(self._as_input(x), self._read_y(y), read_weights(sample_weight))
+                self._learn(self._as_input(x, training=True), self._read_y(y), _as_counts(read_weights(sample_weight)))
         return self
 
     def _learn(self, x: Any, y: Any, weights: Any) -> None:
@@ -109,7 +110,7 @@ class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _read(self, X: Any, *, reset: bool) -> Any:
         return read_table(self, X, reset=reset, sparse=self._takes_sparse)
 
-    def _as_input(self, x: Any) -> Any:
+    def _as_input(self, x: Any, *, training: bool) -> Any:
         """What the model takes for a checked table."""
         return x
 
@@ -121,7 +122,7 @@ class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         """`function` of the Fit and new rows, in their precision."""
         check_is_fitted(self)
         x = self._read(X, reset=False)
-        return self._run(lambda fit: function(fit, self._as_input(x)), like=x)
+        return self._run(lambda fit: function(fit, self._as_input(x, training=False)), like=x)
 
     def _run(self, function: Callable[[Any], Any], like: Any = None) -> Any:
         """`function` of the Fit, worked out in the higher of its precision and that of the table `like`."""
@@ -133,7 +134,7 @@ class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             return cast(on_host(function(cast(self.fit_, working))), wanted)
 
     def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
+        for name in [name for name in vars(self) if name == "_labels" or (name.endswith("_") and name[0] != "_")]:
             delattr(self, name)
 
     @contextlib.contextmanager
@@ -184,6 +185,12 @@ def cast(tree: Any, dtype: np.dtype) -> Any:
 
     tree = jax.tree.map(convert, tree)
     return tree[()] if isinstance(tree, np.ndarray) and not tree.ndim else tree
+
+
+def _as_counts(weights: Any) -> Any:
+    """Weights too small to be counts, such as boosting's, are shares of the rows."""
+    total = 0 if weights is None else np.sum(np.asarray(weights))
+    return weights * (len(weights) / total) if 0 < total < LEAST_COUNT else weights
 
 
 def _initializer(defaults: dict[str, Any]) -> Callable[..., None]:

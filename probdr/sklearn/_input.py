@@ -7,14 +7,28 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from probdr._core.pytree import Struct
+from probdr._data.names import listing
+
 _FLOATS = [np.float64, np.float32]
 
 
 def read_table(estimator: BaseEstimator, X: Any, *, reset: bool, sparse: bool) -> Any:
     """Rows whose columns are those of training, or else become them."""
+    if isinstance(X, Struct):
+        raise TypeError(f"An estimator takes a table, not {type(X).__name__}. Give that to probdr's own model.")
     x = _as_table(X, accept_sparse=sparse and ("csr", "csc", "coo"), estimator=estimator, input_name="X")
     validate_data(estimator, x, reset=reset, skip_check_array=True)
-    return x
+    if not hasattr(x, "iloc") or all(isinstance(label, str) for label in x.columns):
+        return x
+    # scikit-learn takes labels that are not text for no names, and would misread the same ones in another order.
+    labels = list(x.columns)
+    known = labels if reset else getattr(estimator, "_labels", labels)
+    if labels != known and set(labels) == set(known):
+        raise ValueError(f"X has its columns in another order than in fit, where it was {listing(known)}.")
+    if reset:
+        estimator._labels = labels
+    return x.set_axis(range(len(labels)), axis=1)
 
 
 def read_view(estimator: BaseEstimator, y: Any) -> Any:
@@ -47,8 +61,10 @@ def require_y(estimator: BaseEstimator, y: Any) -> None:
 
 def is_double(x: Any) -> bool:
     """Whether a table holds anything but float32."""
-    dtypes = x.dtypes if hasattr(type(x), "columns") and hasattr(type(x), "dtypes") else [getattr(x, "dtype", None)]
-    return {str(dtype).lower() for dtype in dtypes} != {"float32"}
+    if not hasattr(type(x), "columns"):
+        return str(getattr(x, "dtype", None)) != "float32"
+    dtypes = x.dtypes if hasattr(type(x), "dtypes") else x.schema.types
+    return not {str(dtype).lower() for dtype in dtypes} <= {"float32", "float", "float[pyarrow]"}
 
 
 def _as_table(x: Any, **options: Any) -> Any:

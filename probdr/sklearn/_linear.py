@@ -146,7 +146,7 @@ class ICA(Weighted, Iterative, Invertible, model=ica.ICA):
 class RandomProjection(Adapter, model=projection.RandomProjection):
     """`probdr.RandomProjection`, in place of scikit-learn's random projections.
 
-    `n_components=None` is `min_components` of the rows at an `eps` of 0.1, or the number of columns if that is less.
+    `n_components=None`, or "auto", is `min_components` of the rows at an `eps` of 0.1, and at most d.
     """
 
     _usual_size: ClassVar = None
@@ -154,6 +154,9 @@ class RandomProjection(Adapter, model=projection.RandomProjection):
     _is_random: ClassVar = True
 
     components_ = field("components")
+
+    def _resolved(self, x: Any, y: Any) -> dict[str, Any]:
+        return {"n_components": self._most(x.shape, y)} if self.n_components == "auto" else {}
 
     def _most(self, shape: tuple[int, ...], y: Any) -> int:
         return min(shape[1], projection.RandomProjection.min_components(shape[0]))

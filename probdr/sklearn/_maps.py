@@ -3,16 +3,18 @@
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import pairwise_distances
 from sklearn.utils import Tags
 
-from probdr._core.arguments import as_choice
+from probdr._core.limits import require_memory
 from probdr._data.distances import Distances
+from probdr._data.rows import read_rows
 from probdr._models.manifold import classical, isomap, lle, mds, mvu, tsne
 from probdr.sklearn._adapter import Adapter, Iterative, field, result
 
 
 class _Map(Adapter):
-    """`metric="precomputed"` takes (n, n) distances in `fit`, and (m, n) in `transform`."""
+    """An estimator of rows under any `metric`, or of "precomputed" distances: (n, n) to fit, and (m, n) to place."""
 
     metric: str
 
@@ -25,10 +27,16 @@ class _Map(Adapter):
         """`embedding_`, once X is fitted."""
         return self.fit(X).embedding_
 
-    def _as_input(self, x: Any) -> Any:
-        if as_choice("metric", self.metric, ("euclidean", "precomputed")) == "euclidean":
-            return x
-        return Distances(x)
+    def _as_input(self, x: Any, *, training: bool) -> Any:
+        if isinstance(self.metric, bool):
+            raise TypeError('metric names a distance, such as "euclidean". Non-metric MDS is kind="ordinal".')
+        if self.metric in ("euclidean", "precomputed"):
+            return x if self.metric == "euclidean" else Distances(x)
+        rows = read_rows(x, gaps=False, training=training).values
+        if training:
+            self._rows = np.array(rows)
+        require_memory(len(rows) * len(self._rows), f"The {self.metric} distances", 'Use metric="euclidean"')
+        return Distances(pairwise_distances(rows, None if training else self._rows, metric=self.metric))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -37,13 +45,13 @@ class _Map(Adapter):
 
 
 class ClassicalMDS(_Map, model=classical.ClassicalMDS):
-    """`probdr.ClassicalMDS`, in place of scikit-learn's. `metric="precomputed"` takes distances."""
+    """`probdr.ClassicalMDS`, in place of scikit-learn's. `metric` is any of scikit-learn's."""
 
     eigenvalues_ = field("eigenvalues")
 
 
 class MDS(_Map, Iterative, model=mds.MDS):
-    """`probdr.MDS`, in place of scikit-learn's. `metric="precomputed"` takes distances, with NaN where unknown."""
+    """`probdr.MDS`, in place of scikit-learn's. Under `metric="precomputed"`, NaN is an unknown pair."""
 
     @property
     def stress_(self) -> float:
@@ -58,13 +66,13 @@ class MDS(_Map, Iterative, model=mds.MDS):
 
 
 class Isomap(_Map, model=isomap.Isomap, n_neighbors=5):
-    """`probdr.Isomap`, in place of scikit-learn's. `metric="precomputed"` takes distances."""
+    """`probdr.Isomap`, in place of scikit-learn's. `metric` is any of scikit-learn's."""
 
-    dist_matrix_ = result("The lengths of the paths to each landmark.", lambda fit: fit.unit * fit.paths)
+    dist_matrix_ = result("The lengths of the paths to each landmark.", lambda fit: fit._unit * fit._paths)
 
 
 class LLE(_Map, model=lle.LLE, n_neighbors=5):
-    """`probdr.LLE`, in place of scikit-learn's `LocallyLinearEmbedding`. `metric="precomputed"` takes distances.
+    """`probdr.LLE`, in place of scikit-learn's `LocallyLinearEmbedding`. `metric` is any of scikit-learn's.
 
     Its coordinates have unit variance, where scikit-learn's have unit length.
     """
@@ -73,13 +81,13 @@ class LLE(_Map, model=lle.LLE, n_neighbors=5):
 
 
 class MVU(_Map, Iterative, model=mvu.MVU):
-    """`probdr.MVU`. `metric="precomputed"` takes distances."""
+    """`probdr.MVU`. `metric` is any of scikit-learn's."""
 
     eigenvalues_ = field("eigenvalues")
 
 
 class TSNE(_Map, Iterative, model=tsne.TSNE, perplexity=None):
-    """`probdr.TSNE`, in place of scikit-learn's. `metric="precomputed"` takes distances.
+    """`probdr.TSNE`, in place of scikit-learn's. `metric` is any of scikit-learn's.
 
     `perplexity=None` is 30, or a third of the other rows if that is less.
     """

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -32,17 +33,20 @@ class Streaming(Weighted):
 
         The model is solved when it is next used, so a batch may be as short as one row, or hold only one class.
         """
+        return self._add(X, self._read_y(y), sample_weight)
+
+    def _add(self, X: Any, y: Any, sample_weight: Any) -> Self:
         with self._all_or_nothing(), jax.enable_x64(True):  # Many merges in float32 would drift.
             if getattr(self, "moments_", ...) is None:
                 warn(
-                    "partial_fit starts anew, as fit kept no Moments of a table that is wide or has gaps. Give "
-                    "every batch to partial_fit.",
+                    "partial_fit starts anew, as fit keeps no Moments of a table that is wide or has gaps, or under "
+                    'shrinkage="auto". Give every batch to partial_fit.',
                     DataWarning,
                 )
                 self._forget()
             earlier = getattr(self, "moments_", None)
             x = self._read(X, reset=earlier is None)
-            batch = Moments.from_data(x, self._read_y(y), weights=read_weights(sample_weight))
+            batch = Moments.from_data(x, y, weights=read_weights(sample_weight))
             self.moments_ = on_host(batch if earlier is None else cast(earlier, np.dtype(np.float64)).merge(batch))
             self._pending = self._for_moments(self.moments_)
             self.__dict__.pop("fit_", None)
@@ -52,8 +56,11 @@ class Streaming(Weighted):
     def fit_(self) -> Any:
         """The Fit."""
         check_is_fitted(self)
-        with jax.enable_x64(True):
-            return on_host(self._solve(self._pending, self._pending._read(self.moments_))[0])
+        try:
+            with jax.enable_x64(True):
+                return on_host(self._solve(self._pending, self._pending._read(self.moments_))[0])
+        except ValueError as error:
+            raise NotFittedError(f"The batches so far cannot be fitted. {error}") from error
 
     def _learn(self, x: Any, y: Any, weights: Any) -> None:
         model = self._build(self._most(x.shape, y), x, y)
@@ -77,7 +84,7 @@ class Streaming(Weighted):
 
     def _for_moments(self, moments: Any) -> Any:
         """The Model, for as many rows as these stand for."""
-        y = moments.classes or (np.empty((0, moments.width_y)) if moments.width_y else None)
+        y = moments.classes[moments._by_class.count > 0] if moments.classes else np.empty((0, moments.width_y))
         return self._build(self._most((int(moments.count), moments.width), y))
 
 

@@ -54,8 +54,8 @@ class FisherDiscriminant(ClassifierMixin, _Labelled, Streaming, model=fisher.Fis
 
     @available_if(lambda self: self._can_stream())
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Add a batch of labelled rows. A class may first appear in any batch, so `classes` is not needed."""
-        return super().partial_fit(X, y, sample_weight)
+        """Add a batch of labelled rows. A class may first appear in any batch, so `classes` is optional."""
+        return self._add(X, Labels(self._read_y(y), None if classes is None else np.unique(classes)), sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """The (n,) most probable classes."""
@@ -103,6 +103,12 @@ class FeatureSelection(SelectorMixin, Streaming, model=features.FeatureSelection
         scores = np.full(self.n_features_in_, np.nan)
         scores[self.indices_] = self.fit_.scores
         return scores
+
+    def transform(self, X: Any) -> Any:
+        """The columns that are kept, in their order in X."""
+        if hasattr(X, "iloc"):
+            self._apply(lambda fit, x: None, X)  # Refuses columns that are out of order.
+        return SelectorMixin.transform(self, X)
 
     def _get_support_mask(self) -> np.ndarray:
         return np.isin(np.arange(self.n_features_in_), self.indices_)

@@ -33,7 +33,7 @@ class LatentDirichletAllocation(Iterative, model=topics.LatentDirichletAllocatio
         """The mean log-probability of a token, which is minus the logarithm of `perplexity`."""
         return -float(np.log(self.perplexity(X)))
 
-    def _as_input(self, x: Any) -> Any:
+    def _as_input(self, x: Any, *, training: bool) -> Any:
         if isinstance(x, np.ndarray) or issparse(x):
             check_non_negative(x, type(self).__name__)
         return x

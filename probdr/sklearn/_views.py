@@ -7,6 +7,7 @@ from sklearn.metrics import r2_score
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 
+from probdr._data.rows import read_coordinates
 from probdr._models.linear import cca, pcca
 from probdr.sklearn._adapter import Iterative, field, result
 from probdr.sklearn._input import read_view
@@ -18,6 +19,14 @@ class Variates(NamedTuple):
 
     x: Any
     y: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x.shape
+
+    @property
+    def ndim(self) -> int:
+        return 2
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.x, dtype, copy=copy)
@@ -77,6 +86,10 @@ class CCA(_TwoViews, model=cca.CCA):
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
         """The pair of both views' variates. A later step of a Pipeline sees those of X."""
         return self.fit(X, y, **options).transform(X, y)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The (n, d) rows of the first view that are expected at its (n, k) variates."""
+        return self._run(lambda fit: fit.mean + read_coordinates(X, self.n_components_) @ fit.loadings.T, like=X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The R² of `predict`."""

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, pdist
 from sklearn import cross_decomposition, datasets, decomposition, discriminant_analysis, feature_selection, manifold
 from sklearn.base import clone
+from sklearn.ensemble import AdaBoostClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -16,6 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sklearn.utils import estimator_html_repr
 from support import assert_close, assert_parallel, in_classes, planted, planted_topics, punch, two_views
 
 import probdr
@@ -95,7 +97,7 @@ def test_cca_gives_a_pair_and_works_within_a_pipeline(rng):
     assert_parallel(cca.x_weights_.T[:1], peer.x_weights_.T[:1], 1e-6)
     least_squares = Ridge(1e-12).fit(x, y)
     assert_close([cca.coef_, cca.score(x, y)], [least_squares.coef_, least_squares.score(x, y)], 1e-9)
-    assert_close(make_pipeline(ours.CCA(3), Ridge(1e-12)).fit(x, y).predict(x), cca.predict(x), 1e-9)
+    assert_close(make_pipeline(ours.CCA(3), StandardScaler(), Ridge(1e-12)).fit(x, y).predict(x), cca.predict(x), 1e-9)
 
 
 def test_factor_analysis_scores_as_scikit_learns_does(rng):
@@ -197,3 +199,43 @@ def test_precision_follows_the_input_and_results_are_numpy_arrays(rng):
 def test_a_parameter_of_scikit_learns_alone_is_refused_by_name():
     with pytest.raises(TypeError, match=r"no parameter 'svd_solver'\. It has n_components, whiten"):
         ours.PCA(2, svd_solver="full")
+    with pytest.raises(ImportError, match="import ICA"):
+        from probdr.sklearn import FastICA  # noqa: F401
+
+
+@pytest.mark.parametrize("estimator", [ours.PCA(2), ours.FeatureSelection(2)])
+def test_numbered_columns_go_by_position_unless_they_are_shuffled(rng, estimator):
+    x = planted(rng)
+    expected = estimator.fit_transform(table := pd.DataFrame(x, columns=range(5, 11)))
+    assert_array_equal(estimator.transform(pd.DataFrame(x)), expected)
+    with pytest.raises(ValueError, match="another order"):
+        estimator.transform(table.iloc[:, ::-1])
+
+
+def test_the_fit_warns_where_float32_would_spoil_its_rows(rng):
+    x = planted(rng)
+    assert_close(ours.PCA(2).fit(x).fit_.transform(x), ours.PCA(2).fit_transform(x), 1e-5)
+    with pytest.warns(probdr.DataWarning, match="erases the spread"):
+        ours.PCA(2).fit(x + 1e7).fit_.transform(x + 1e7)
+
+
+def test_a_stream_can_be_shown_too_early_and_keeps_its_declared_classes(rng):
+    x, y = in_classes(rng)
+    fisher = ours.FisherDiscriminant().partial_fit(x[y == "cat"], y[y == "cat"], classes=["yak", "owl", "cat"])
+    assert "FisherDiscriminant" in estimator_html_repr(fisher)
+    with pytest.raises(NotFittedError, match="single class"):
+        fisher.predict(x)
+    chances = fisher.partial_fit(x[y == "yak"], y[y == "yak"]).predict_proba(x)
+    assert_close(chances[:, ::2], clone(fisher).fit(x[y != "owl"], y[y != "owl"]).predict_proba(x), 1e-9)
+
+
+def test_weights_may_be_shares_of_the_rows(rng):
+    x, y = in_classes(rng)
+    first = AdaBoostClassifier(ours.FisherDiscriminant(), n_estimators=2).fit(x, y).estimators_[0]
+    assert_same(first, ours.FisherDiscriminant().fit(x, y), "scalings_")
+
+
+def test_a_map_takes_any_metric(rng):
+    x, new = np.split(planted(rng, n=120), 2)
+    expected = ours.ClassicalMDS(metric="precomputed").fit(cdist(x, x, "cosine")).transform(cdist(new, x, "cosine"))
+    assert_close(ours.ClassicalMDS(metric="cosine").fit(x).transform(new), expected, 1e-9)

@@ -33,7 +33,7 @@ def test_classes_may_first_appear_in_late_batches(rng):
     x = rng.normal(size=(102, 5)) + np.repeat(rng.normal(size=(6, 5)), 17, axis=0)
     moments = Moments.from_batches(cut(x, y))
     assert list(moments.classes) == [*"abckyz"]
-    assert_close(moments.by_class.centres.mean, pd.DataFrame(x).groupby(y).mean().to_numpy(), 1e-5)
+    assert_close(moments._by_class.centres.mean, pd.DataFrame(x).groupby(y).mean().to_numpy(), 1e-5)
     assert_close(moments.covariance, np.cov(x.T), 1e-5)
 
 
@@ -125,3 +125,18 @@ def test_large_batches_keep_a_direction_that_squaring_would_lose(rng):
     x = (rng.normal(size=(60_000, 6)) * deviations @ np.linalg.qr(rng.normal(size=(6, 6)))[0]).astype("f4")
     fit = probdr.PCA(6).fit(Moments.from_batches(np.split(x, 2)))
     np.testing.assert_allclose(fit.explained_variance, np.linalg.eigvalsh(np.cov(x.T))[::-1], rtol=1e-2)
+
+
+def test_a_stream_that_breaks_loses_nothing(rng):
+    def batches():
+        yield planted(rng)
+        raise OSError("The second file is corrupt")
+
+    with pytest.raises(OSError, match="corrupt") as caught:
+        Moments.from_batches(batches())
+    assert float(caught.value.moments.count) == 60
+
+
+def test_measurements_are_not_counted_as_ever_more_classes(rng):
+    with pytest.raises(ValueError, match="In batch 1: y holds measurements"):
+        Moments.from_batches((planted(rng), rng.random(60)) for _ in range(1000))

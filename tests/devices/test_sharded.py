@@ -108,7 +108,7 @@ def test_a_bad_cell_in_one_shard_fails_the_fit(rng):
 def test_batches_may_be_sharded(rng):
     x, y = in_classes(rng, (150, 250, 400))
     moments = probdr.Moments.from_batches([split((x, probdr.Labels(y, ["yak", "cat", "owl"])), True), (x, y)])
-    assert_close(moments.by_class.centres.mean, np.array([x[y == own].mean(axis=0) for own in moments.classes]), 1e-5)
+    assert_close(moments._by_class.centres.mean, np.array([x[y == own].mean(axis=0) for own in moments.classes]), 1e-5)
 
 
 def test_other_layouts_and_models_gather_the_rows(rng):
@@ -143,3 +143,11 @@ def test_chains_and_replicates_are_spread_and_do_not_depend_on_it(
         alone = engine(model, x, key=0, **options)
     assert (used[0], used[-1]) == (4, 1)
     assert_close(parameters(spread.draws), parameters(alone.draws), 1e-3)
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_what_needs_all_pairs_takes_sharded_rows(rng, explicit):
+    x, fit = planted(rng), probdr.ClassicalMDS(2).fit
+    for function in (lambda x, z: probdr.metrics.trustworthiness(x, z), lambda x, z: probdr.losses.stress(z, x)):
+        assert_close(function(*split((x, x[:, :2]), explicit)), function(x, x[:, :2]), 1e-6)
+    assert_close(jax.jit(fit)(split(x, explicit)).coordinates, fit(x).coordinates, 1e-5)

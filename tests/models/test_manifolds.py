@@ -101,7 +101,7 @@ def test_a_split_graph_warns_and_is_joined(rng, model):
     assert np.all(fit.coordinates[:15, 0] * fit.coordinates[15:, 0] < 0)
     gap = cdist(x[:15], x[15:]).min()
     if isinstance(model, probdr.Isomap):
-        assert_close(fit.unit * fit.paths[:15, 15:].min(), gap, 1e-6)
+        assert_close(fit._unit * fit._paths[:15, 15:].min(), gap, 1e-6)
     if isinstance(model, probdr.MVU):
         assert_close(cdist(fit.factor[:15], fit.factor[15:]).min(), gap, 0.01)
 

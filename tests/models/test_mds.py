@@ -118,7 +118,7 @@ def test_a_new_point_minimises_the_same_loss(rng, z, noisy, kind):
     for own, point in zip(new[:3], placed[:3], strict=True):
         known = ~np.isnan(own)
         weights, shrink = 1 / own[known] if kind == "sammon" else 1, float(fit.stress) * (kind == "ordinal")
-        targets = np.interp(own[known], *np.c_[[0, 0], fit.curve, 9 * fit.curve[:, -1]]) if shrink else own[known]
+        targets = np.interp(own[known], *np.c_[[0, 0], fit._curve, 9 * fit._curve[:, -1]]) if shrink else own[known]
 
         def loss(point, known=known, weights=weights, targets=targets, shrink=shrink):
             lengths = cdist([point], anchors[known])[0]

@@ -15,10 +15,9 @@ from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.moments import Moments
 from probdr._data.names import Names
 from probdr._data.rows import Rows, read_new_rows
-from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_views
 from probdr._linalg.norms import one_if_zero
-from probdr._models.base import Fit, Model
+from probdr._models.base import Fit, Model, project
 from probdr._models.linear.canonical import canonical_pairs, recentre
 from probdr._models.linear.streaming import condense
 from probdr._models.linear.units import tabulate
@@ -92,7 +91,6 @@ class CCAFit(Fit):
         components, components_y: (k, d) and (k, d_y), which give variates of unit variance (divisor n − 1).
         loadings, loadings_y: (d, k) and (d_y, k), each column's covariance with its own view's variates.
         scale, scale_y: The columns' standard deviations.
-        log_wilks: (k,), the log of Wilks' Λ from each pair on.
         n_rows, rank, rank_y: The rows, and the independent columns of each view.
         columns_y: The names of y's columns, or `None`.
     """
@@ -108,7 +106,8 @@ class CCAFit(Fit):
     loadings_y: Array
     scale: Array
     scale_y: Array
-    log_wilks: Array
+    _log_wilks: Array
+    """(k,), the log of Wilks' Λ from each pair on."""
     n_rows: Array
     rank: Array
     rank_y: Array
@@ -123,7 +122,7 @@ class CCAFit(Fit):
         "loadings_y": ("column_y", "component"),
         "scale": ("column",),
         "scale_y": ("column_y",),
-        "log_wilks": ("component",),
+        "_log_wilks": ("component",),
         "n_rows": (),
         "rank": (),
         "rank_y": (),
@@ -132,7 +131,7 @@ class CCAFit(Fit):
         "standardized_loadings": ("column", "component"),
         "standardized_loadings_y": ("column_y", "component"),
     }
-    _unlisted: ClassVar = ("scale", "scale_y", "log_wilks", "n_rows", "rank", "rank_y", *_derived)
+    _unlisted: ClassVar = ("scale", "scale_y", "n_rows", "rank", "rank_y", *_derived)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) variates of (n, d) rows of the first view."""
@@ -168,7 +167,7 @@ class CCAFit(Fit):
 
     def _read(self, x: Any, y: Any = None) -> Rows:
         """Rows of y come as the second view of a table with no columns."""
-        self._require_single()
+        self._require_usable(x, y)
         if y is None:
             return read_new_rows(x, self.columns, len(self.mean), gaps=False)
         if x is not None:
@@ -178,8 +177,8 @@ class CCAFit(Fit):
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         if rows.y is None:
-            return _project(self.mean, self.components, rows), None
-        return _project(self.mean_y, self.components_y, rows.y), None
+            return project(self.mean, self.components, rows), None
+        return project(self.mean_y, self.components_y, rows.y), None
 
     def _score(self, rows: Rows) -> Array:
         """How much of the squared variates of y is explained by predicting each from its partner."""
@@ -216,7 +215,7 @@ def _solve(data: Rows | Moments, k: int, ridge: float | Array) -> tuple[Info, Pa
     mean, scale, unit = table.units
     pairs = canonical_pairs(table.root * (unit / jnp.sqrt(table.n_rows - 1)), table.units.rounding, d, k, ridge)
     components, loadings = pairs.weights.T / scale[None], scale[:, None] * pairs.loadings
-    parameters = {"correlations": pairs.correlations, "log_wilks": pairs.log_wilks, "n_rows": table.n_rows}
+    parameters = {"correlations": pairs.correlations, "_log_wilks": pairs.log_wilks, "n_rows": table.n_rows}
     for suffix, view, rank in [("", slice(d), pairs.ranks[0]), ("_y", slice(d, None), pairs.ranks[1])]:
         own = {"mean": mean[view], "scale": scale[view], "components": components[:, view], "loadings": loadings[view]}
         parameters |= {name + suffix: value for name, value in (own | {"rank": rank.astype(float)}).items()}
@@ -226,15 +225,10 @@ def _solve(data: Rows | Moments, k: int, ridge: float | Array) -> tuple[Info, Pa
     return nan_if_failed(Info(status, jnp.int32(0), -pairs.correlations.sum()), parameters)
 
 
-@rowwise_kernel()
-def _project(mean: Array, components: Array, rows: Rows) -> Array:
-    return nan_unless(rows.finite, (rows.values - mean[None]) @ components.T)
-
-
 @kernel()
 def _bartlett(fit: CCAFit, ridge: float | Array) -> Significance:
     earlier = jnp.arange(fit.model.n_components)
-    statistic = -(fit.n_rows - 1 - (fit.rank + fit.rank_y + 1) / 2) * fit.log_wilks
+    statistic = -(fit.n_rows - 1 - (fit.rank + fit.rank_y + 1) / 2) * fit._log_wilks
     df = jnp.maximum(fit.rank - earlier, 0) * jnp.maximum(fit.rank_y - earlier, 0)
     p_value = jnp.where(df == 0, 1, jax.scipy.stats.chi2.sf(statistic, one_if_zero(df)))
     return nan_unless((ridge == 0) & (fit._spare_rows >= 0), Significance(statistic, df, p_value))

@@ -73,13 +73,12 @@ class FeatureSelectionFit(Fit):
     Attributes:
         indices: (k,) positions of the columns kept, best first. They are −1 in a fit that failed.
         scores: (k,): the share of the standardised table's variance that each adds, or its Fisher ratio.
-        width: d.
     """
 
     model: FeatureSelection
     indices: Array
     scores: Array
-    width: int = static()
+    _n_columns: int = static()
 
     _axes: ClassVar = {"scores": ("component",)}
 
@@ -87,7 +86,7 @@ class FeatureSelectionFit(Fit):
     def names(self) -> list[Any]:
         """The names of the columns kept, or their positions if they have none. It runs on the host."""
         self._require_single()
-        return [(self.columns or range(self.width))[j] for j in self.check().indices.tolist()]
+        return [(self.columns or range(self._n_columns))[j] for j in self.check().indices.tolist()]
 
     def transform(self, x: Any) -> Array:
         """The (n, k) columns kept of (n, d) rows, in the order of `indices` and in their own units."""
@@ -95,13 +94,13 @@ class FeatureSelectionFit(Fit):
 
     @property
     def _width(self) -> int:
-        return self.width
+        return self._n_columns
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return _take(self, rows), None
 
     def _invalidity(self) -> str:
-        rank = np.min(np.where(self.info.failed, self.info.n_iter, self.width))
+        rank = np.min(np.where(self.info.failed, self.info.n_iter, self._n_columns))
         if rank < 0:
             return super()._invalidity()
         return f"n_components is {self.model.n_components}, but x has rank {rank}. Ask for fewer components."

@@ -24,7 +24,7 @@ from probdr._data.training import read_classes
 from probdr._linalg.eigen import peak_signs, top_eigenpairs
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import whitener
-from probdr._models.base import Fit, Model
+from probdr._models.base import Fit, Model, project
 from probdr._models.linear.canonical import recentre
 from probdr._models.linear.shrinkage import ledoit_wolf
 from probdr._models.linear.streaming import condense
@@ -115,7 +115,6 @@ class FisherDiscriminantFit(Fit):
         centroids: (c, k), the coordinates of the class means.
         class_means: (c, d).
         coefficients: (c, d), the slope of each class's log-likelihood in x, up to one shared by all classes.
-        separations: (c, c) squared Mahalanobis distances between the class means.
         shrinkage: The share that was used.
     """
 
@@ -131,7 +130,8 @@ class FisherDiscriminantFit(Fit):
     centroids: Array
     class_means: Array
     coefficients: Array
-    separations: Array
+    _separations: Array
+    """(c, c) squared Mahalanobis distances between the class means."""
     shrinkage: Array
 
     _axes: ClassVar = {
@@ -145,11 +145,11 @@ class FisherDiscriminantFit(Fit):
         "centroids": ("class", "component"),
         "class_means": ("class", "column"),
         "coefficients": ("class", "column"),
-        "separations": ("class", "class"),
+        "_separations": ("class", "class"),
         "shrinkage": (),
     }
     _derived: ClassVar = {"standardized_loadings": ("column", "component")}
-    _unlisted: ClassVar = ("scale", "class_means", "coefficients", "separations", *_derived)
+    _unlisted: ClassVar = ("scale", "class_means", "coefficients", *_derived)
 
     def transform(self, x: Any) -> Array:
         """The (n, k) coordinates of (n, d) rows."""
@@ -176,11 +176,11 @@ class FisherDiscriminantFit(Fit):
         return self.classes if axis == "class" else super()._names(axis)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
-        return _project(self, rows), None
+        return project(self.mean, self.components, rows), None
 
     def _score(self, rows: Rows) -> Array:
         """The log-probability of each row's own label, given only its k coordinates."""
-        distances = jnp.sum((_project(self, rows)[:, None] - self.centroids[None]) ** 2, axis=2)
+        distances = jnp.sum((project(self.mean, self.components, rows)[:, None] - self.centroids[None]) ** 2, axis=2)
         probabilities = jax.nn.softmax(jnp.log(self.priors)[None] - distances / 2)
         return jnp.log(jnp.take_along_axis(probabilities, rows.y.codes[:, None], axis=1)[:, 0] + 1e-6)
 
@@ -243,16 +243,11 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
         "centroids": steps @ directions,
         "coefficients": whiten(means.T, gain).T / scale[None],
         "class_means": jnp.where(present[:, None], groups.centres.mean, (origin + offset)[None]),
-        "separations": jax.lax.map(lambda own: jnp.sum((means - own[None]) ** 2, axis=1), means),
+        "_separations": jax.lax.map(lambda own: jnp.sum((means - own[None]) ** 2, axis=1), means),
         "shrinkage": shrinkage,
     }
     status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, escapes | is_perfect.any(), status))
     return nan_if_failed(Info(status, n_iter, -values.sum()), parameters)
-
-
-@rowwise_kernel()
-def _project(fit: FisherDiscriminantFit, rows: Rows) -> Array:
-    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 
 
 @rowwise_kernel()
@@ -261,5 +256,5 @@ def _probabilities(fit: FisherDiscriminantFit, rows: Rows) -> Array:
     log_priors, slopes = jnp.log(fit.priors)[None], fit.coefficients.T
     intercepts = -jnp.sum((fit.class_means - fit.mean[None]) * fit.coefficients, axis=1)[None] / 2
     leader = jnp.argmax((rows.values - fit.mean[None]) @ slopes + intercepts + log_priors, axis=1)
-    scores = (rows.values - fit.class_means[leader]) @ slopes - fit.separations[leader] / 2 + log_priors
+    scores = (rows.values - fit.class_means[leader]) @ slopes - fit._separations[leader] / 2 + log_priors
     return nan_unless(rows.finite, jax.nn.softmax(scores))

@@ -1,9 +1,7 @@
 """Tables that are fitted from their `Moments`: big, tall ones, a block at a time, and those sharded over devices."""
 
-
 from probdr._core.devices import gathered
 from probdr._core.kernel import is_staging
-from probdr._core.pytree import is_traced
 from probdr._data.groups import is_well_conditioned
 from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
@@ -21,7 +19,7 @@ def unsharded(data: Rows | Moments) -> Rows | Moments:
     """The data, or the `Moments` of complete rows that are sharded. A wide table is smaller than those would be."""
     if isinstance(data, Moments) or data.sharding is None or data.has_gaps:
         return data
-    return summarize(data) if data.shape[0] > data.width + data.width_y or is_traced(data) else gathered(data)
+    return summarize(data) if data.shape[0] > data.width + data.width_y else gathered(data)
 
 
 def condense(data: Rows | Moments) -> Rows | Moments:
@@ -29,4 +27,4 @@ def condense(data: Rows | Moments) -> Rows | Moments:
     if isinstance(data, Moments) or not is_worth_streaming(data):
         return unsharded(data)
     quick = summarize(data, quickly=True)
-    return quick if is_well_conditioned((quick.by_class or quick).root) else summarize(data)
+    return quick if is_well_conditioned(quick._by_class.root if quick._by_class else quick._root) else summarize(data)

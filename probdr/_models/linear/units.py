@@ -99,7 +99,7 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     The columns of a second view follow those of the first.
     """
     if isinstance(data, Moments):
-        count, mean, rows, observed = data.count, data.mean, data.root, None
+        count, mean, rows, observed = data.count, data.mean, data._root, None
         weights, shards = jnp.ones(len(rows)), WHOLE
     else:
         data = data.joined()

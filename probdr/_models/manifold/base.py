@@ -85,7 +85,8 @@ class MapFit(Fit):
 
     model: MapModel
     coordinates: Array
-    unit: Array
+    _unit: Array
+    """A power of two near the extent of the points."""
 
     _axes: ClassVar = {"coordinates": ("point", "component")}
 
@@ -144,11 +145,12 @@ class MapFit(Fit):
 class PointsFit(MapFit):
     """A map that measures a new row's distances to its training rows, and so keeps them."""
 
-    points: Array | None
+    _points: Array | None
+    """The training rows, or `None` for `Distances`."""
 
     @property
     def _n_features(self) -> int | None:
-        return None if self.points is None else self.points.shape[-1]
+        return None if self._points is None else self._points.shape[-1]
 
 
 def upright(z: Array) -> tuple[Array, Array]:

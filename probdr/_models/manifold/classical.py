@@ -53,38 +53,36 @@ class ClassicalMDSFit(MapFit):
         eigenvalues: (k,), of B. One that is not positive is zero, and so is its column.
         negative_share: The sum of the sizes of B's negative eigenvalues, over that of all: 0 for Euclidean distances.
             Past 2,000 points, it is that of a fixed random choice of 2,000.
-        projection, offset: A new point lies at `inputs @ projection + offset` (Gower, 1968).
-        mean: (d,), for `inputs = x - mean`; or `None`, for `inputs = (distances / unit) ** 2`.
-        unit: A power of two near the extent of the points.
     """
 
     model: ClassicalMDS
     eigenvalues: Array
     negative_share: Array
-    projection: Array
-    offset: Array
-    mean: Array | None
+    _projection: Array
+    _offset: Array
+    """A new point lies at `inputs @ _projection + _offset` (Gower, 1968)."""
+    _mean: Array | None
+    """(d,), for `inputs = x - _mean`; or `None`, for `inputs = (distances / _unit) ** 2`."""
 
-    _axes: ClassVar = MapFit._axes | {"projection": ("input", "component"), "offset": ("component",)}
-    _unlisted: ClassVar = ("projection", "offset")
+    _axes: ClassVar = MapFit._axes | {"_projection": ("input", "component"), "_offset": ("component",)}
 
     @property
     def _n_features(self) -> int | None:
-        return None if self.mean is None else self.mean.shape[-1]
+        return None if self._mean is None else self._mean.shape[-1]
 
     @property
     def _scratch(self) -> int:
-        return len(self.projection)
+        return len(self._projection)
 
     def _place(self, points: Points) -> Array:
-        inputs = (points.values / self.unit) ** 2 if self.mean is None else points.values - self.mean[None]
-        return inputs @ self.projection + self.offset[None]
+        inputs = (points.values / self._unit) ** 2 if self._mean is None else points.values - self._mean[None]
+        return inputs @ self._projection + self._offset[None]
 
     def _rule_for(self, reference: Any, kept: np.ndarray) -> Parameters:
-        if self.mean is not None:
-            return {"projection": self.projection, "offset": self._locate(Rows(reference.mean[None]))[0][0]}
-        projection = jnp.zeros_like(reference.projection).at[kept].set(self.projection)
-        return {"projection": projection * (reference.unit / self.unit) ** 2, "offset": self.offset}
+        if self._mean is not None:
+            return {"_projection": self._projection, "_offset": self._locate(Rows(reference._mean[None]))[0][0]}
+        projection = jnp.zeros_like(reference._projection).at[kept].set(self._projection)
+        return {"_projection": projection * (reference._unit / self._unit) ** 2, "_offset": self._offset}
 
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | {"eigenvalues": self.eigenvalues, "negative_share": self.negative_share}
@@ -95,12 +93,14 @@ def _of_distances(distances: Distances, k: int) -> tuple[Info, dict[str, Any]]:
     unit = unit_of(distances)
     squared = jnp.nan_to_num(distances.values / unit) ** 2
     found = classical_scaling(squared, k)
-    fields = {name: unit * getattr(found, name) for name in ("coordinates", "projection", "offset")}
-    fields |= {
+    fields: dict[str, Any] = {
+        "coordinates": unit * found.coordinates,
+        "_projection": unit * found.projection,
+        "_offset": unit * found.offset,
         "eigenvalues": unit**2 * found.eigenvalues,
         "negative_share": negative_share(lax.stop_gradient(squared), found.eigenvalues),
-        "unit": unit,
-        "mean": None,
+        "_unit": unit,
+        "_mean": None,
     }
     info = Info(flag(Status.INVALID_INPUT, jnp.isnan(unit), found.status), found.n_iter, unit**2 * found.remainder)
     return nan_if_failed(info, fields)
@@ -115,10 +115,10 @@ def _of_rows(rows: Rows, spectrum: Spectrum) -> tuple[Info, dict[str, Any]]:
         "coordinates": z * signs,
         "eigenvalues": unit**2 * spectrum.values * kept,
         "negative_share": jnp.zeros(()),
-        "projection": spectrum.axes * signs,
-        "offset": jnp.zeros(len(kept)),
-        "mean": mean,
-        "unit": unit_of(rows),
+        "_projection": spectrum.axes * signs,
+        "_offset": jnp.zeros(len(kept)),
+        "_mean": mean,
+        "_unit": unit_of(rows),
     }
     x = rows.values / unit
     lost = lost_an_axis(z * signs / unit, lambda first, second: jnp.sum((x[first] - x[second]) ** 2, axis=1))

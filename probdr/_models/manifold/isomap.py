@@ -62,8 +62,8 @@ class Isomap(GraphModel):
         edges, was_split = connected_graph(data, unit, self.n_neighbors)
         landmarks, paths = jax.device_put(shortest_paths(edges, min(n, self.n_landmarks or n)))
         info, fields = _scale(paths, landmarks, unit, was_split, self.n_components, self.mds)
-        kept = {"unit": unit, "points": features(data), "landmarks": landmarks, "paths": paths}
-        return IsomapFit(self, info, data.columns, **kept, **fields, was_split=jnp.asarray(was_split))
+        kept = {"_unit": unit, "_points": features(data), "landmarks": landmarks, "_paths": paths}
+        return IsomapFit(self, info, data.columns, **kept, **fields, _was_split=jnp.asarray(was_split))
 
 
 class IsomapFit(GraphFit):
@@ -72,37 +72,33 @@ class IsomapFit(GraphFit):
     Attributes:
         coordinates: (n, k), in the data's units.
         landmarks: Their row numbers, or those of all rows.
-        paths: (n, landmarks) lengths of the shortest paths, in `unit`s.
-        projection: (landmarks, k), which carries a change in the squared paths to one in the coordinates, both in
-            `unit`s. It is `None` for metric MDS.
-        was_split: Whether the graph fell into parts.
-        points: The training rows, or `None` for `Distances`.
-        unit: A power of two near the extent of the points.
     """
 
     model: Isomap
     landmarks: Array
-    paths: Array
-    projection: Array | None
-    was_split: Array
+    _paths: Array
+    """(n, landmarks) lengths of the shortest paths, in `_unit`s."""
+    _projection: Array | None
+    """(landmarks, k), from a change in the squared paths to one in the coordinates. It is `None` for metric MDS."""
+    _was_split: Array
 
     def _degeneracy(self) -> str:
-        is_flat = not (self.was_split.any() or self.coordinates[..., -1].any())
+        is_flat = not (self._was_split.any() or self.coordinates[..., -1].any())
         return MapFit._degeneracy(self) if is_flat else super()._degeneracy()
 
     @property
     def _scratch(self) -> int:
-        return len(self.landmarks) * (self.model.n_neighbors + 8 * self.model.n_components * (self.projection is None))
+        return len(self.landmarks) * (self.model.n_neighbors + 8 * self.model.n_components * (self._projection is None))
 
     def _place(self, points: Points) -> Array:
         """A new point's path goes through one of its neighbours."""
         squared, found = self._neighbors(points)
-        paths = jnp.min(safe_sqrt(squared)[:, :, None] + self.paths[found], axis=1)
-        nearest, its_paths = self.coordinates[found[:, 0]], self.paths[found[:, 0]]
-        if self.projection is None:
-            z = self.unit * _by_stress(self.coordinates[self.landmarks] / self.unit, paths)
+        paths = jnp.min(safe_sqrt(squared)[:, :, None] + self._paths[found], axis=1)
+        nearest, its_paths = self.coordinates[found[:, 0]], self._paths[found[:, 0]]
+        if self._projection is None:
+            z = self._unit * _by_stress(self.coordinates[self.landmarks] / self._unit, paths)
         else:  # Gower's formula, as a step from the nearest point, so that it follows a draw of the coordinates.
-            z = nearest + self.unit * ((paths - its_paths) * (paths + its_paths)) @ self.projection
+            z = nearest + self._unit * ((paths - its_paths) * (paths + its_paths)) @ self._projection
         return pinned(z, squared[:, 0], nearest)
 
 
@@ -125,7 +121,7 @@ def _scale(paths: Array, landmarks: Array, unit: Array, was_split: bool, k: int,
             z, turn = upright(map_blocks(lambda block: block**2 @ found.projection, paths, len(among)))
             projection @= turn
     info = info.replace(status=flag(Status.DEGENERATE, was_split, info.status))
-    return nan_if_failed(info, {"coordinates": unit * z, "projection": projection})
+    return nan_if_failed(info, {"coordinates": unit * z, "_projection": projection})
 
 
 def _by_stress(anchors: Array, paths: Array) -> Array:

@@ -75,8 +75,6 @@ class LLEFit(LocalFit):
 
     Attributes:
         coordinates: (n, k), uncorrelated, with mean 0 and variance 1.
-        points, distances: The training rows or the training distances. The other is `None`.
-        unit: A power of two near the extent of the points.
     """
 
     model: LLE

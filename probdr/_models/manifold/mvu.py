@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import Key, as_count, as_positive
+from probdr._core.arguments import Key
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed
@@ -15,13 +15,14 @@ from probdr._data.points import Points, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.scaling import classical_scaling
 from probdr._linalg.unfolding import unfold
+from probdr._models.base import IterativeModel
 from probdr._models.manifold.base import upright
 from probdr._models.manifold.neighborhoods import GraphModel, LocalFit, connected_graph, stored
 
 _SPARE_RANK = 6
 
 
-class MVU(GraphModel):
+class MVU(IterativeModel, GraphModel):
     """The points of greatest variance that lengthen no link between neighbours (Weinberger and Saul, 2006).
 
     Their Gram matrix is sought as a factor of k + 6 columns, from Isomap's map. The first k are the coordinates.
@@ -42,12 +43,6 @@ class MVU(GraphModel):
     _: KW_ONLY
     n_neighbors: int = static(default=6)
     max_iter: int = static(default=10_000)
-    tol: float | Array | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._coerce(as_count, "max_iter")
-        self._coerce(as_positive, "tol")
 
     def fit(self, x: Any, *, key: Key | None = None, init: Any = None) -> "MVUFit":
         """Fit (n, d) rows, or complete `Distances`.
@@ -69,7 +64,7 @@ class MVU(GraphModel):
         start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if init is None else init, float)
         factor, n_iter, settled = unfold(edges, start, min(n, k + _SPARE_RANK), self.max_iter, float(self.tol or 1e-3))
         info, fields = _finish(factor, unit, n_iter, settled, was_split, k)
-        return MVUFit(self, info, data.columns, unit=unit, **stored(data), **fields)
+        return MVUFit(self, info, data.columns, _unit=unit, **stored(data), **fields)
 
 
 class MVUFit(LocalFit):
@@ -79,8 +74,6 @@ class MVUFit(LocalFit):
         coordinates: (n, k), in the data's units.
         factor: (n, k + 6), the whole unfolded points on their principal axes.
         eigenvalues: (k + 6,), of their Gram matrix. They add up to its trace, and show how many dimensions it uses.
-        points, distances: The training rows or the training distances. The other is `None`.
-        unit: A power of two near the extent of the points.
     """
 
     model: MVU

@@ -59,7 +59,7 @@ class GraphFit(PointsFit):
     model: GraphModel
 
     def _neighbors(self, points: Points) -> tuple[Array, Array]:
-        return neighbors_of(points, self.points, self.unit, self.model.n_neighbors)
+        return neighbors_of(points, self._points, self._unit, self.model.n_neighbors)
 
     def _degeneracy(self) -> str:
         return (
@@ -71,11 +71,12 @@ class GraphFit(PointsFit):
 class LocalFit(GraphFit):
     """A map in which a new point is the same mixture of its neighbours as it is in the data."""
 
-    distances: Array | None
+    _distances: Array | None
+    """The training distances, or `None` for rows."""
 
     def _place(self, points: Points) -> Array:
         squared, found = self._neighbors(points)
-        shares = mixture_weights(points, self.distances if self.points is None else self.points, self.unit, found)
+        shares = mixture_weights(points, self._distances if self._points is None else self._points, self._unit, found)
         z = jnp.einsum("mj,mjk->mk", shares, self.coordinates[found])
         return pinned(z, squared[:, 0], self.coordinates[found[:, 0]])
 
@@ -86,8 +87,8 @@ class LocalFit(GraphFit):
 
 def stored(points: Points) -> dict[str, Any]:
     """The fields of a `LocalFit` that keep the training points."""
-    return {"points": None, "distances": None} | {
-        "points" if isinstance(points, Rows) else "distances": jnp.array(points.values)
+    return {"_points": None, "_distances": None} | {
+        "_points" if isinstance(points, Rows) else "_distances": jnp.array(points.values)
     }
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.arguments import Key, as_count, as_positive
+from probdr._core.arguments import Key
 from probdr._core.control import iterate
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
@@ -20,6 +20,7 @@ from probdr._linalg.grid import cauchy_sum
 from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.scaling import classical_scaling
+from probdr._models.base import IterativeModel
 from probdr._models.manifold.base import PointsFit, pinned, upright
 from probdr._models.manifold.neighborhoods import HostModel, find_neighbors
 from probdr._models.symmetry import RigidMotion
@@ -44,7 +45,7 @@ _FIRST_SPREAD = 1e-4
 _PLACING_PERPLEXITY = 5.0
 
 
-class TSNE(HostModel):
+class TSNE(IterativeModel, HostModel):
     """The map that minimises `probdr.losses.tsne`, and so keeps neighbours together (van der Maaten and Hinton, 2008).
 
     Its sizes and its gaps between clusters mean little. Past 1,500 points, the repulsion is interpolated on a grid.
@@ -65,15 +66,12 @@ class TSNE(HostModel):
     _: KW_ONLY
     perplexity: float = static(default=30.0)
     max_iter: int = static(default=3000)
-    tol: float | Array | None = None
 
     _symmetry: ClassVar = RigidMotion(scales=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._coerce(as_perplexity, "perplexity")
-        self._coerce(as_count, "max_iter")
-        self._coerce(as_positive, "tol")
 
     def fit(self, x: Any, *, key: Key | None = None, init: Any = None) -> "TSNEFit":
         """Fit (n, d) rows, or complete `Distances`.
@@ -109,8 +107,6 @@ class TSNEFit(PointsFit):
     Attributes:
         coordinates: (n, k), centred and on their principal axes.
         kl_divergence: The loss, which is also `info.objective`.
-        points: The training rows, or `None` for `Distances`.
-        unit: A power of two near the extent of the points.
     """
 
     model: TSNE
@@ -120,7 +116,7 @@ class TSNEFit(PointsFit):
         """At a low perplexity, as a point with neighbours in two clusters would otherwise land between them."""
         perplexity = min(self.model.perplexity, _PLACING_PERPLEXITY)
         n = count_neighbors(perplexity, len(self.coordinates))
-        squared, found = neighbors_of(points, self.points, self.unit, n)
+        squared, found = neighbors_of(points, self._points, self._unit, n)
         z = jax.vmap(_place, (None, 0, 0))(self.coordinates, found, chances_at(squared, perplexity))
         return pinned(z, squared[:, 0], self.coordinates[found[:, 0]])
 

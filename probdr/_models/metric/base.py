@@ -1,12 +1,10 @@
 """What the metric learners share: each gives a linear map L, under which distances are Euclidean."""
 
-from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import as_count, as_positive
 from probdr._core.control import without_derivative
 from probdr._core.kernel import float_dtype, kernel
 from probdr._core.limits import require_memory
@@ -14,11 +12,10 @@ from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
 from probdr._core.status import nan_unless
 from probdr._data.rows import Rows, read_new_rows
-from probdr._data.sharded import rowwise_kernel
 from probdr._data.supervision import read_supervised
 from probdr._data.training import require_size
 from probdr._linalg.norms import column_norms
-from probdr._models.base import Fit, Model
+from probdr._models.base import Fit, IterativeModel, Model, project
 from probdr._models.metric.problem import Search
 from probdr._models.symmetry import Parameters, Rotation
 
@@ -65,17 +62,10 @@ class MetricModel(Model):
         return _COPIES * d * k
 
 
-class IterativeMetricModel(MetricModel):
+class IterativeMetricModel(IterativeModel, MetricModel):
     """One whose loss is minimised by Optax."""
 
-    _: KW_ONLY
-    max_iter: int = static(default=1000)
-    tol: float | Array | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._coerce(as_count, "max_iter")
-        self._coerce(as_positive, "tol")
+    n_components: Any = static(default=None)
 
     def _search(self, rows: Rows, init: Any, optimizer: Any) -> tuple[Rows, Search]:
         """The rows and the settings of the search, which has no derivative."""
@@ -134,7 +124,7 @@ class MetricFit(Fit):
         return distances[0] if _is_vector(a) and _is_vector(b) else distances
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
-        return _project(self, rows), None
+        return project(self.mean, self.components, rows), None
 
     def _for_resamples(self) -> None:
         """A start that has seen every row would hold each refit near itself."""
@@ -172,11 +162,6 @@ def _as_table(x: Any) -> Any:
 @kernel()
 def _square(components: Array) -> Array:
     return components.mT @ components
-
-
-@rowwise_kernel()
-def _project(fit: MetricFit, rows: Rows) -> Array:
-    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 
 
 @kernel()

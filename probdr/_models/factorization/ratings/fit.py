@@ -44,7 +44,6 @@ class MatrixFactorizationFit(Fit):
         noise_variance: The squared error over the ratings less the effective number of coefficients.
         ridge, bias_ridge: As given or as chosen.
         users, items: The ids, sorted.
-        rated: (2, ratings), the positions of the users and the items that were trained on.
     """
 
     mean: Array
@@ -57,7 +56,8 @@ class MatrixFactorizationFit(Fit):
     bias_ridge: Array | None
     users: Names | None
     items: Names | None
-    rated: Array | None
+    _rated: Array | None
+    """(2, ratings), the positions of the users and the items that were trained on."""
 
     _axes: ClassVar = {
         "mean": (),
@@ -100,7 +100,7 @@ class MatrixFactorizationFit(Fit):
         self._require_single()
         if is_traced((self, user)):
             raise TypeError("Ids live on the host, so they cannot come out of jit or vmap. Use predict there.")
-        items, row, rated = self._ids("item"), find_ids(self._ids("user"), user, "user"), np.asarray(self.rated)
+        items, row, rated = self._ids("item"), find_ids(self._ids("user"), user, "user"), np.asarray(self._rated)
         if row.ndim:
             raise TypeError(f"user must be one id, not {row.size} of them. Call recommend for each.")
         unrated = np.setdiff1d(np.arange(len(items)), rated[1, slice(*np.searchsorted(rated[0], [row, row + 1]))])

@@ -136,7 +136,7 @@ class MatrixFactorization(GenerativeModel):
         limits = tol if self.tol is None else self.tol, self.n_components, self.biases, self.max_iter
         info, fields, ridges = solve(data, ridges, start, key, *limits)
         columns = data.columns if data._observed is None else jnp.where(data._observed, data.columns, UNKNOWN)
-        known: dict[str, Any] = {"users": data.users, "items": data.items, "rated": jnp.stack([data.rows, columns])}
+        known: dict[str, Any] = {"users": data.users, "items": data.items, "_rated": jnp.stack([data.rows, columns])}
         known |= fields | ridges._asdict()
         return MatrixFactorizationFit(self, info, None, **known)
 
@@ -152,7 +152,7 @@ class MatrixFactorization(GenerativeModel):
         info, values = self._read_sites(sites, "user_factors", "item_factors", "noise_variance", *biases)
         zeros = {f"{side}_bias": jnp.zeros(values[f"{side}_factors"].shape[:-1]) for side in ("user", "item")}
         fields: dict[str, Any] = {"mean": jnp.zeros_like(values["noise_variance"])} | zeros | values
-        fields |= dict.fromkeys([*Ridges._fields, "users", "items", "rated"])
+        fields |= dict.fromkeys([*Ridges._fields, "users", "items", "_rated"])
         return MatrixFactorizationFit(self, info, None, **fields)
 
     def _design(self, shape: Any) -> Ratings:

@@ -29,13 +29,13 @@ class LatentDirichletAllocationFit(Fit):
         topics: (k, words) probabilities, in order of the tokens that each topic explains.
         doc_topic_prior: (k,), as given or as learned.
         topic_word_prior: As given or as learned.
-        word_counts: (words,), how often each occurred in training.
     """
 
     topics: Array
     doc_topic_prior: Array
     topic_word_prior: Array
-    word_counts: Array | None
+    _word_counts: Array | None
+    """(words,), how often each occurred in training."""
 
     _axes: ClassVar = {"topics": ("component", "column"), "doc_topic_prior": ("component",), "topic_word_prior": ()}
 
@@ -86,10 +86,10 @@ class LatentDirichletAllocationFit(Fit):
 
     def _informative(self, corpus: Counts) -> Counts:
         """Without the words that training never saw, which say nothing of a document's topics."""
-        if self.word_counts is None:
+        if self._word_counts is None:
             return corpus
-        xp: Any = jnp if is_traced((corpus, self.word_counts)) else np
-        return corpus.replace(values=corpus.values * (xp.asarray(self.word_counts) > 0)[corpus.columns])
+        xp: Any = jnp if is_traced((corpus, self._word_counts)) else np
+        return corpus.replace(values=corpus.values * (xp.asarray(self._word_counts) > 0)[corpus.columns])
 
     def _concentration(self, corpus: Counts) -> Array:
         counts = fold_in(self._informative(corpus), self.topics.T, self.doc_topic_prior).counts

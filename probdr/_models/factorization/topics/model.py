@@ -123,7 +123,7 @@ class LatentDirichletAllocation(GenerativeModel):
         plan = Plan(k, self.n_init if init is None else 1, self.max_iter, batch)
         tol = _TOLERANCE if self.tol is None else self.tol
         info, parameters, word_counts = solve(data, self._priors, start, key, tol, plan)
-        return LatentDirichletAllocationFit(self, info, data.words, **parameters, word_counts=word_counts)
+        return LatentDirichletAllocationFit(self, info, data.words, **parameters, _word_counts=word_counts)
 
     def _gibbs(self, rows: Counts, reference: Fit) -> Sweep:
         return Sweep.near(reference._parameters, rows, self._priors)
@@ -142,7 +142,7 @@ class LatentDirichletAllocation(GenerativeModel):
         shape = values["topics"].shape
         for name, own in zip(settings, (shape[:-1], shape[:-2]), strict=True):
             values[name] = values[name] if name in values else jnp.full(own, settings[name], float)
-        return LatentDirichletAllocationFit(self, info, None, **values, word_counts=None)
+        return LatentDirichletAllocationFit(self, info, None, **values, _word_counts=None)
 
     def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, list[Any]]:
         (n, n_words, length), (prior_key, rows_key) = _read_shape(shape), jax.random.split(key)

@@ -7,17 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import Key, as_choice, as_count, as_positive
+from probdr._core.arguments import Key, as_choice
 from probdr._core.control import without_derivative
 from probdr._core.kernel import float_dtype, kernel
 from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
-from probdr._core.status import Status, nan_unless
+from probdr._core.status import Status
 from probdr._data.rows import Rows, read_coordinates, require_rows
-from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
 from probdr._linalg.orthogonal import best_permutation
-from probdr._models.base import Fit, Model
+from probdr._models.base import Fit, IterativeModel, project
 from probdr._models.linear.ica import solver
 from probdr._models.symmetry import Parameters, Symmetry
 from probdr.losses._independence import CONTRASTS
@@ -47,7 +46,7 @@ class _SignedPermutation(Symmetry):
         )
 
 
-class ICA(Model):
+class ICA(IterativeModel):
     """x = mean + A s, where the k sources s are as independent as a linear map can make them (Comon, 1994).
 
     The rows are whitened first. If k is below d, that keeps their top k principal components, and nothing else
@@ -72,8 +71,6 @@ class ICA(Model):
 
     _: KW_ONLY
     contrast: str = static(default="mutual_information")
-    max_iter: int = static(default=1000)
-    tol: float | Array | None = None
 
     _engines: ClassVar = ("bootstrap",)
     _has_score: ClassVar = False
@@ -82,8 +79,6 @@ class ICA(Model):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._coerce(lambda name, value: as_choice(name, value, tuple(CONTRASTS)), "contrast")
-        self._coerce(as_count, "max_iter")
-        self._coerce(as_positive, "tol")
 
     def fit(
         self,
@@ -155,7 +150,7 @@ class ICAFit(Fit):
         return _mix(self, read_coordinates(z, len(self.components)))
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
-        return _unmix(self, rows), None
+        return project(self.mean, self.components, rows), None
 
     def _degeneracy(self) -> str:
         return (
@@ -173,11 +168,6 @@ class ICAFit(Fit):
             f"n_components is {k}, but x has rank {rank} at this precision. Ask for fewer components, or "
             "standardise the columns if their units differ greatly."
         )
-
-
-@rowwise_kernel()
-def _unmix(fit: ICAFit, rows: Rows) -> Array:
-    return nan_unless(rows.finite, (rows.values - fit.mean[None]) @ fit.components.T)
 
 
 @kernel()

@@ -108,7 +108,7 @@ class PCCAFit(Fit):
 
     def _read(self, x: Any, y: Any = None) -> Rows:
         """Both views side by side. One that is absent is all gaps."""
-        self._require_single()
+        self._require_usable(x, y)
         expected = [("x", x, self.columns, len(self.mean)), ("y", y, self.columns_y, len(self.mean_y))]
         given = {
             name: read_new_rows(table, columns, width, gaps=True, argument=name)

@@ -86,14 +86,11 @@ class RandomProjection(Model):
 
 
 class RandomProjectionFit(Fit):
-    """The result of `RandomProjection.fit`. It minimises nothing, so `info.objective` is zero.
-
-    Attributes:
-        map: The random numbers, in the compact form of their kind.
-    """
+    """The result of `RandomProjection.fit`. It minimises nothing, so `info.objective` is zero."""
 
     model: RandomProjection
-    map: RandomMap
+    _map: RandomMap
+    """The random numbers, in the compact form of their kind."""
 
     _axes: ClassVar = {}
 
@@ -101,7 +98,7 @@ class RandomProjectionFit(Fit):
     def components(self) -> Array:
         """The (k, d) matrix, built when it is asked for."""
         self._require_single()
-        require_memory(self.map.k * self.map.d, "The map as a dense matrix", "Use transform")
+        require_memory(self._map.k * self._map.d, "The map as a dense matrix", "Use transform")
         return _as_matrix(self)
 
     def transform(self, x: Any) -> Array:
@@ -110,12 +107,12 @@ class RandomProjectionFit(Fit):
             return self._locate(self._read(x))[0]
         self._require_single()
         entries = read_entries(x)
-        column_order(None, self.map.d, None, entries.shape[1])
-        return _of_entries(self, *entries.in_chunks(math.ceil(2**17 / self.map.k)), entries.shape[0])
+        column_order(None, self._map.d, None, entries.shape[1])
+        return _of_entries(self, *entries.in_chunks(math.ceil(2**17 / self._map.k)), entries.shape[0])
 
     @property
     def _width(self) -> int:
-        return self.map.d
+        return self._map.d
 
     @property
     def _stack_shape(self) -> tuple[int, ...]:
@@ -132,7 +129,7 @@ class RandomProjectionFit(Fit):
         return jnp.vstack([*blocks, last[-n % size :]]), None
 
     def _shown(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.map).items() if name != "k"}
+        return {name: value for name, value in vars(self._map).items() if name != "k"}
 
 
 @kernel("kind", "d", "k")
@@ -143,18 +140,18 @@ def _draw(key: Array, valid: Any, kind: str, d: int, k: int) -> tuple[Info, Rand
 
 @kernel()
 def _as_matrix(fit: RandomProjectionFit) -> Array:
-    return nan_unless(~fit.info.failed, fit.map.images(jnp.arange(fit.map.d)).T)
+    return nan_unless(~fit.info.failed, fit._map.images(jnp.arange(fit._map.d)).T)
 
 
 @kernel()
 def _of_rows(fit: RandomProjectionFit, values: Floats) -> Array:
-    z = fit.map.apply(values)  # Every cell reaches some output, so an invalid row shows there.
+    z = fit._map.apply(values)  # Every cell reaches some output, so an invalid row shows there.
     return nan_unless(jnp.isfinite(z).all(axis=1) & ~fit.info.failed, z)
 
 
 @kernel("n")
 def _of_entries(fit: RandomProjectionFit, chunks: tuple[Array, Array, Array], n_chunks: int, n: int) -> Array:
     def add(i: Array, total: Array) -> Array:
-        return fit.map.add(total, *(part[i] for part in chunks))
+        return fit._map.add(total, *(part[i] for part in chunks))
 
-    return nan_unless(~fit.info.failed, lax.fori_loop(0, n_chunks, add, jnp.zeros((n, fit.map.k))))
+    return nan_unless(~fit.info.failed, lax.fori_loop(0, n_chunks, add, jnp.zeros((n, fit._map.k))))

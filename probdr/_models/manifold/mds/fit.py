@@ -34,15 +34,13 @@ class MDSFit(PointsFit):
         coordinates: (n, k), centred and on their principal axes, in the distances' units.
         stress: As `probdr.losses.stress` gives it. It is also `info.objective`.
         noise_variance: The mean of w(ρ − δ)² over the known pairs, with the disparities for δ if ordinal.
-        curve: (2, pairs) if ordinal: the distances in order, and the disparities that the map fits. Otherwise `None`.
-        points: The training rows, or `None` for `Distances`.
-        unit: A power of two near the extent of the points.
     """
 
     model: Any
     stress: Array
     noise_variance: Array
-    curve: Array | None
+    _curve: Array | None
+    """(2, pairs) if ordinal: the distances in order, and the disparities that the map fits."""
 
     _axes: ClassVar = PointsFit._axes | {"noise_variance": ()}
     _observed_axes: ClassVar = ("pair", "point", "point")
@@ -58,15 +56,15 @@ class MDSFit(PointsFit):
         return 8 * self.coordinates.size
 
     def _place(self, points: Points) -> Array:
-        anchors, (targets, weights) = self.coordinates / self.unit, self._measure(points)
-        if self.curve is not None:
+        anchors, (targets, weights) = self.coordinates / self._unit, self._measure(points)
+        if self._curve is not None:
             by_order = jax.vmap(place_by_order, (None, 0, 0, None, None))
-            return self.unit * by_order(anchors, targets, weights, self.curve / self.unit, self.stress)
+            return self._unit * by_order(anchors, targets, weights, self._curve / self._unit, self.stress)
         weights = sammon_weights(targets, weights) if self.model.kind == "sammon" else weights
-        return self.unit * jax.vmap(place, (None, 0, 0))(anchors, targets, weights)
+        return self._unit * jax.vmap(place, (None, 0, 0))(anchors, targets, weights)
 
     def _measure(self, points: Points) -> tuple[Array, Array]:
-        targets = distances_to(points, self.points, self.unit)
+        targets = distances_to(points, self._points, self._unit)
         return targets, jnp.ones(targets.shape) if points.weights is None else points.weights
 
     def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
@@ -75,20 +73,20 @@ class MDSFit(PointsFit):
     def _observations(self, data: Points) -> Observations:
         n = data.shape[0]
         return Observations.of_pairs(
-            _in_units(data, self.unit), np.ones((n, n), bool) if data.weights is None else data.weights
+            _in_units(data, self._unit), np.ones((n, n), bool) if data.weights is None else data.weights
         )
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The distances are held in `unit`s."""
-        lengths = pair_distances(self.coordinates / self.unit, *seen.places.T)
-        deviations = jnp.sqrt(self.noise_variance / seen.weights) / self.unit
+        lengths = pair_distances(self.coordinates / self._unit, *seen.places.T)
+        deviations = jnp.sqrt(self.noise_variance / seen.weights) / self._unit
         normal = jax.scipy.stats.norm
         return (
-            normal.logpdf(seen.values, lengths, deviations) - normal.logcdf(lengths / deviations) - jnp.log(self.unit)
+            normal.logpdf(seen.values, lengths, deviations) - normal.logcdf(lengths / deviations) - jnp.log(self._unit)
         )
 
     def _degeneracy(self) -> str:
-        if self.curve is None or not self.coordinates[..., -1].any():
+        if self._curve is None or not self.coordinates[..., -1].any():
             return super()._degeneracy()
         return (
             "The ordinal map has shrunk whole groups to points, which keeps the order of the distances and shows "
@@ -127,13 +125,13 @@ def check_anchors(d: Distances, needed: int, names: Any) -> None:
 def _embed(fit: MDSFit, draws: Parameters, points: Points, prior_scale: Any, kind: str) -> Embedding:
     """The mixture of each point's posteriors under evenly spaced draws of the map."""
     thin = math.ceil(draws["noise_variance"].size / _MAX_DRAWS)
-    maps = draws["coordinates"].reshape(-1, *fit.coordinates.shape)[::thin] / fit.unit
-    spread = one_if_zero(jnp.sqrt(jnp.mean((fit.coordinates / fit.unit) ** 2)))
-    variances = draws["noise_variance"].ravel()[::thin] / fit.unit / fit.unit
-    scale = spread if prior_scale is None else prior_scale / fit.unit
+    maps = draws["coordinates"].reshape(-1, *fit.coordinates.shape)[::thin] / fit._unit
+    spread = one_if_zero(jnp.sqrt(jnp.mean((fit.coordinates / fit._unit) ** 2)))
+    variances = draws["noise_variance"].ravel()[::thin] / fit._unit / fit._unit
+    scale = spread if prior_scale is None else prior_scale / fit._unit
 
     def of_block(block: Points) -> Embedding:
-        starts, (targets, weights) = fit._place(block) / fit.unit, fit._measure(block)
+        starts, (targets, weights) = fit._place(block) / fit._unit, fit._measure(block)
         rounding = epsilon() * spread**2 * weights.max(axis=1)
 
         def under(draw: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -142,6 +140,6 @@ def _embed(fit: MDSFit, draws: Parameters, points: Points, prior_scale: Any, kin
 
         means, covs = jax.lax.map(under, (maps, variances))
         between = embedding_of(means[None], kind)
-        return Embedding(fit.unit * between.mean, fit.unit**2 * (between.cov + covs.mean(axis=0)), kind)
+        return Embedding(fit._unit * between.mean, fit._unit**2 * (between.cov + covs.mean(axis=0)), kind)
 
     return over_valid(of_block, points, 8 * fit._scratch)

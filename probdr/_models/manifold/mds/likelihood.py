@@ -1,6 +1,5 @@
 """The likelihood of a distance, and the posterior of one new point under it."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -62,18 +61,15 @@ def point_posterior(
         moved = z + root.T @ (root @ jax.grad(log_density)(z))
         return jnp.where(log_density(moved) >= log_density(z), moved, z)
 
-    centre, nodes = lax.fori_loop(0, _SCORING_STEPS, score, start), jnp.asarray(_nodes(k), float)
+    centre, nodes = lax.fori_loop(0, _SCORING_STEPS, score, start), _nodes(k)
     steps = nodes @ inverse_root(centre)
     shares = jax.nn.softmax(jax.vmap(log_density)(centre[None] + steps) + jnp.sum(nodes**2, axis=1) / 2)
     mean = shares @ steps
     return centre + mean, (steps - mean[None]).T @ (shares[:, None] * (steps - mean[None]))
 
 
-@functools.cache
-def _nodes(k: int) -> np.ndarray:
+def _nodes(k: int) -> Array:
     """Normal draws with exactly the standard mean and covariance, so that a normal posterior needs no correction."""
-    half = np.random.default_rng(0).normal(size=(max(_N_NODES // 2, 4 * k), k))
-    for j in range(k):
-        half[:, j] -= half[:, :j] @ (half[:, j] @ half[:, :j]) / len(half)
-        half[:, j] /= np.sqrt(np.mean(half[:, j] ** 2))
-    return np.vstack([half, -half])
+    half = jnp.asarray(np.random.default_rng(0).normal(size=(max(_N_NODES // 2, 4 * k), k)), float)
+    half @= small.inverse_root(half.T @ half / len(half)).T
+    return jnp.vstack([half, -half])

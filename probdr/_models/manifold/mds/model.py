@@ -80,19 +80,16 @@ class MDS(GenerativeModel, MapModel):
         points = self._read(x)
         return self._solve(points, self._read_init(init, points), optimizer=optimizer)._checked_if_concrete()
 
-    def generative(self, x: Any = None, y: None = None, *, shape: tuple[int] | None = None) -> dict[str, Array]:
+    def generative(self, x: Any = None, *, shape: tuple[int] | None = None) -> dict[str, Array]:
         """The NumPyro model, which returns its sites: "z", its copy "coordinates", "noise_variance" and "x".
 
         Args:
             x: `Distances` or rows. The site "x" holds their n(n − 1)/2 pairs, in the order that `Distances` takes.
-            y: Unused.
             shape: (n,), to simulate without data.
         """
         from probdr._models.manifold.mds.generative import sites
 
         self._require_likelihood()
-        if y is not None:
-            raise TypeError("MDS takes no y.")
         if x is None:
             priors = self._with_settings(Priors(*jnp.array([1.0, 1.0, 0.0])), 1)
             return sites(as_shape(shape, "n")[0], self.n_components, priors, None, None)
@@ -122,11 +119,14 @@ class MDS(GenerativeModel, MapModel):
         search = Search(k, self.kind, self.max_iter, tol, init, as_optimizer(optimizer, (data.shape[0], k)))
         reason = "MDS.fit has no derivative. probdr.losses.stress has one, and so has ClassicalMDS.fit."
         info, fields = _fit(*without_derivative((data, search), reason))
-        return MDSFit(self, info, data.columns, points=features(data), **fields)
+        return MDSFit(self, info, data.columns, _points=features(data), **fields)
+
+    def _check_posterior(self, points: Points) -> None:
+        n, remedy = points.shape[0], "Fit a sample of them, and place the rest by post.embed"
+        require_memory((n * self.n_components) ** 2, f"The posterior of {n:,} points", remedy)
 
     def _density(self, points: Points, reference: MDSFit) -> MapDensity:
-        (n, k), job = reference.coordinates.shape, f"The posterior of {len(reference.coordinates):,} points"
-        require_memory((n * k) ** 2, job, "Fit a sample of them, and place the rest by post.embed")
+        n, k = reference.coordinates.shape
         targets, weights, defaults, unit = _working(points, k)
         n_known = int(np.count_nonzero(np.asarray(weights))) // 2
         if n_known <= n_free(n, k):
@@ -188,7 +188,7 @@ def _fit(points: Points, search: Search) -> tuple[Info, dict[str, Any]]:
     start = None if search.start is None else _at_scale(search.start, targets, points.weights)
     z, variance, curve, info = solve(targets, points.weights, search.replace(start=start))
     fields = {"coordinates": unit * z, "noise_variance": unit * (unit * variance), "stress": info.objective}
-    return nan_if_failed(info, fields | {"curve": None if curve is None else unit * curve, "unit": unit})
+    return nan_if_failed(info, fields | {"_curve": None if curve is None else unit * curve, "_unit": unit})
 
 
 def _at_scale(z: Array, targets: Array, weights: Array | None) -> Array:

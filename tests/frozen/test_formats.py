@@ -1,0 +1,98 @@
+"""A file saved by any release opens whole in this one.
+
+`python tests/frozen/test_formats.py` writes the files that are missing for the current format. None is ever rewritten.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial.distance import cdist
+
+import probdr
+
+HERE = Path(__file__).parent
+FILES = sorted(HERE.glob("format_*/*.npz"))
+MODELS = [own for own in vars(probdr).values() if isinstance(own, type) and probdr.Model in own.__mro__[1:]]
+
+X = pd.DataFrame(
+    np.sin(np.arange(1, 97) ** 2).reshape(24, 4) + np.arange(24)[:, None] % 3, columns=["a", "é", 3, ("d", 4)]
+)
+VIEW, LABELS = np.cos(X.to_numpy()[:, :3]), np.array(["cat", "owl", "yak"])[np.arange(24) % 3]
+RATINGS = probdr.Ratings(np.repeat(np.arange(24) + 2**40, 4), [*"pqrs"] * 24, X.to_numpy().ravel())
+
+
+def training(name):
+    """The data of the file or the model of this name."""
+    if "distances" in name:
+        return [probdr.Distances(cdist(X, X, "cityblock"))]
+    if "Latent" in name or "Matrix" in name:
+        return [RATINGS if "Matrix" in name else (3 * X).abs().round()]
+    if "CCA" in name:
+        return [X, VIEW]
+    return [X, LABELS] if any(own in name for own in ("Fisher", "PullPush", "MMC", "NCA", "LMNN")) else [X]
+
+
+def use(name, obj):
+    """Some numbers that depend on all that the object is for."""
+    x = training(name)[0]
+    if isinstance(obj, probdr.Model):
+        return jax.tree.leaves(obj)
+    if isinstance(obj, probdr.Moments):
+        return obj.merge(obj).covariance
+    if isinstance(obj, probdr.Posterior):
+        return obj.embed().std if "MDS" in name else obj.embed(x).std
+    x = x + 0.1 if x is X else x
+    return jax.vmap(lambda fit: fit.transform(x))(obj) if "stack" in name else obj.transform(x)
+
+
+def samples():
+    for cls in MODELS:
+        model = cls(2, perplexity=5) if cls is probdr.TSNE else cls(2)
+        yield f"fit-{cls.__name__}", model.fit(*training(cls.__name__), key=0)
+    for kind in ("sparse", "hadamard"):
+        yield f"fit-RandomProjection-{kind}", probdr.RandomProjection(2, kind=kind).fit(X, key=0)
+    for model in (probdr.ClassicalMDS(2), probdr.MDS(2, kind="ordinal"), probdr.LLE(2)):
+        yield f"fit-{type(model).__name__}-distances", model.fit(*training("distances"))
+    yield "fit-stack", jax.vmap(lambda ridge: probdr.CCA(1, ridge=ridge).fit(X, VIEW))(np.array([0.0, 0.5]))
+    yield "model", probdr.PPCA(2, standardize=True, prior_scale=0.5)
+    for name, y in [("rows", None), ("views", VIEW), ("labels", LABELS)]:
+        yield f"moments-{name}", probdr.Moments.from_data(X, y)
+    short = {"key": 0, "n_draws": 4, "n_warmup": 10, "n_chains": 2}
+    yield "posterior-PPCA-gibbs", probdr.gibbs(probdr.PPCA(2), X.mask(X > 2.9), **short)
+    yield "posterior-MatrixFactorization-gibbs", probdr.gibbs(probdr.MatrixFactorization(1), RATINGS, **short)
+    yield "posterior-MDS-nuts", probdr.nuts(probdr.MDS(2), X, **short)
+    yield "posterior-PCA-bootstrap", probdr.bootstrap(probdr.PCA(1), X, key=0, n_draws=8)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_file_opens_whole_and_gives_its_results(path):
+    obj, expected = probdr.load(path), json.loads(path.with_name("results.json").read_text())[path.stem]
+    np.testing.assert_allclose(use(path.stem, obj), expected, atol=1e-3 * np.abs(expected).max())
+    with np.load(path) as archive:
+        lost = [
+            name for name in archive if not any(np.array_equal(archive[name], leaf) for leaf in jax.tree.leaves(obj))
+        ]
+    assert lost == ["header"]
+
+
+def test_there_is_a_file_of_each_kind():
+    kinds = {type(probdr.load(path)).__name__ for path in FILES}
+    assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | {"PPCA", "Moments", "Posterior"}
+    assert len(MODELS) == 21
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    folder = HERE / f"format_{probdr._io.FORMAT_VERSION}"
+    results = json.loads((folder / "results.json").read_text()) if (folder / "results.json").exists() else {}
+    for name, obj in samples():
+        if name not in results:
+            probdr.save(folder / f"{name}.npz", obj)
+            results[name] = np.round(np.array(use(name, obj), float), 6).tolist()
+    lines = ",\n".join(f'"{name}": {json.dumps(own)}' for name, own in results.items())
+    (folder / "results.json").write_text(f"{{\n{lines}\n}}\n")
