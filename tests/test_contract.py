@@ -293,3 +293,21 @@ def test_every_export_has_its_own_docstring(export):
     if inspect.isclass(export):
         public = [member for name, member in vars(export).items() if not name.startswith("_")]
         assert all(member.__doc__ for member in public if callable(member) or isinstance(member, property))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [probdr.PCA, probdr.PPCA, probdr.CCA, probdr.PCCA, probdr.FisherDiscriminant, probdr.PullPush],
+    indirect=True,
+)
+def test_a_failed_fit_has_no_plausible_gradient(model, x):
+    def objective(x, weights):
+        return model.fit(x, *y_for(type(model))(60), weights=weights).info.objective
+
+    slopes = jax.grad(objective, (0, 1))(x, jnp.ones(60) / 60)
+    assert all(np.isnan(own).all() for own in slopes)
+
+
+def test_a_setting_that_an_optimiser_spoiled_is_named(rng):
+    with pytest.raises(ValueError, match=r"ridge must be finite and not negative, not -0\.5"):
+        fit_to(jax.tree.map(lambda ridge: ridge - 1, probdr.CCA(2, ridge=0.5)), planted(rng))

@@ -189,3 +189,8 @@ def test_a_shepard_plot_pairs_no_rows_in_another_order(rng, ax):
     np.testing.assert_allclose(*ax.collections[0].get_offsets().T, 1e-4)
     with pytest.raises(ValueError, match="in the order in which they were fitted"):
         plot.shepard(probdr.LLE(1, n_neighbors=4).fit(x), x[::-1], ax=ax)
+
+
+def test_rows_can_be_named_in_plain_text():
+    ax = probdr.plot.embedding([[0, 1], [2, 3], [4, 5]], names=["$a$", None, "c"])
+    assert [(text.get_text(), *text.xy) for text in ax.texts] == [(r"\$a\$", 0, 1), ("c", 4, 5)]

@@ -14,8 +14,10 @@ T = TypeVar("T")
 
 
 def is_spread(x: Any) -> bool:
-    """Whether `x` is a concrete array on several devices."""
-    return isinstance(x, Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+    """Whether `x` is a concrete array on several devices, or on explicit axes, which are part of its type even so."""
+    if not isinstance(x, Array) or is_traced(x):
+        return False
+    return len(x.sharding.device_set) > 1 or bool(jax.typeof(x).sharding.mesh.explicit_axes)
 
 
 def gathered(x: T) -> T:
@@ -50,7 +52,8 @@ def row_sharding(x: Any) -> NamedSharding | None:
     if is_traced(x) and not axes:  # A tracer does not say which automatic axes split it, so take all that can.
         for axis in mesh.auto_axes:
             axes += (axis,) * (len(x) % _size(mesh, (*axes, axis)) == 0)
-    return NamedSharding(mesh, PartitionSpec(axes)) if _size(mesh, axes) > 1 else None
+    is_split = _size(mesh, axes) > 1 or any(axis in mesh.explicit_axes for axis in axes)
+    return NamedSharding(mesh, PartitionSpec(axes)) if is_split else None
 
 
 def _size(mesh: Any, axes: tuple[str, ...]) -> int:

@@ -88,7 +88,8 @@ def nan_if_failed(info: Info, parameters: T) -> tuple[Info, T]:
     """Count a parameter that is not finite as a failure, and leave no plausible number in a failed fit."""
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(parameters)]).all()
     info = info.replace(status=flag(Status.NUMERICAL_FAILURE, ~finite, info.status))
-    objective, parameters = nan_unless(~info.failed, (info.objective, parameters))
+    spoiler = jnp.where(info.failed, jnp.nan, 1)  # As a factor, it spoils the derivatives too.
+    objective, parameters = jax.tree.map(lambda leaf: leaf * spoiler, (info.objective, parameters))
     return info.replace(objective=objective), parameters
 
 

@@ -219,7 +219,7 @@ def check_shape(shape: tuple[int, ...], argument: str) -> None:
     if shape[:1] == (0,):
         raise ValueError(f"{argument} has no rows.")
     if len(shape) != 2:
-        hint = f"One row is {argument}[None, :], and one column {argument}[:, None], or .to_frame() of a Series"
+        hint = f"One row is {argument}[None, :] or .loc[[label]], and one column {argument}[:, None] or .to_frame()"
         hint = "Map over a stack of tables with jax.vmap" if len(shape) > 2 else hint
         raise ValueError(f"{argument} must be 2-D, (n_rows, n_columns), but has shape {shape}. {hint}.")
     if shape[1] == 0:

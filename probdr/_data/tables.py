@@ -70,7 +70,15 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     if hasattr(type(x), "dtypes") and all(isinstance(t, np.dtype) and t.kind in "iuf" for t in x.dtypes):
         return np.asarray(x), columns
     # One at a time: converting a mixed table whole can turn its dates into numbers.
-    parts = [_numbers(x[label], f"{argument}'s {name_columns(columns, [j])}") for j, label in enumerate(labels)]
+    parts, faults = [], {}
+    for j, label in enumerate(labels):
+        try:
+            parts.append(_numbers(x[label], f"{argument}'s {name_columns(columns, [j])}"))
+        except TypeError as error:
+            faults[j] = error
+    if faults:
+        first, *others = faults
+        raise TypeError(str(faults[first]) + f" The same goes for {name_columns(columns, others)}." * bool(others))
     if nested := [j for j, part in enumerate(parts) if part.ndim != 1]:
         raise TypeError(f"{argument} holds arrays in {name_columns(columns, nested)}. Give each number a column.")
     return np.stack(parts, axis=1), columns

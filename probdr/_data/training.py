@@ -133,7 +133,8 @@ def _check_cells(rows: Rows, argument: str) -> None:
         return
     observed = np.asarray(rows.observed) & (weights > 0)[:, None]
     if (empty := np.flatnonzero(~observed.any(axis=0))).size:
-        raise ValueError(f"{argument} has no observed cell in {name_columns(rows.columns, empty)}. Drop it.")
+        remedy = "Drop it" if empty.size == 1 else "Drop them"
+        raise ValueError(f"{argument} has no observed cell in {name_columns(rows.columns, empty)}. {remedy}.")
     if weights[observed.any(axis=1)].sum() < LEAST_COUNT:
         raise ValueError(f"{argument} has only one row that is not empty; a fit needs at least two.")
     if (lone := np.flatnonzero(np.count_nonzero(observed, axis=0) == 1)).size:

@@ -14,6 +14,7 @@ from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._data.sharded import rowwise_kernel
+from probdr._linalg.dense import inverse_root
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.base import Fit
 from probdr._models.symmetry import Parameters, Symmetry
@@ -62,6 +63,20 @@ def align_in_parts(symmetry: Symmetry, draws: Parameters, reference: Parameters)
         for name, values in align(symmetry, {name: result[name][part] for name in result}, reference).items():
             result[name][part] = values
     return result
+
+
+@kernel("symmetry", "is_dual")
+def carry(symmetry: Symmetry, draws: Parameters, reference: Parameters, values: Array, is_dual: bool) -> Array:
+    """(chain, draw, ..., k) coordinates under raw draws, in the reference's frame; or coefficients of them, if dual."""
+    k = values.shape[-1]
+
+    def of_draw(draw: Parameters, own: Array) -> Array:
+        images = symmetry.carry(jnp.eye(k + 1, k), draw, reference)
+        shift, matrix = images[k:], images[:k] - images[k:]
+        root, rows = inverse_root(matrix.T @ matrix), own.reshape(-1, k) @ matrix
+        return (rows @ root.T @ root if is_dual else rows + shift).reshape(own.shape)
+
+    return jax.vmap(jax.vmap(of_draw))(draws, values)
 
 
 @kernel("symmetry")

@@ -1,6 +1,5 @@
 """A posterior as ArviZ's labelled arrays."""
 
-import importlib
 import math
 from typing import Any
 
@@ -8,6 +7,7 @@ import jax
 import numpy as np
 
 from probdr._core.blocks import map_blocks
+from probdr._core.extras import import_extra
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._data.names import Names
@@ -21,11 +21,7 @@ _STACK = ("chain", "draw")
 
 def to_arviz(draws: Fit, reference: Fit, stats: Parameters, seen: Observations | None, attrs: dict[str, Any]) -> Any:
     """An `InferenceData` before ArviZ 1.0, and a `DataTree` since."""
-    try:
-        arviz, xarray = map(importlib.import_module, ("arviz", "xarray"))
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError('to_arviz needs ArviZ: pip install "probdr[arviz]".', name=error.name) from error
-
+    arviz, xarray = (import_extra(name, "arviz") for name in ("arviz", "xarray"))
     stack = {name: np.arange(size) for name, size in zip(_STACK, draws._stack_shape, strict=True)}
     groups = {name: xarray.Dataset(attrs=attrs) for name in ("posterior", "constant_data")}
     for name, axes in draws._listed.items():

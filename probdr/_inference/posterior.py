@@ -1,6 +1,6 @@
 """Aligned draws of a model's Fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from probdr._data.observations import Observations
 from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains, warn_unless_mixed
 from probdr._inference.draws import align_in_parts, consensus, map_draws, mixture_of_fills, mixture_of_locations
 from probdr._inference.export import to_arviz
+from probdr._inference.samples import align_sites, check_samples
 from probdr._inference.summary import Text, tabulate_draws
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding, central_quantiles, embedding_of
@@ -56,7 +57,7 @@ class Posterior(Struct):
         Args:
             model: The model that was sampled.
             samples: The sites with leading axes (chain, draw), as from `mcmc.get_samples(group_by_chain=True)`.
-                Sites that are not parameters of the Fit are ignored.
+                Sites that are not parameters of the Fit are left to `align`.
             reference: A Fit to align to, such as `model.fit(x)`, which also brings the column names. The
                 default is the draws' own mean.
             method: The name to report.
@@ -64,12 +65,24 @@ class Posterior(Struct):
         if not isinstance(model, Generative):
             raise TypeError(f"{type(model).__name__} has no generative model to have been sampled.")
         draws = model._from_sites(dict(samples))
-        _check_samples(draws, reference)
+        check_samples(draws, reference)
         if reference is None:
             reference = draws.replace(**consensus(model._symmetry, draws._parameters))
         post = assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
         warn_unless_mixed(post.info, model)
         return post
+
+    def align(
+        self, samples: Mapping[str, Any], *, coordinates: Sequence[str] = (), coefficients: Sequence[str] = ()
+    ) -> dict[str, Array]:
+        """The named sites of a larger model, turned with each draw into the frame of `reference`.
+
+        Args:
+            samples: As for `from_samples`.
+            coordinates: Sites whose last axis holds points of the latent space, such as "z".
+            coefficients: Sites whose last axis multiplies such points, as the slopes in `z @ slopes` do.
+        """
+        return align_sites(self.reference, dict(samples), coordinates, coefficients)
 
     @property
     def model(self) -> Model:
@@ -219,24 +232,3 @@ def assemble(
     info = diagnose_chains(aligned, reference, info) if chains else info
     seen = reference._observations(data) if data is not None and isinstance(reference, Pointwise) else None
     return Posterior(reference.replace(**aligned), reference, info, method, _observations=seen)
-
-
-def _check_samples(draws: Fit, reference: Fit | None) -> None:
-    if is_traced(draws):
-        raise TypeError("from_samples runs on the host. Call it outside jit and vmap.")
-    sizes = {"component": draws.model.n_components}
-    for name, axes in draws._axes.items():
-        expected, values = ("chain", "draw", *axes), getattr(draws, name)
-        if values.ndim != len(expected) or any(
-            sizes.setdefault(axis, size) != size for axis, size in zip(expected, values.shape, strict=True)
-        ):
-            raise ValueError(
-                f"samples[{name!r}] must have the axes ({', '.join(expected)}), but has shape {values.shape}. "
-                "Use get_samples(group_by_chain=True), and the model that was sampled."
-            )
-        if not np.isfinite(values).all():
-            raise ValueError(f"samples[{name!r}] is not finite.")
-        if reference is not None and (
-            type(reference) is not type(draws) or getattr(reference, name).shape != values.shape[2:]
-        ):
-            raise ValueError(f"reference must be a {type(draws).__name__} whose {name} has shape {values.shape[2:]}.")

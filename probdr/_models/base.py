@@ -78,6 +78,8 @@ class Model(Struct, abc.ABC):
     def _require_single(self) -> None:
         if any(np.ndim(leaf) for leaf in jax.tree.leaves(self)):
             raise ValueError(f"{self} holds several values of a setting. Give one, or map over them with jax.vmap.")
+        if not is_traced(self):
+            self.replace()  # Checks the settings again, which JAX skips when an optimiser steps them.
 
     if not TYPE_CHECKING:
 
@@ -142,7 +144,7 @@ class Fit(Struct, Trimmed, abc.ABC):
     def _require_usable(self, *tables: Any) -> None:
         """Refuse a stack. Outside the scope that enabled float64, also warn if float32 spoils these tables."""
         self._require_single()
-        if np.result_type(self.info.objective).itemsize > float_dtype().itemsize:
+        if getattr(self.info.objective, "dtype", None) == np.dtype(np.float64) != float_dtype():
             for table in tables:
                 if not (table is None or isinstance(table, Struct) or is_sparse(table)):
                     read_floats(table, "x", training=True)

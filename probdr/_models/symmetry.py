@@ -21,6 +21,9 @@ Parameters = dict[str, Array]
 class Symmetry(abc.ABC):
     """Each is hashable, and so can be a static argument."""
 
+    is_linear: ClassVar[bool] = True
+    """Whether a sampler's z can be carried to the reference, by a map that depends on the parameters alone."""
+
     @abc.abstractmethod
     def between(self, parameters: Parameters, reference: Parameters) -> Array:
         """The member of the symmetry that brings `parameters` closest to `reference`."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._core.extras import import_extra
 from probdr._inference.posterior import Posterior
 from probdr._models.base import Fit
 
@@ -14,10 +15,7 @@ if TYPE_CHECKING:
 def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
     if ax is not None:
         return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError as error:
-        raise ImportError("probdr.plot needs Matplotlib, which is in probdr's `plot` extra.") from error
+    pyplot = import_extra("matplotlib.pyplot", "plot")
     return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 

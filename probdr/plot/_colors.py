@@ -15,13 +15,13 @@ _MAX_GROUPS = 20
 _GREY = (0.5, 0.5, 0.5, 1.0)
 
 
-def read_labels(color: Any, n: int) -> list[Any] | None:
+def read_labels(color: Any, n: int, argument: str = "color") -> list[Any] | None:
     """A plain value for each row, and `None` where it is missing."""
     if color is None:
         return None
     values = np.ma.asarray(color if np.ma.isMaskedArray(color) else np.asarray(color, dtype=object))
     if values.shape != (n,):
-        raise ValueError(f"color must have one value for each row, shape ({n},), not {values.shape}.")
+        raise ValueError(f"{argument} must have one value for each row, shape ({n},), not {values.shape}.")
     return [None if type(value).__name__ == "NAType" or value != value else value for value in values.tolist()]
 
 

@@ -21,6 +21,7 @@ def embedding(
     points: Any,
     *,
     color: Any = None,
+    names: Any = None,
     prob: float = 0.9,
     components: Sequence[int] | None = None,
     ax: "Axes | None" = None,
@@ -29,7 +30,8 @@ def embedding(
 
     Args:
         points: An `Embedding`, or plain (n, k) coordinates.
-        color: A value for each row. Labels get a legend, and numbers that are not a few integers a colour bar.
+        color: A value for each row, by position. Up to 20 labels get a legend, and other numbers a colour bar.
+        names: A name to write beside each row, such as a table's index. `None` leaves a row unnamed.
         prob: The probability that each ellipse holds, in the plane that is shown.
         components: The one or two components to show; by default, the first two.
         ax: The axes to draw on.
@@ -43,7 +45,7 @@ def embedding(
     if len(shown) > 2:
         raise ValueError(f"A plot shows one or two components, not {len(shown)}.")
     prob = as_probability("prob", prob)
-    labels = read_labels(color, len(mean))
+    labels, texts = read_labels(color, len(mean)), read_labels(names, len(mean), "names")
 
     ax = axes_or_new(ax)
     colors = paint(ax, labels, len(mean), color)
@@ -56,6 +58,9 @@ def embedding(
             ax.vlines(centres[:, 0], low, high, colors=colors * [1, 1, 1, 0.5], linewidths=0.8)
         ax.set_title(f"{100 * prob:g}% regions ({literal(points.kind)})")
     ax.scatter(centres[:, 0], centres[:, 1], s=14, c=colors, edgecolors="white", linewidths=0.3, zorder=3)
+    for text, centre in zip(texts or [], centres, strict=False):
+        if text is not None:
+            ax.annotate(literal(text), centre, (3, 3), textcoords="offset points", fontsize="x-small")
     ax.set_xlabel(f"component {shown[0]}" if len(shown) == 2 else "row")
     ax.set_ylabel(f"component {shown[-1]}")
     return ax

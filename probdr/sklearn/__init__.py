@@ -10,6 +10,10 @@ float32, and anything else in float64, whatever JAX's configuration.
 (array([0.362, 0.192]), 'PCAFit')
 """
 
+from probdr._core.extras import import_extra as _import_extra
+
+_import_extra("sklearn", "sklearn")
+
 from probdr.sklearn._linear import ICA, PCA, PPCA, FactorAnalysis, RandomProjection
 from probdr.sklearn._maps import LLE, MDS, MVU, TSNE, ClassicalMDS, Isomap
 from probdr.sklearn._supervised import LMNN, MMC, NCA, FeatureSelection, FisherDiscriminant, PullPush

@@ -143,7 +143,7 @@ def test_misuse_is_explained(table, call, error, message):
 
 def test_a_bare_table_of_distances_warns(table):
     with pytest.warns(probdr.DataWarning, match=r"pass probdr.Distances\(x\)"):
-        assert MODEL.fit(table).mean.shape == (6,)
+        assert MODEL.fit(table)._mean.shape == (6,)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_a_vocabulary_is_read_by_column(words):
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csc_array])
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf])
 def test_a_bad_count_is_named(kind, value):
-    with pytest.raises(ValueError, match=f"{value} in row 2, column 'cat'"):
+    with pytest.raises(ValueError, match=f"(?i){value} in row 2, column 'cat'"):
         Counts(kind(np.where(TABLE == 300, value, TABLE)), WORDS)
 
 

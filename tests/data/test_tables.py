@@ -122,3 +122,8 @@ def test_finite_cells_may_have_an_infinite_sum():
     assert probdr.RandomProjection(1).fit(huge, key=0).info.converged
     with pytest.raises(ValueError, match=r"infinite in row 0, column 0 \(2 cells"):
         probdr.PCA(1).fit([[np.inf, 1], [-np.inf, 2], [0, 4]])
+
+
+def test_every_column_of_text_is_named_at_once():
+    with pytest.raises(TypeError, match=r"column 'a' holds text.*same goes for columns 'c', 'd'"):
+        probdr.PCA(1).fit(pd.DataFrame({"a": ["x", "y"], "b": [1, 2], "c": ["x", "y"], "d": pd.Timestamp(0)}))

@@ -4,9 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from support import assert_close, assert_identical, parameters
+from support import assert_close, assert_identical, parameters, planted
 
 import probdr
 
@@ -28,6 +29,13 @@ def test_the_sharded_tests_pass_on_four_devices():
     run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=550)
     assert run.returncode == 0, run.stdout[-5000:]
     assert "skipped" not in run.stdout
+
+
+def test_a_mesh_may_have_one_device(rng):
+    x, mesh = planted(rng), jax.make_mesh((1,), ("rows",))
+    shard = jax.device_put(x, jax.NamedSharding(mesh, jax.P("rows")))
+    for model in (probdr.PPCA(2), probdr.ClassicalMDS(2)):
+        assert_close(model.fit(shard).transform(shard), model.fit(x).transform(x), 1e-5)
 
 
 @pytest.mark.slow

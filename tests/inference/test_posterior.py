@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,3 +99,21 @@ def test_what_a_posterior_cannot_do_is_explained(post, table):
             post.map(lambda fit: fit.transform(table))
     finally:
         probdr.set_memory_limit(previous)
+
+
+@pytest.mark.parametrize("model", [probdr.PPCA(2), probdr.FactorAnalysis(2, rotation="promax")])
+@pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
+def test_a_larger_models_sites_turn_with_the_loadings(rng, model):
+    fit = model.fit(planted(rng, n=200, noise=1))
+    turns, z, slopes = np.linalg.qr(rng.normal(size=(2, 5, 2, 2)))[0], rng.normal(size=(7, 2)), np.array([1.0, -2.0])
+    samples = {
+        name: np.tile(getattr(fit, name), (2, 5) + (1,) * getattr(fit, name).ndim)
+        for name in ("mean", "noise_variance")
+    }
+    samples |= {"loadings": np.asarray(fit._factors.loadings) @ turns, "z": z @ turns, "slopes": slopes @ turns}
+    post = probdr.Posterior.from_samples(model, samples, reference=fit)
+    aligned = jax.device_get(post.align(samples, coordinates=["z"], coefficients=["slopes"]))
+    assert_close(aligned["z"] @ np.asarray(fit.loadings).T, samples["z"] @ samples["loadings"].mT, 1e-3)
+    assert_close(np.einsum("cdnk,cdk->cdn", aligned["z"], aligned["slopes"]), np.tile(z @ slopes, (2, 5, 1)), 1e-4)
+    with pytest.warns(probdr.DataWarning, match="another mean or scale"):
+        probdr.Posterior.from_samples(model, samples, reference=fit.replace(mean=fit.mean[::-1]))

@@ -111,3 +111,13 @@ def test_predictions_from_a_guide_are_in_the_datas_units(x):
     predictive = Predictive(model.generative, guide=guide, params=result.params, num_samples=50)
     replicas = predictive(jax.random.key(1), shape=(60, 6))["x"]
     assert_allclose(replicas.std(axis=(0, 1)), np.nanstd(x, axis=0), rtol=0.15)
+
+
+def test_new_rows_can_keep_the_training_scale(rng):
+    x, model = planted(rng), probdr.PPCA(2, standardize=True)
+    fit, new = model.fit(x), x[:10] / 3
+    given = numpyro.handlers.condition(
+        model.generative, {name: getattr(fit, name) for name in ("mean", "loadings", "noise_variance")}
+    )
+    site = numpyro.handlers.trace(given).get_trace(new, scale=fit.scale)["x"]
+    assert_close(site["fn"].log_prob(site["value"]), fit.log_prob(new), 1e-5)

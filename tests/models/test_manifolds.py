@@ -44,7 +44,7 @@ def test_isomap_equals_scikit_learns(sheet):
 @pytest.mark.parametrize("mds", ["classical", "metric"])
 def test_landmarks_give_nearly_the_whole_map(sheet, mds):
     few, whole = (probdr.Isomap(2, n_landmarks=count, mds=mds).fit(sheet[0]) for count in (20, None))
-    assert few.paths.shape == (100, 20)
+    assert few._paths.shape == (100, 20)
     assert procrustes_error(*(np.r_[own.coordinates, own.transform(sheet[1])] for own in (few, whole))) < 0.05
 
 

@@ -217,6 +217,7 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
     within, between = column_norms(groups.root) / jnp.sqrt(n_within), column_norms(steps, groups.count / n)
     is_perfect = within < 64 * epsilon() * between
     scale = one_if_zero(jnp.where(is_perfect, _FLOOR**0.5 * between, within))
+    scale = jnp.where(valid, scale, jnp.nan)  # So that the gradient of invalid input is not zero.
     root, steps = (jnp.where(valid, part / scale[None], 0) for part in (groups.root / jnp.sqrt(n_within), steps))
     kept = safe_sqrt(1 - shrinkage)
     whiten = whitener(kept * root, shrinkage, kept * input_rounding(origin + offset, scale))

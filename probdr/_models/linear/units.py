@@ -115,5 +115,7 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     units = Units(mean, scale, unit)
     status = units.status(flag(Status.INVALID_INPUT, ~valid))
     # Written so that the compiler fuses the scaling, and sees that absent weights are ones. Each saves a copy.
-    rows = jnp.where(status == int(Status.CONVERGED), rows * (1 / (scale * unit))[None], 0)
+    # The NaN is never selected, but keeps invalid input from having a gradient of zero.
+    is_sound = status == int(Status.CONVERGED)
+    rows = jnp.where(is_sound, rows * jnp.where(is_sound, 1 / (scale * unit), jnp.nan)[None], 0)
     return Table(rows, observed, jnp.where(jnp.isfinite(weights), weights, 0), count, units, status, shards)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_shape
@@ -33,7 +34,9 @@ class FactorModel(LatentModel):
 
     _noise_per_column: ClassVar[bool]
 
-    def generative(self, x: Any = None, *, shape: Any = None, marginalize: bool = True) -> dict[str, Array]:
+    def generative(
+        self, x: Any = None, *, shape: Any = None, marginalize: bool = True, scale: Any = None
+    ) -> dict[str, Array]:
         """The NumPyro model. It returns its sites as a dict, so that a larger model can use them.
 
         The sites are "mean", "loadings", "noise_variance", "x" (zero in its gaps), "scale" for a PPCA that
@@ -43,6 +46,8 @@ class FactorModel(LatentModel):
             x: The (n, d) rows to condition on. The mean's prior is centred on their column means.
             shape: (n, d), to simulate rows instead.
             marginalize: Integrate z out, which makes sampling far faster.
+            scale: For a PPCA that standardises, the (d,) scale of its training rows, where `x` holds new ones.
+                By default it is that of `x`.
 
         >>> import jax, numpyro, probdr
         >>> prior = numpyro.infer.Predictive(probdr.PPCA(2).generative, num_samples=3)
@@ -56,18 +61,20 @@ class FactorModel(LatentModel):
         if x is None:
             rows, shape = None, as_shape(shape, "n_rows", "n_columns")
             self._check_widths(shape[1])
-            centre, scale, priors = jnp.zeros(shape[1]), jnp.ones(shape[1]), Priors.for_simulation(*settings)
+            centre, own, priors = jnp.zeros(shape[1]), jnp.ones(shape[1]), Priors.for_simulation(*settings)
         else:
             rows = require_rows(read_table(x, None, self.n_components, gaps=True), "generative")
             if shape is not None and tuple(shape) != rows.shape:
                 raise ValueError(f"shape is {shape} but x has shape {rows.shape}. Give only one of them.")
-            shape, (centre, scale, unit) = rows.shape, tabulate(rows, standardize or self._noise_per_column).units
+            shape, (centre, own, unit) = rows.shape, tabulate(rows, standardize or self._noise_per_column).units
             if self._noise_per_column:
-                scale, unit = jnp.ones_like(scale), scale * unit
+                own, unit = jnp.ones_like(own), own * unit
             priors = Priors.for_data(*settings, unit, shape[1])
+        if scale is not None and not (standardize and np.shape(scale) == own.shape):
+            raise ValueError(f"scale is for a PPCA with standardize=True, and must have shape {own.shape}.")
         if standardize:
-            scale = scale_site(scale, simulating=rows is None)
-        return sites(shape, self.n_components, self._noise_per_column, priors, centre, scale, rows, marginalize)
+            own = scale_site(own if scale is None else jnp.asarray(scale, float), simulating=rows is None)
+        return sites(shape, self.n_components, self._noise_per_column, priors, centre, own, rows, marginalize)
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         self._require_single()

@@ -15,6 +15,7 @@ class BachJordan(Rotation):
     """Each fit is put in the form where both views are scaled by the root of the correlations, and then rotated."""
 
     loadings: ClassVar = ("loadings", "loadings_y")
+    is_linear: ClassVar = False
 
     def reduce(self, parameters: Parameters) -> Parameters:
         views, correlations = balance(Views.of(parameters))

@@ -1,0 +1,68 @@
+"""The draws of a user's own sampler."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.pytree import is_traced
+from probdr._core.status import DataWarning, warn
+from probdr._inference.draws import carry
+from probdr._models.base import Fit
+from probdr._models.protocols import Generative
+
+_FAR = 10
+
+
+def check_samples(draws: Fit, reference: Fit | None) -> None:
+    """Refuse draws of the wrong shape, or a reference of another model. Warn of one that fits other columns."""
+    if is_traced(draws):
+        raise TypeError("from_samples runs on the host. Call it outside jit and vmap.")
+    sizes = {"component": draws.model.n_components}
+    for name, axes in draws._axes.items():
+        expected, values = ("chain", "draw", *axes), getattr(draws, name)
+        if values.ndim != len(expected) or any(
+            sizes.setdefault(axis, size) != size for axis, size in zip(expected, values.shape, strict=True)
+        ):
+            raise ValueError(
+                f"samples[{name!r}] must have the axes ({', '.join(expected)}), with {sizes['component']} components, "
+                f"but has shape {values.shape}. Use get_samples(group_by_chain=True), and the model that was sampled."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError(f"samples[{name!r}] is not finite.")
+        if reference is not None and (
+            type(reference) is not type(draws) or getattr(reference, name).shape != values.shape[2:]
+        ):
+            raise ValueError(f"reference must be a {type(draws).__name__} whose {name} has shape {values.shape[2:]}.")
+    if reference is not None and not all(_is_near(draws, reference, name) for name in ("mean", "scale")):
+        warn(
+            "reference has another mean or scale than the samples. It must be this model's fit of the rows that "
+            "were sampled, with the columns in the same order.",
+            DataWarning,
+        )
+
+
+def _is_near(draws: Fit, reference: Fit, name: str) -> bool:
+    """For a parameter that no symmetry moves."""
+    if name not in draws._axes:
+        return True
+    values, own = np.asarray(getattr(draws, name), float), np.asarray(getattr(reference, name))
+    return np.all(np.abs(values.mean(axis=(0, 1)) - own) <= _FAR * values.std(axis=(0, 1)) + 1e-3 * np.abs(own)).item()
+
+
+def align_sites(
+    reference: Fit, samples: dict[str, Any], coordinates: Sequence[str], coefficients: Sequence[str]
+) -> dict[str, Array]:
+    model, symmetry, aligned = reference.model, reference.model._symmetry, {}
+    if not isinstance(model, Generative) or not symmetry.is_linear:
+        raise TypeError(f"No linear map carries a sampler's z to the form of {type(model).__name__}. Use post.embed.")
+    check_samples(draws := model._from_sites(samples), None)
+    for names, is_dual in [(coordinates, False), (coefficients, True)]:
+        for name in [names] if isinstance(names, str) else names:
+            values, k = jnp.asarray(samples[name], float), reference.model.n_components
+            if values.ndim < 3 or (values.shape[:2], values.shape[-1]) != (draws._stack_shape, k):
+                raise ValueError(f"samples[{name!r}] must have the axes (chain, draw, ..., {k}), not {values.shape}.")
+            aligned[name] = carry(symmetry, draws._parameters, reference._parameters, values, is_dual)
+    return aligned
