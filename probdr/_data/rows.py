@@ -105,7 +105,11 @@ class Rows(Struct):
         rows, to which it gives no weight.
         """
         n, d, table = self.shape[0], self.width + self.width_y, jax.tree.map(np.asarray, self)
-        size = round_up(max(math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d))), _LEAST_BLOCK), digits=3)
+        size = max(math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d))), _LEAST_BLOCK)
+        if size == n and n % 1000 == 0:  # As round a shape, and one that needs no copy.
+            yield table
+            return
+        size = round_up(size, digits=3)
         for first_new in range(0, n, size):
             start = min(first_new, n - size)
             places = np.arange(start, start + size)

@@ -9,7 +9,7 @@ from jax import Array
 from probdr._core.control import after, redo_if
 from probdr._core.kernel import epsilon, precise
 from probdr._linalg.norms import column_norms, one_if_zero
-from probdr._linalg.roots import compress, gram
+from probdr._linalg.roots import compress, gram, gram_of_rows
 from probdr._linalg.subspace import Eigenpairs, Ritz, block_size, perturb, search
 
 _LARGE = 2000
@@ -89,11 +89,10 @@ def top_eigenpairs(rows: Array, weights: Array, k: int) -> Eigenpairs:
     weights come separately because their root has no derivative at zero.
     """
     a = jnp.sqrt(weights)[:, None] * rows
-    solve = _iteratively if is_large(a.shape, k) else _directly
     if a.shape[0] >= a.shape[1]:
-        return solve(a, k)
-    left = solve(a.T, k)
-    vectors, singular, _ = jnp.linalg.svd(rows.T @ (jnp.sqrt(weights)[:, None] * left.vectors), full_matrices=False)
+        return _iteratively(a, k) if is_large(a.shape, k) else _directly(a, gram(a), k)
+    left = _iteratively(a.T, k) if is_large(a.shape, k) else _directly(a, gram_of_rows(a), k)
+    vectors, singular, _ = jnp.linalg.svd((left.vectors.T @ a).T, full_matrices=False)
     return left._replace(values=singular**2, vectors=vectors)
 
 
@@ -102,15 +101,17 @@ def _by_svd(a: Array, k: int) -> Eigenpairs:
     return Eigenpairs.exact(singular[:k] ** 2, vt[:k].T)
 
 
-def _directly(a: Array, k: int) -> Eigenpairs:
-    quick = top_of_symmetric(gram(a), k)
-    return redo_if(~survives_squaring(quick.values[-1], quick.values[0]), lambda: _by_svd(a, k), quick)
+def _directly(a: Array, square: Array, k: int) -> Eigenpairs:
+    """Of A's Gram matrix on its shorter side."""
+    quick = top_of_symmetric(square, k)
+    is_sound = survives_squaring(quick.values[-1], quick.values[0])
+    return redo_if(~is_sound, lambda: _by_svd(a if len(square) == a.shape[1] else a.T, k), quick)
 
 
 def _iteratively(a: Array, k: int) -> Eigenpairs:
     def project(basis: Array, size: int) -> Ritz:
         image = a @ basis
-        values, mix, *_ = _directly(image, size)
+        values, mix, *_ = _directly(image, gram(image), size)
         rounding = jnp.where(is_null(values), jnp.inf, 16 * epsilon() * jnp.sqrt(values * values[0]))
         return Ritz(values, mix, ((image @ mix).T @ a).T, rounding)
 

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from probdr._core.control import redo_if
@@ -11,16 +11,37 @@ from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 _PANEL_WIDTH = 128
 _MAX_PANELS = 4
+_SLICE_ENTRIES = 2**22
 
 
 def gram(a: Array) -> Array:
-    """AᵀA. A wide product is built from panels of its lower triangle, which saves up to 3/8 of the work."""
-    d = a.shape[1]
-    n_panels = min(d // _PANEL_WIDTH, _MAX_PANELS)
+    """AᵀA."""
+    return _by_panels(a, axis=1)
+
+
+def gram_of_rows(a: Array) -> Array:
+    """AAᵀ. A wide A is read in slices that stay in cache, and is never transposed."""
+    n, d = a.shape
+    width = max(_SLICE_ENTRIES // n, _PANEL_WIDTH)
+
+    def add(i: Array, total: Array) -> Array:
+        return total + _by_panels(lax.dynamic_slice_in_dim(a, i * width, width, axis=1), axis=0)
+
+    rest = _by_panels(a[:, d // width * width :], axis=0)
+    return lax.fori_loop(0, d // width, add, rest) if d >= width else rest
+
+
+def _by_panels(a: Array, axis: int) -> Array:
+    """The products of A's slices along an axis. A large one is built from its lower triangle, saving up to 3/8."""
+
+    def product(left: Array, right: Array) -> Array:
+        return left.T @ right if axis else left @ right.T
+
+    n_panels = min(a.shape[axis] // _PANEL_WIDTH, _MAX_PANELS)
     if n_panels < 2:
-        return a.T @ a
-    panels = jnp.array_split(a, n_panels, axis=1)
-    lower = [[left.T @ right for right in panels[: i + 1]] for i, left in enumerate(panels)]
+        return product(a, a)
+    panels = jnp.array_split(a, n_panels, axis=axis)
+    lower = [[product(left, right) for right in panels[: i + 1]] for i, left in enumerate(panels)]
     return jnp.block([[lower[i][j] if j <= i else lower[j][i].T for j in range(n_panels)] for i in range(n_panels)])
 
 

@@ -22,7 +22,7 @@ from probdr._data.training import require_size
 from probdr._models.base import Fit, Model
 from probdr._models.linear.projection.maps import KINDS, RandomMap
 
-_BLOCK_ENTRIES = 2**22
+_BLOCK_ENTRIES = 7 * 2**20  # Under the 32 MiB past which malloc maps new pages for each block.
 
 
 class RandomProjection(Model):
@@ -120,7 +120,7 @@ class RandomProjectionFit(Fit):
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         n, d = rows.shape
-        size = max(_BLOCK_ENTRIES // d, 256)
+        size = max(_BLOCK_ENTRIES // d // 64 * 64, 256)
         if n <= size or not isinstance(rows.values, np.ndarray) or is_staging():
             return _of_rows(self, rows.values), None
         # The device holds one block at a time, rather than a copy of the table. The last block overlaps.
