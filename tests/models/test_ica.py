@@ -131,6 +131,15 @@ def test_rank_deficient_signals(rng):
     assert_close(fit.inverse_transform(fit.transform(x)), x, 1e-5)
 
 
+def test_the_rank_is_exact_however_much_of_it_is_lacking(rng):
+    for _ in range(20):
+        repeated = rng.random((5, 12))[np.arange(200) % 5]
+        graded = rng.laplace(size=(200, 6)) * np.logspace(0, -3.7, 6) @ np.linalg.qr(rng.normal(size=(12, 6)))[0].T
+        for x, rank in ((repeated, 4), (graded, 6)):
+            with pytest.raises(ValueError, match=f"x has rank {rank} "):
+                ICA(12).fit(x)
+
+
 def test_a_nearly_null_direction_is_white_too(rng):
     x = four_sources(rng) * [1, 1e-2, 1e-3, 1e-4] @ np.linalg.qr(rng.normal(size=(4, 4)))[0]
     assert_close(np.cov(ICA(4, contrast="negentropy").fit(x).transform(x).T, ddof=0), np.eye(4), 1e-3)

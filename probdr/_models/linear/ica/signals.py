@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import split_rows
+from probdr._core.control import after
 from probdr._core.kernel import epsilon
 from probdr._linalg import dense
 from probdr._linalg.eigen import top_eigenpairs, top_of_symmetric, with_positive_peaks
@@ -91,7 +92,11 @@ def whiten(table: Table, k: int) -> tuple[Signals, Whitening]:
         variances, axes, _, status = top_eigenpairs(rows, shares, k)
     axes, deviations = with_positive_peaks(axes), jnp.sqrt(jnp.maximum(variances, epsilon() * variances[0]))[None]
     signals = Signals.of(table.rows, table.weights, axes / one_if_zero(deviations), table.shards)
+    # The rank cannot come from `signals.root`, which is noise if the covariance is singular.
+    left, turn, *_ = top_of_symmetric(signals.covariance, k)
+    factors = whitener(jnp.sqrt(left)[:, None] * ((axes * deviations) @ turn).T, 0.0, table.units.rounding)
+    axes = after(factors.values, axes)
     forth = axes / one_if_zero(deviations) @ signals.root.T
     back = signals.root @ signals.covariance @ (axes * deviations).T
     spread = column_norms(back) if back.shape == (k, k) else column_norms(rows, shares)
-    return signals, Whitening(forth, back, spread, whitener(back, 0.0, table.units.rounding).rank, status)
+    return signals, Whitening(forth, back, spread, factors.rank, status)
