@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
+from sklearn.utils.validation import assert_all_finite, check_array, column_or_1d, validate_data
 
 from probdr._core.pytree import Struct
 from probdr._data.names import listing
@@ -44,6 +44,7 @@ def read_labels(estimator: BaseEstimator, y: Any) -> Any:
     require_y(estimator, y)
     labels = column_or_1d(y, warn=True)
     if labels.dtype.kind == "f":
+        assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
     return y if (isinstance(y, list) or _is_rich(y)) and np.shape(y) == labels.shape else labels
 
