@@ -12,11 +12,16 @@ from probdr._linalg.norms import one_if_zero, safe_sqrt
 _PANEL_WIDTH = 128
 _MAX_PANELS = 4
 _SLICE_ENTRIES = 2**22
+_NARROW, _RUN = 16, 2048
 
 
 def gram(a: Array) -> Array:
-    """AᵀA."""
-    return _by_panels(a, axis=1)
+    """AᵀA. A narrow A goes in runs of rows, as XLA may add up all its products in turn, and lose 0.4% of millions."""
+    n, d = a.shape
+    if d >= _NARROW or n <= _RUN:
+        return _by_panels(a, axis=1)
+    runs, rest = a[: n // _RUN * _RUN].reshape(-1, _RUN, d), a[n // _RUN * _RUN :]
+    return jnp.sum(runs.mT @ runs, axis=0) + rest.T @ rest
 
 
 def gram_of_rows(a: Array) -> Array:

@@ -120,6 +120,13 @@ def test_twenty_million_rows_near_1000_keep_their_variances(rng, size):
     np.testing.assert_allclose(np.diagonal(moments.covariance), (second - first**2 / n) / (n - 1), rtol=1e-5)
 
 
+def test_a_long_table_of_two_columns_keeps_its_variances(rng):
+    x = rng.standard_normal((2_000_000, 2), "f4") * np.float32([3, 1]) + 1000
+    exact, model = np.linalg.eigvalsh(np.cov(x.T))[::-1], probdr.PCA(2)
+    for fit in (model.fit(x), jax.jit(model.fit)(x), model.fit(Moments.from_batches([x]))):
+        np.testing.assert_allclose(fit.explained_variance, exact, rtol=1e-5)
+
+
 def test_large_batches_keep_a_direction_that_squaring_would_lose(rng):
     deviations = np.geomspace(1, 1e-4, 6)
     x = (rng.normal(size=(60_000, 6)) * deviations @ np.linalg.qr(rng.normal(size=(6, 6)))[0]).astype("f4")
