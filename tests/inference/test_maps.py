@@ -108,7 +108,7 @@ def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k)
 @pytest.mark.parametrize(("engine", "noise"), [(probdr.infer, 0.05), (probdr.infer, 0.4), (probdr.svi, 0.05)])
 def test_regions_cover_the_truth(rng, engine, noise):
     sites = {"z": rng.normal(size=(40, N, 2)), "noise_variance": np.full(40, noise**2)}
-    options = {"n_draws": 250, "n_chains": 2} if engine is probdr.infer else {}
+    options = {"n_draws": 1000, "n_chains": 2} if engine is probdr.infer else {}
     result = probdr.calibrate(
         probdr.MDS(2),
         shape=(N,),
