@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from probdr._core.kernel import epsilon
 
-_SIZES = (48, 128, 192, 256, 320, 400, 512, 1024)
+_SIZES = (48, 128, 192, 256, 320, 400, 512, 640, 800, 1024)
 _SPACING = 0.5
 
 
