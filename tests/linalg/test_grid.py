@@ -21,6 +21,6 @@ def test_it_gives_the_sum_over_pairs_and_its_gradient(rng, k, spread):
     assert_sums_the_pairs(spread * rng.normal(size=(2000, k)))
 
 
-@pytest.mark.parametrize("width", [90, 120, 150, 190, 250, 310, 390, 480])
+@pytest.mark.parametrize("width", [20, 60, 90, 120, 150, 190, 250, 310, 390, 480])
 def test_each_size_of_grid_holds_its_points(rng, width):
     assert_sums_the_pairs(rng.uniform(0, width, size=(2000, 2)))
