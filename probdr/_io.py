@@ -1,5 +1,6 @@
 """Saving and loading: one .npz file of arrays, with a JSON header that says how they fit together."""
 
+import io
 import json
 import os
 import uuid
@@ -54,7 +55,9 @@ def save(path: str | os.PathLike[str], obj: Model | Fit | Posterior | Moments) -
         raise TypeError("save needs concrete values. Call it outside jit, vmap and grad.")
     arrays: dict[str, Any] = {}
     header = {"format": "probdr", "version": FORMAT_VERSION, "object": _encode(obj, "object", arrays)}
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() or os.path.basename(path) in ("", "."):
+        raise IsADirectoryError(f"Cannot save {path}: it names a folder. Add the name of a file, such as fit.npz.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -72,7 +75,7 @@ def save(path: str | os.PathLike[str], obj: Model | Fit | Posterior | Moments) -
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote, in the working precision. A damaged, foreign or newer file raises `ValueError`."""
-    with open(path, "rb") as file:
+    with Path(path).expanduser().open("rb") as file:
         try:
             header, arrays = _read_archive(file)
             version = header["version"]
@@ -92,15 +95,23 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _read_archive(file: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        if zipfile.ZipFile(file).testzip() is not None:
-            raise ValueError("a checksum is wrong")
-        if "header" not in archive:
+    with zipfile.ZipFile(file) as archive:
+        if "header.npy" not in archive.namelist():
             raise ValueError("it has no header")
-        header = json.loads(str(archive["header"]))
+        header = json.loads(str(_read_array(archive.read("header.npy"))))
         if header["format"] != "probdr":
             raise ValueError(f"its format is {header['format']!r}")
-        return header, {name: np.asarray(archive[name]) for name in archive if name != "header"}
+        names = [name for name in archive.namelist() if name != "header.npy"]
+        return header, {name.removesuffix(".npy"): _read_array(archive.read(name)) for name in names}
+
+
+def _read_array(content: bytes) -> np.ndarray:
+    """A view of the bytes that are there. NumPy's own reader would first allocate whatever their header claims."""
+    stream = io.BytesIO(content)
+    if np.lib.format.read_magic(stream) != (1, 0):
+        raise ValueError("an array is not in the format that probdr writes")
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    return np.frombuffer(content, dtype, offset=stream.tell()).reshape(shape, order="F" if is_fortran else "C")
 
 
 def _classes() -> dict[str, type[Struct]]:

@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probdr._core.pauses import pausable
+from probdr._core.platform import block_entries
+
 T = TypeVar("T")
 
 _BLOCK_ENTRIES = 2**19
@@ -23,7 +26,7 @@ def round_up(n: int, digits: int = 4) -> int:
 def split_rows(tree: Any, width: int) -> tuple[Any, Array]:
     """Give the leaves axes (block, row), repeating the last row to fill up; also mark the real rows."""
     n = len(jax.tree.leaves(tree)[0])
-    n_blocks = min(n, math.ceil(n * width / _BLOCK_ENTRIES))
+    n_blocks = min(n, math.ceil(n * width / block_entries(_BLOCK_ENTRIES)))
     size = math.ceil(n / n_blocks)
 
     def split(leaf: Array) -> Array:
@@ -36,9 +39,11 @@ def split_rows(tree: Any, width: int) -> tuple[Any, Array]:
 def map_blocks(function: Callable[[Any], T], tree: Any, width: int) -> T:
     """Apply a row-wise `function` to `tree`, where each row needs about `width` numbers of scratch."""
     n = len(jax.tree.leaves(tree)[0])
-    if n * width <= _BLOCK_ENTRIES:
+    if n * width <= block_entries(_BLOCK_ENTRIES):
         return function(tree)
-    results = lax.map(function, split_rows(tree, width)[0])
+    blocks = split_rows(tree, width)[0]
+    with pausable(n * width):
+        results = lax.map(function, blocks)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
 
 
@@ -49,15 +54,23 @@ def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
     if len(blocks[1]) == 1:
         return function(*first)
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *first))
-    return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]
+    with pausable(blocks[1].size * width):
+        return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]
 
 
 def fold_rows(operation: Any, term: Callable[..., Array], *arrays: Array) -> Array:
     """Reduce `term` of each row of `arrays` by the ufunc `operation`, for which zero must be neutral.
 
-    Long rows go one at a time, as some versions of XLA are ten times slower at reducing down their columns.
+    A CPU takes long rows one at a time, as XLA is up to fifty times slower there at reducing down their columns.
     """
-    first = arrays[0][0]
-    if first.size < _LONG_ROW:
+
+    def at_once(*arrays: Array) -> Array:
         return operation.reduce(jax.vmap(term)(*arrays), axis=0)
-    return lax.scan(lambda total, row: (operation(total, term(*row)), None), jnp.zeros_like(first), arrays)[0]
+
+    def in_turn(*arrays: Array) -> Array:
+        zeros = jnp.zeros_like(arrays[0][0])
+        return lax.scan(lambda total, row: (operation(total, term(*row)), None), zeros, arrays)[0]
+
+    if math.prod(arrays[0].shape[1:]) < _LONG_ROW:
+        return at_once(*arrays)
+    return lax.platform_dependent(*arrays, cpu=in_turn, default=at_once)

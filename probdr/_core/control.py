@@ -8,13 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probdr._core.pauses import counted
 from probdr._core.status import Status, flag
 
 State = TypeVar("State")
 
 
 def iterate(
-    step: Callable[[State], tuple[State, Array]], start: State, *, max_iter: int, tol: float | Array
+    step: Callable[[State], tuple[State, Array]], start: State, *, max_iter: int | Array, tol: float | Array
+) -> tuple[State, Array, Array]:
+    """`converge`, for the main loop of a fit. An ordinary call can be interrupted between steps, and counts them."""
+    with counted():
+        return converge(step, start, max_iter=max_iter, tol=tol)
+
+
+def converge(
+    step: Callable[[State], tuple[State, Array]], start: State, *, max_iter: int | Array, tol: float | Array
 ) -> tuple[State, Array, Array]:
     """Repeat `state, error = step(state)` until the error is at most `tol`, or is NaN.
 
@@ -42,11 +51,6 @@ def without_derivative(tree: State, message: str) -> State:
 @without_derivative.defjvp
 def _refuse_derivative(message: str, primals: object, tangents: object) -> NoReturn:
     raise TypeError(f"{message} To hold it fixed, pass its input through jax.lax.stop_gradient.")
-
-
-def after(earlier: Array, value: Array) -> Array:
-    """`value`, made to wait for `earlier`. On jax 0.10, two batched LAPACK calls that run at once can deadlock."""
-    return value + 0 * jnp.nan_to_num(lax.stop_gradient(earlier).ravel()[0])
 
 
 def redo_if(needed: Array, careful: Callable[[], State], quick: State) -> State:

@@ -60,9 +60,13 @@ def _size(mesh: Any, axes: tuple[str, ...]) -> int:
     return int(np.prod([mesh.shape[axis] for axis in axes]))
 
 
-def workers(n_jobs: int | None = None) -> Mesh | None:
-    """This process's devices, or as many as share `n_jobs` evenly. `None` for one, or if the user has chosen any."""
-    if jax.default_device.value is not None or not jax.sharding.get_abstract_mesh().empty:
+def workers(n_jobs: int | None, data: Any) -> Mesh | None:
+    """This process's devices, or as many as share `n_jobs` evenly.
+
+    It is `None` for one device, or if the user has chosen any, as by putting the `data` on it.
+    """
+    is_placed = any(isinstance(leaf, Array) and leaf.committed for leaf in jax.tree.leaves(data))
+    if is_placed or jax.default_device.value is not None or not jax.sharding.get_abstract_mesh().empty:
         return None
     devices = jax.local_devices()
     count = max(n for n in range(1, len(devices) + 1) if n_jobs is None or n_jobs % n == 0)

@@ -1,11 +1,14 @@
 """How probdr compiles: once per shape, at full precision, and blind to names."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
 import numpy as np
+
+from probdr._core.programs import CACHE
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,11 +32,6 @@ def epsilon() -> float:
     return float(np.finfo(float_dtype()).eps)
 
 
-def is_staging() -> bool:
-    """Whether an enclosing `jit` or loop is being traced, so that even constants give tracers."""
-    return isinstance(jax.lax.neg(1), jax.core.Tracer)
-
-
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Trace `function` with full-precision matrix products, which accelerators do not default to."""
 
@@ -49,16 +47,44 @@ def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Compile a module-level function or a method; `static` names its static arguments."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        compiled = jax.jit(precise(function), static_argnames=static)
+        names = tuple(inspect.signature(function).parameters)
+        traceable: Callable[..., T] = precise(function)
 
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
-            positional, named = trim((args, kwargs))
-            return compiled(*positional, **named)
+            named = dict(zip(names, args, strict=False)) | kwargs
+            fixed = {name: named.pop(name) for name in static if name in named}
+            leaves, structure = jax.tree.flatten(trim(named))
+
+            def of_leaves(*leaves: Any) -> T:
+                return traceable(**jax.tree.unflatten(structure, leaves), **fixed)
+
+            of_leaves.__name__ = function.__name__
+            signature = function, *fixed.items(), structure, *map(jax.typeof, leaves), float_dtype()
+            return CACHE.run(signature, of_leaves, leaves)
 
         return call
 
     return decorate
+
+
+def where_it_lies(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that suits NumPy and JAX alike: a kernel if it is given a device's array, and otherwise itself.
+
+    The result of concrete arrays is concrete, even where an enclosing `jit` has closed over them.
+    """
+    compiled = kernel()(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not any(isinstance(own, jax.Array) for own in args):
+            return function(*args, **kwargs)
+        if any(isinstance(own, jax.core.Tracer) for own in args):
+            return compiled(*args, **kwargs)
+        with jax.core.eval_context():
+            return compiled(*args, **kwargs)
+
+    return call
 
 
 def trim(tree: T) -> T:

@@ -69,7 +69,7 @@ class Stream:
 
     def _group(self, rows: Rows) -> Groups:
         n, d = rows.shape[0], rows.width + rows.width_y
-        if self.can_square and n * d >= _LARGE_BATCH and n >= 2 * d and rows.on_host:
+        if self.can_square and n * d >= _LARGE_BATCH and n >= 2 * d and rows.is_concrete:
             sums = group_quickly(rows)
             if is_well_conditioned(sums.root):
                 return sums

@@ -8,8 +8,11 @@ from jax import Array
 
 from probdr._core.blocks import fold_rows
 from probdr._core.kernel import epsilon
+from probdr._core.platform import on_cpu
 from probdr._data.rows import Rows
 from probdr._linalg.norms import one_if_zero, safe_sqrt
+
+_FEW_CLASSES = 128
 
 
 class Centre(NamedTuple):
@@ -57,13 +60,31 @@ def centre(rows: Rows) -> tuple[Centre, Array]:
 def centre_classes(rows: Rows) -> tuple[Centre, Array]:
     """The centres of the classes of complete rows, stacked, and the values less their own class's."""
     weights, values, codes, g = row_weights(rows), jnp.asarray(rows.values), rows.y.codes, rows.y.n_classes
-    counts = jax.ops.segment_sum(weights, codes, g)
-    members = jax.ops.segment_max(jnp.where(weights > 0, jnp.arange(len(values)), 0), codes, g)
+    counts = _sum_by_class(weights, codes, g)
+    members = _max_by_class(jnp.where(weights > 0, jnp.arange(len(values)), 0), codes, g)
     origins = rows.shards.pick(values[jnp.maximum(members, 0)], counts[:, None])
     steps = values - origins[codes]
-    sums, counts = rows.shards.total((jax.ops.segment_sum(weights[:, None] * steps, codes, g), counts))
+    sums, counts = rows.shards.total((_sum_by_class(weights[:, None] * steps, codes, g), counts))
     offsets = sums / one_if_zero(counts)[:, None]
     return Centre(counts, origins, offsets), steps - offsets[codes]
+
+
+def _sum_by_class(values: Array, codes: Array, g: int) -> Array:
+    if _can_scatter(g):
+        return jax.ops.segment_sum(values, codes, g)
+    return jax.nn.one_hot(codes, g, dtype=values.dtype, axis=0) @ values
+
+
+def _max_by_class(values: Array, codes: Array, g: int) -> Array:
+    """Of (n,) values that are not negative."""
+    if _can_scatter(g):
+        return jax.ops.segment_max(values, codes, g)
+    return jnp.max(jax.nn.one_hot(codes, g, dtype=values.dtype, axis=0) * values[None], axis=1)
+
+
+def _can_scatter(g: int) -> bool:
+    """An accelerator's threads queue up to write into a few slots, and in no fixed order."""
+    return on_cpu() or g > _FEW_CLASSES
 
 
 def pool(a: Centre, b: Centre) -> tuple[Centre, Array]:

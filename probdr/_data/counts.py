@@ -13,6 +13,7 @@ from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
+from probdr._data.padding import padded_capacity, padded_size
 from probdr._data.rows import check_shape
 from probdr._data.sparse import is_sparse, stored_entries
 from probdr._data.tables import read_floats
@@ -87,6 +88,12 @@ class Counts(Struct):
     def _keeping(self, kept: np.ndarray) -> "Counts":
         """The same corpus with the other documents emptied."""
         return self.replace(values=self.values * kept[self.rows])
+
+    def _padded(self) -> "Counts":
+        """With empty documents, and with entries of zero, to one of a few sizes."""
+        n, m = self.shape[0], int(_n_real(self))
+        real = {name: getattr(self, name)[:m] for name in ("rows", "columns", "values")}
+        return _pad(self.replace(**real, shape=(padded_size(n), self.shape[1])), padded_capacity(m, n))
 
     def __repr__(self) -> str:
         known = not is_traced(self.values) and self.values.ndim == 1

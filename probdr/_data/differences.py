@@ -8,6 +8,7 @@ from jax import Array
 
 from probdr._core.status import DataWarning, warn
 from probdr._data.centring import centre, centre_classes, row_weights
+from probdr._data.indexes import index_of
 from probdr._data.pairs import Pairs
 from probdr._data.rows import Rows
 from probdr._data.tables import is_inspectable
@@ -61,7 +62,7 @@ def with_pairs(rows: Rows, x: Any, pairs: Pairs) -> Rows:
     """Check pairs against the rows that were read from `x`."""
     n = rows.shape[0]
     pairs._require_rows(n)
-    if hasattr(x, "iloc") and x.index.dtype.kind in "iu" and not np.array_equal(x.index, np.arange(n)):
+    if (index := index_of(x)) is not None and index.dtype.kind in "iu" and not np.array_equal(index, np.arange(n)):
         warn(
             "Pairs holds positions in x, but x has an index of other integers. If the pairs hold those labels, "
             "convert them with x.index.get_indexer. If they hold positions, pass x.reset_index(drop=True).",

@@ -3,17 +3,21 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from probdr._core.devices import gathered
-from probdr._core.kernel import kernel
+from probdr._core.kernel import kernel, where_it_lies
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
+from probdr._data.indexes import index_of
 from probdr._data.names import Names, column_order, name_columns
+from probdr._data.padding import can_pad, over_padded
 from probdr._data.rounding import average, is_negative, is_off_zero
+from probdr._data.screening import find_stray, is_code, profile_of, warn_of_stray
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
 
 
@@ -52,7 +56,7 @@ class Distances(Struct):
         _check_cells(values, columns, "d")
         order = index_order(d, columns)
         rows = Names(columns[np.argsort(order)]) if columns and order else None
-        vars(self).update(values=values, weights=None, columns=columns, _rows=rows)
+        vars(self).update(values=values, weights=None, columns=columns, _rows=rows, _row_index=index_of(d))
         if weights is not None:
             vars(self)["weights"] = _read_weights(weights, self, d)
 
@@ -97,12 +101,27 @@ def _read_table(table: Any, argument: str) -> tuple[Floats, Names | None]:
 
 
 def _check_cells(values: Floats, columns: Names | None, argument: str) -> None:
-    if is_inspectable(values) and not 0 <= (host := np.asarray(values)).min() <= host.max() < np.inf:
+    if is_inspectable(values) and not _is_finite_and_positive(values):
+        host = np.asarray(values)
         remedy = "Make an unknown distance NaN" if argument == "d" else "Make it finite"
         refuse_cells(np.isinf(host), columns, f"{argument} is infinite", remedy)
         if (host < 0).any():
             remedy = "If these are similarities, subtract them from the largest" if argument == "d" else "Make it zero"
             refuse_cells(np.asarray(is_negative(np.nan_to_num(host))), columns, f"{argument} is negative", remedy)
+
+
+@where_it_lies
+def _is_finite_and_positive(values: Floats) -> Any:
+    return (
+        ((values >= 0) & (values < np.inf)).all()
+        if isinstance(values, Array)
+        else 0 <= values.min() <= values.max() < np.inf
+    )
+
+
+@where_it_lies
+def _has_nan(values: Floats) -> Any:
+    return values.__array_namespace__().isnan(values).any()
 
 
 def _expand(pairs: Floats, argument: str) -> Floats:
@@ -146,6 +165,8 @@ def read_square(d: Distances) -> Distances:
     checked, faults = _symmetrize(d, _may_lack_pairs(d))
     if is_inspectable(faults) and np.any(np.asarray(faults) >= 0):
         _refuse(d, np.asarray(faults))
+    if is_inspectable(checked.values):
+        _warn_of_a_code(checked.values, d.columns)
     return checked.replace(columns=d.columns)
 
 
@@ -156,11 +177,25 @@ def read_new(d: Distances, columns: Names | None, n: int) -> Distances:
             f"New points need their distances to each training point, shape (n_new, {n}), not {d.shape}. One point's "
             "are d[None, :]."
         )
-    return _clean(d._in_order(columns, n), _may_lack_pairs(d))
+    ordered, weighted = d._in_order(columns, n), _may_lack_pairs(d)
+    cleaned = over_padded(lambda own: _clean(own, weighted), ordered)
+    return jax.device_get(cleaned) if can_pad(ordered) else cleaned  # Input from the host can then be padded again.
+
+
+def _warn_of_a_code(values: Array, columns: Names | None) -> None:
+    """Of nines alone, as any other large distance may be that of a far point."""
+    largest = float(_largest(values))
+    if is_code(largest) and (stray := find_stray(profile_of(values, None), lambda j: np.asarray(values[:, j]))):
+        warn_of_stray("d", stray[2], f"in row {stray[0]}, {name_columns(columns, [stray[1]])}", "make it NaN")
+
+
+@where_it_lies
+def _largest(values: Floats) -> Any:
+    return values.max()
 
 
 def _may_lack_pairs(d: Distances) -> bool:
-    return d.weights is not None or not is_inspectable(d.values) or bool(np.isnan(np.asarray(d.values).min()))
+    return d.weights is not None or not is_inspectable(d.values) or bool(_has_nan(d.values))
 
 
 @kernel("weighted")

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.kernel import float_dtype, kernel
+from probdr._core.platform import on_cpu
 from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
 from probdr._data.centring import Centre, centre, centre_classes, pool, row_weights
@@ -72,13 +73,13 @@ def select_groups(groups: Groups, places: Any, columns: Any = None) -> Groups:
 
 
 def group_in_blocks(rows: Rows) -> Groups:
-    """As `group`, feeding the device a block at a time if the rows are on the host."""
-    if not rows.on_host:
+    """As `group`, a block at a time unless the rows are traced or sharded."""
+    if not rows.is_concrete:
         return group(rows)
     blocks = rows.blocks()
     total = group(next(blocks))
     for block in blocks:
-        total = merge_groups(jax.block_until_ready(total), group(block))
+        total = merge_groups(_paced(total, rows), group(block))
     return total
 
 
@@ -89,7 +90,7 @@ def group_quickly(rows: Rows) -> Groups:
     scatter: Floats = np.zeros((d, d), float_dtype())
     centres = Centre(zeros[:, 0], zeros, zeros)
     for block in rows.blocks():
-        centres, scatter = _add_scatter(centres, jax.block_until_ready(scatter), block)
+        centres, scatter = _add_scatter(centres, _paced(scatter, rows), block)
     return Groups(*centres, _root(centres, scatter))
 
 
@@ -97,6 +98,11 @@ def group_quickly(rows: Rows) -> Groups:
 def is_well_conditioned(root: Array) -> Array:
     """Whether a root from `group_quickly` holds in every direction."""
     return survives_squaring(*correlation_extremes(root))
+
+
+def _paced(total: Any, rows: Rows) -> Any:
+    """Wait for the sum so far, or copies of blocks would pile up. An accelerator's own rows need no wait."""
+    return total if isinstance(rows.values, Array) and not on_cpu() else jax.block_until_ready(total)
 
 
 def _centre_groups(rows: Rows) -> tuple[Centre, Array]:

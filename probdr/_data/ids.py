@@ -8,6 +8,7 @@ import numpy as np
 from probdr._core.pytree import is_traced
 from probdr._data.labels import in_order, read_cells
 from probdr._data.names import Names
+from probdr._data.tables import as_numpy
 
 UNKNOWN = -1
 
@@ -38,7 +39,7 @@ def _distinct(ids: Any, argument: str) -> tuple[np.ndarray, list[Any]]:
         raise TypeError(f"{argument} is traced, so its ids cannot be found. Build Ratings outside jit and vmap.")
     if hasattr(ids, "columns"):
         raise TypeError(f"{argument} must be one column of ids, such as table['user'], not a table.")
-    values = np.array(ids, object) if isinstance(ids, list | tuple | Names) else np.asanyarray(ids)
+    values = np.array(ids, object) if isinstance(ids, list | tuple | Names) else as_numpy(ids)
     if values.dtype.kind == "f":
         values = _whole_if_possible(values, argument)
     if values.dtype.kind in "iu" and not np.ma.is_masked(values):

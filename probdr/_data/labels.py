@@ -7,7 +7,9 @@ import numpy as np
 
 from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
+from probdr._data.indexes import index_of
 from probdr._data.names import Names, listing
+from probdr._data.tables import as_numpy
 
 
 class Labels(Struct):
@@ -46,7 +48,7 @@ class Labels(Struct):
         if unknown := in_order(set(cells) - places.keys()):
             raise ValueError(f"y holds {listing(unknown)}, which classes lacks. Add to classes, or drop those rows.")
         codes = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)).reshape(shape)
-        vars(self).update(codes=codes, classes=Names(known), n_classes=len(known))
+        vars(self).update(codes=codes, classes=Names(known), n_classes=len(known), _row_index=index_of(y))
 
 
 def in_order(labels: Iterable[Any]) -> list[Any]:
@@ -70,7 +72,7 @@ def read_cells(y: Any, argument: str) -> tuple[list[Any], tuple[int, ...]]:
     if isinstance(y, Struct):
         raise TypeError(f"{argument} must be a sequence of labels here, not {type(y).__name__}.")
     # NumPy would turn a list that mixes text with NaN or with numbers into text.
-    values = np.ma.asarray(np.array(y, object) if isinstance(y, list | tuple | Names) else np.asanyarray(gathered(y)))
+    values = np.ma.asarray(np.array(y, object) if isinstance(y, list | tuple | Names) else as_numpy(gathered(y)))
     if not values.ndim:
         raise TypeError(f"{argument} must be a sequence of labels, not {y!r:.40}.")
     if values.dtype.kind in "mM":

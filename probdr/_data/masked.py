@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.pytree import Struct
+from probdr._data.indexes import index_of
 from probdr._data.names import Names
-from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+from probdr._data.tables import Floats, is_inspectable, mask_gaps, read_floats, refuse_cells
 
 
 class Masked(Struct):
@@ -40,11 +40,10 @@ class Masked(Struct):
         values, columns = read_floats(x, "x", training=True)
         if values.ndim < 2:
             raise ValueError(f"x must have shape (n_rows, n_columns), not {values.shape}.")
-        xp: Any = np if is_inspectable(values) else jnp
-        if xp is np:
+        filled, observed, _, has_infinity = mask_gaps(values, None)
+        if is_inspectable(values) and has_infinity:
             refuse_cells(np.isinf(values), columns, "x is infinite", "Make it finite, or NaN if it is missing")
-        observed = ~xp.isnan(values)
-        vars(self).update(values=xp.where(observed, values, 0), observed=observed, columns=columns)
+        vars(self).update(values=filled, observed=observed, columns=columns, _row_index=index_of(x))
 
     @property
     def shape(self) -> tuple[int, ...]:

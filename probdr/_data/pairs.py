@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.pytree import Struct, is_traced
+from probdr._data.tables import as_numpy
 
 
 class Pairs(Struct):
@@ -45,7 +46,9 @@ def as_row_numbers(name: str, values: Any) -> Any:
         values = jnp.asarray(values)
     else:
         try:
-            values = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values)
+            values = (
+                np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(as_numpy(values))
+            )
             values = np.array(values.tolist()) if values.dtype == object else values
         except ValueError as error:
             raise ValueError(f"{name} is ragged: its rows must all have the same length.") from error

@@ -10,12 +10,14 @@ from jax import Array, lax
 
 from probdr._core.blocks import map_blocks
 from probdr._core.devices import gathered
-from probdr._core.kernel import kernel
+from probdr._core.kernel import kernel, where_it_lies
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances, index_order, read_new, read_square
+from probdr._data.indexes import check_indexes
 from probdr._data.names import Names, listing
-from probdr._data.rows import Rows, check_indexes, read_new_rows, read_rows
+from probdr._data.rows import Rows, read_new_rows, read_rows
 from probdr._data.tables import is_inspectable
+from probdr._data.training import warn_if_a_matrix
 from probdr._linalg.distances import distances_between, nearest_neighbors, smallest
 from probdr._linalg.norms import one_if_zero
 
@@ -31,13 +33,15 @@ def read_points(x: Any, *, weighted: bool) -> Points:
     """Training points. `weighted` says whether the caller takes weights and unknown pairs."""
     if isinstance(x, Distances):
         return read_square(x) if weighted else _unweighted(x, read_square(x))
-    rows = read_rows(gathered(x), gaps=False)
-    if rows.shape[0] == rows.width > 1 and rows.on_host and _looks_like_distances(np.asarray(rows.values)):
+    rows = read_rows(gathered(x), gaps=False, scaled=False)
+    if rows.shape[0] == rows.width > 1 and rows.is_concrete and _looks_like_distances(rows.values):
         warn(
             "x is square, symmetric and zero on its diagonal, but was read as rows of features. If it holds "
             "distances, pass probdr.Distances(x).",
             DataWarning,
         )
+    else:
+        warn_if_a_matrix(rows)
     return rows
 
 
@@ -57,9 +61,9 @@ def read_new_points(x: Any, columns: Names | None, n: int, width: int | None, *,
 
 def check_order(x: Any, z: Any) -> None:
     """Warn if a map's pandas index has the points' labels in another order than they have."""
-    if not isinstance(x, Distances):
+    if not (isinstance(x, Distances) and index_order(z, x._rows or x.columns)):
         check_indexes(x, z, "z")
-    elif index_order(z, x._rows or x.columns):
+    else:
         warn(
             "z's index has the names of the Distances' points in another order, but rows are paired by position. "
             "Reorder z, or pass z.to_numpy() if the positions are right.",
@@ -67,9 +71,10 @@ def check_order(x: Any, z: Any) -> None:
         )
 
 
-def _looks_like_distances(table: np.ndarray) -> bool:
+@where_it_lies
+def _looks_like_distances(table: Any) -> Any:
     near = 1e-3 * table.max()
-    return near > 0 and np.abs(table.diagonal()).max() <= near and np.abs(table - table.T).max() <= near
+    return (near > 0) & (abs(table.diagonal()).max() <= near) & (abs(table - table.T).max() <= near)
 
 
 def _unweighted(given: Distances, checked: Distances, training: bool = True) -> Distances:
@@ -77,13 +82,14 @@ def _unweighted(given: Distances, checked: Distances, training: bool = True) -> 
         raise ValueError("Only MDS takes weights for the distances. Use it, or leave them out.")
     if checked.weights is None:
         return checked
-    unknown = (checked.weights == 0) & ~(jnp.eye(checked.shape[0], checked.shape[1], dtype=bool) & training)
+    xp: Any = np if isinstance(checked.values, np.ndarray) else jnp
+    unknown = (checked.weights == 0) & ~(xp.eye(checked.shape[0], checked.shape[1], dtype=bool) & training)
     if is_inspectable(unknown) and (cells := np.argwhere(unknown)).size:
         raise ValueError(
             f"The distance in row {cells[0, 0]}, column {name_points(checked, cells[0, 1:])} is unknown (NaN). Only "
             "MDS takes unknown pairs: use it, or fill them in."
         )
-    return checked.replace(values=jnp.where(unknown, jnp.nan, checked.values), weights=None)
+    return checked.replace(values=xp.where(unknown, jnp.nan, checked.values), weights=None)
 
 
 def name_points(d: Distances, numbers: Any) -> str:
@@ -93,7 +99,12 @@ def name_points(d: Distances, numbers: Any) -> str:
 
 def features(points: Points) -> Array | None:
     """A copy of training rows, which new ones will be measured from. Distances need none."""
-    return jnp.array(points.values) if isinstance(points, Rows) else None
+    return own_copy(points.values) if isinstance(points, Rows) else None
+
+
+def own_copy(values: Any) -> Array:
+    """On the device, safe from changes to the user's array. `jnp.array` would compile a program for each shape."""
+    return values if isinstance(values, Array) else jax.device_put(values.copy())
 
 
 def select(points: Points, rows: np.ndarray, among: np.ndarray) -> Points:

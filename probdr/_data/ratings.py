@@ -10,9 +10,12 @@ from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.ids import UNKNOWN, code_ids, find_ids
+from probdr._data.indexes import check_indexes
 from probdr._data.masked import Masked
 from probdr._data.names import Names
-from probdr._data.rows import check_indexes, check_shape
+from probdr._data.padding import padded_capacity, padded_size
+from probdr._data.rows import check_shape
+from probdr._data.screening import find_stray, profile_of, warn_of_stray
 from probdr._data.sparse import is_sparse, stored_entries
 from probdr._data.tables import read_column, read_floats
 
@@ -69,6 +72,18 @@ class Ratings(Struct):
         """The same entries, of which only some count."""
         return self.replace(_observed=kept if self._observed is None else kept & self._observed)
 
+    def _padded(self) -> "Ratings":
+        """With more users, and with entries that do not count, to one of a few sizes."""
+        n, m = self.shape[0], len(self.values)
+        size, spare = padded_size(n), (0, padded_capacity(m, n) - m)
+        return self.replace(
+            rows=np.pad(self.rows, spare, constant_values=size - 1),
+            columns=np.pad(self.columns, spare),
+            values=np.pad(self.values, spare),
+            _observed=np.pad(np.ones(m, bool) if self._observed is None else self._observed, spare),
+            shape=(size, self.shape[1]),
+        )
+
     def __repr__(self) -> str:
         return f"Ratings({self.shape[0]} users, {self.shape[1]} items, {self.values.shape[-1]} ratings)"
 
@@ -79,6 +94,22 @@ def read_ratings(x: Any) -> Ratings:
     if ratings.values.ndim != 1:
         raise ValueError("x is a stack of Ratings. Map over it with jax.vmap.")
     return ratings
+
+
+def screen_ratings(ratings: Ratings) -> None:
+    """Warn of concrete training ratings that hold a code for "missing", or that are all the same."""
+    counted = np.arange(len(ratings.values)) if ratings._observed is None else np.flatnonzero(ratings._observed)
+    values = np.asarray(ratings.values)[counted]
+    if stray := find_stray(profile_of(values[:, None], None), lambda _: values):
+        entry = counted[stray[0]]
+        user, item = ratings.users[int(ratings.rows[entry])], ratings.items[int(ratings.columns[entry])]
+        warn_of_stray("The rating", stray[2], f"for user {user!r} and item {item!r}", "drop that entry")
+    if len(values) > 1 and values.min() == values.max():
+        warn(
+            f"Every rating is {values[0]:g}, so nothing can be learned of who likes what, and recommendations mean "
+            "nothing. For clicks or purchases, add a sample of the pairs that did not occur, with a rating of 0.",
+            DataWarning,
+        )
 
 
 def read_new_ratings(x: Any, items: Names) -> Ratings:
@@ -94,8 +125,9 @@ def read_new_ratings(x: Any, items: Names) -> Ratings:
     places = find_ids(items, ratings.items, "items")
     if np.all(places == UNKNOWN):
         warn(f"The fit knows none of the items in x, such as {ratings.items[0]!r}.", DataWarning)
-    columns = jnp.asarray(places)[ratings.columns]
-    renumbered = ratings.replace(columns=jnp.maximum(columns, 0), items=items, shape=(ratings.shape[0], len(items)))
+    xp: Any = np if isinstance(ratings.columns, np.ndarray) else jnp
+    columns = xp.asarray(places)[ratings.columns]
+    renumbered = ratings.replace(columns=xp.maximum(columns, 0), items=items, shape=(ratings.shape[0], len(items)))
     return renumbered._keeping(columns != UNKNOWN)
 
 

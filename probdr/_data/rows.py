@@ -13,13 +13,15 @@ from jax.sharding import NamedSharding
 
 from probdr._core.blocks import round_up
 from probdr._core.devices import row_sharding
-from probdr._core.kernel import float_dtype
+from probdr._core.kernel import float_dtype, kernel, where_it_lies
+from probdr._core.platform import block_entries
 from probdr._core.pytree import Struct
-from probdr._core.status import DataWarning, warn
+from probdr._data.indexes import check_indexes
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
-from probdr._data.names import Names, column_order
-from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+from probdr._data.names import Names, column_order, name_columns
+from probdr._data.screening import find_stray, level_rounding, level_unseen_rounding, profile_of, warn_of_stray
+from probdr._data.tables import Floats, all_finite, is_inspectable, mask_gaps, read_floats, refuse_cells
 from probdr._linalg.shards import WHOLE, Shards
 
 _BLOCK_ENTRIES = 2**20
@@ -60,7 +62,8 @@ class Rows(Struct):
         return self.y.classes if isinstance(self.y, Labels) else None
 
     @property
-    def on_host(self) -> bool:
+    def is_concrete(self) -> bool:
+        """Whether they are neither traced nor sharded, so that the host can check them and cut them into blocks."""
         return all(map(is_inspectable, jax.tree.leaves(self)))
 
     @property
@@ -86,8 +89,10 @@ class Rows(Struct):
         """One table, with the columns of any second view after these."""
         if not isinstance(self.y, Rows):
             return self
-        observed = jnp.hstack([self.mask, self.y.mask]) if self.has_gaps else None
-        return Rows(jnp.hstack([self.values, self.y.values]), observed, self.weights, shards=self.shards)
+        xp: Any = np if all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(self)) else jnp
+        masks = (xp.ones(view.shape, bool) if view.observed is None else view.observed for view in (self, self.y))
+        observed = xp.hstack(list(masks)) if self.has_gaps else None
+        return Rows(xp.hstack([self.values, self.y.values]), observed, self.weights, shards=self.shards)
 
     @property
     def finite(self) -> Array:
@@ -99,27 +104,47 @@ class Rows(Struct):
         return self.replace(weights=kept.astype(float_dtype()))
 
     def blocks(self) -> Iterator["Rows"]:
-        """Complete rows in blocks of one shape, so that a large table never goes to the device whole.
+        """Complete rows in blocks of one shape, so that a large table is never copied whole, to the device or from it.
 
         The shape is a round one, which tables of about the same size share. The last block is filled out with earlier
         rows, to which it gives no weight.
         """
-        n, d, table = self.shape[0], self.width + self.width_y, jax.tree.map(np.asarray, self)
-        size = max(math.ceil(n / math.ceil(n / max(_BLOCK_ENTRIES // d, 4 * d))), _LEAST_BLOCK)
+        n, d = self.shape[0], self.width + self.width_y
+        size = max(math.ceil(n / math.ceil(n / max(block_entries(_BLOCK_ENTRIES) // d, 4 * d))), _LEAST_BLOCK)
         if size == n and n % 1000 == 0:  # As round a shape, and one that needs no copy.
-            yield table
+            yield self
             return
         size = round_up(size, digits=3)
+        on_device = isinstance(self.values, Array)
+        table = jax.device_put(self) if on_device else jax.tree.map(np.asarray, self)
         for first_new in range(0, n, size):
             start = min(first_new, n - size)
             places = np.arange(start, start + size)
-            block = jax.tree.map(operator.itemgetter(slice(start, start + size) if start >= 0 else places % n), table)
             is_new = (places >= first_new).astype(float_dtype())
-            yield block.replace(weights=is_new if block.weights is None else is_new * block.weights)
+            if on_device:
+                yield _take_block(table, places % n, is_new)
+            else:
+                yield _weighted_block(table, slice(start, start + size) if start >= 0 else places % n, is_new)
 
 
-def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True, argument: str = "x") -> Rows:
-    """Check a table. `gaps` says whether the caller can handle missing cells."""
+def _weighted_block(rows: Rows, places: Any, is_new: Floats) -> Rows:
+    block = jax.tree.map(operator.itemgetter(places), rows)
+    return block.replace(weights=is_new if block.weights is None else is_new * block.weights)
+
+
+_take_block = kernel()(_weighted_block)
+
+
+def read_rows(
+    x: Any, *, gaps: bool, weights: Any = None, training: bool = True, scaled: bool = True, argument: str = "x"
+) -> Rows:
+    """Check a table.
+
+    Args:
+        gaps: Whether the caller can handle missing cells.
+        training: Whether a model will learn from these rows, so that one odd cell or column would spoil the rest.
+        scaled: Whether that model may divide each column by its spread.
+    """
     if isinstance(x, Struct) and not isinstance(x, Masked):
         raise TypeError(f"{argument} must hold the rows themselves here, not {type(x).__name__}.")
     if isinstance(x, Masked):
@@ -128,10 +153,15 @@ def read_rows(x: Any, *, gaps: bool, weights: Any = None, training: bool = True,
         values, columns = read_floats(x, argument, training=training)
         rows = Rows(values, columns=columns)
     check_shape(rows.shape, argument)
-    rows = _find_gaps(rows, gaps, argument)
     if weights is not None:
         rows = rows.replace(weights=_read_weights(weights, rows.shape[0]))
-        check_indexes(x, weights, "weights")
+    if not (is_inspectable(rows.values) and is_inspectable(rows.observed)):
+        rows = _unseen(rows, gaps, training and scaled)
+    elif training:
+        rows = _screened(rows, gaps, scaled, argument)
+    elif rows.observed is not None or not all_finite(rows.values):
+        rows = _find_gaps(rows, gaps, argument)
+    check_indexes(x, weights, "weights")
     return rows
 
 
@@ -158,20 +188,6 @@ def check_pairing(x: Any, n: int, y: Any, n_y: int) -> None:
     check_indexes(x, y, "y")
 
 
-def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
-    """Warn if two pandas objects of one length have some index label at different positions."""
-    if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or x.index.equals(other.index):
-        return
-    ours, theirs = x.index.to_flat_index(), other.index.to_flat_index()
-    if np.any(ours.isin(theirs) & (ours.astype(object) != theirs.astype(object))):
-        warn(
-            f"{first} and {argument} have the same index labels in different orders, but rows are paired by position. "
-            f"To pair them by index, use {first}.align({argument}, join='inner', axis=0). If the positions are right, "
-            f"pass {argument}.to_numpy().",
-            DataWarning,
-        )
-
-
 def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argument: str = "x") -> Rows:
     """Check a table against the columns of a fit, and put its own in that order."""
     return in_columns(read_rows(x, gaps=gaps, training=False, argument=argument), columns, width)
@@ -180,10 +196,14 @@ def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argu
 def in_columns(rows: Rows, columns: Names | None, width: int) -> Rows:
     """The rows with these columns, in this order. Names are kept from whichever side has them."""
     if (order := column_order(columns, width, rows.columns, rows.width)) is not None:
-        rows = rows.replace(
-            values=rows.values[:, order], observed=None if rows.observed is None else rows.observed[:, order]
-        )
+        values, observed = _reordered(rows.values, rows.observed, np.array(order))
+        rows = rows.replace(values=values, observed=observed)
     return rows.replace(columns=columns or rows.columns)
+
+
+@where_it_lies
+def _reordered(values: Floats, observed: Floats | None, order: np.ndarray) -> tuple[Floats, Floats | None]:
+    return values[:, order], None if observed is None else observed[:, order]
 
 
 def contents_of(data: Any) -> str:
@@ -206,7 +226,7 @@ def read_coordinates(z: Any, k: int) -> Floats:
     check_shape(values.shape, "z")
     if values.shape[1] != k:
         raise ValueError(f"z must have one column for each of the {k} components, not {values.shape[1]}.")
-    if is_inspectable(values):
+    if is_inspectable(values) and not all_finite(values):
         refuse_cells(~np.isfinite(np.asarray(values)), columns, "z is not finite", "Drop the row")
     return values
 
@@ -230,22 +250,48 @@ def check_shape(shape: tuple[int, ...], argument: str) -> None:
         raise ValueError(f"{argument} has no columns.")
 
 
+def _unseen(rows: Rows, gaps: bool, scaled: bool) -> Rows:
+    """Rows that are traced or sharded. A gap that is not allowed becomes NaN, which the fit will find invalid."""
+    if not gaps and rows.observed is not None:
+        rows = rows.replace(values=jnp.where(rows.observed, rows.values, jnp.nan), observed=None)
+    return rows.replace(values=level_unseen_rounding(rows.values, rows.observed)) if scaled else rows
+
+
+def _screened(rows: Rows, gaps: bool, scaled: bool, argument: str) -> Rows:
+    """Training rows. For a complete table, the one look at its extremes serves every check."""
+    profile = profile_of(rows.values, None) if rows.observed is None else None
+    if profile is None or not np.isfinite(profile[:2]).all():
+        rows = _find_gaps(rows, gaps, argument)
+        profile = profile_of(rows.values, rows.observed)
+
+    def column(j: int) -> np.ndarray:
+        has_weight = rows.weights is None or not is_inspectable(rows.weights) or np.asarray(rows.weights) > 0
+        return np.where(has_weight, _column(rows.values, rows.observed, j), np.nan)
+
+    if stray := find_stray(profile, column):
+        row, j, value = stray
+        remedy = "make it NaN" if gaps else "drop the row, or make it NaN and use a model that takes gaps"
+        warn_of_stray(argument, value, f"in row {row}, {name_columns(rows.columns, [j])}", remedy)
+    return rows.replace(values=level_rounding(rows.values, rows.observed, profile, rows.columns)) if scaled else rows
+
+
+@where_it_lies
+def _column(values: Floats, observed: Floats | None, j: int) -> Floats:
+    xp = values.__array_namespace__()
+    return values[:, j] if observed is None else xp.where(observed[:, j], values[:, j], np.nan)
+
+
 def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
-    if not (is_inspectable(rows.values) and is_inspectable(rows.observed)):
-        if allowed or rows.observed is None:
-            return rows
-        return rows.replace(values=jnp.where(rows.observed, rows.values, jnp.nan), observed=None)
-    values = np.asarray(rows.values)
-    if rows.observed is None and np.isfinite(np.einsum("ij->", values)):  # A finite sum needs no mask.
-        return rows
-    observed = np.isfinite(values) if rows.observed is None else np.isfinite(values) & np.asarray(rows.observed)
-    if observed.all():
+    values, observed, is_complete, has_infinity = mask_gaps(rows.values, rows.observed)
+    if is_complete:
         return rows.replace(observed=None)
-    refuse_cells(np.isinf(values), rows.columns, f"{argument} is infinite", "Make it finite, or drop the row")
+    if has_infinity:
+        infinite = np.isinf(rows.values)
+        refuse_cells(infinite, rows.columns, f"{argument} is infinite", "Make it finite, or drop the row")
     if not allowed:
         remedy = "Only PPCA, FactorAnalysis and PCCA take missing cells: use one, or fill them in"
-        refuse_cells(~observed, rows.columns, f"{argument} is missing (NaN)", remedy)
-    return rows.replace(values=np.where(observed, values, 0), observed=observed)
+        refuse_cells(~np.asarray(observed), rows.columns, f"{argument} is missing (NaN)", remedy)
+    return rows.replace(values=values, observed=observed)
 
 
 def _read_weights(weights: Any, n: int) -> Floats:

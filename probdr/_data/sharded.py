@@ -11,6 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from probdr._core.devices import gathered, is_spread
 from probdr._core.kernel import kernel
+from probdr._data.padding import over_padded
 from probdr._data.rows import Rows
 from probdr._linalg.shards import Shards
 
@@ -27,7 +28,10 @@ def reducing_kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 
 def rowwise_kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """As `kernel`, for a function with a result for each of its `rows`. The results are sharded as those are."""
+    """As `kernel`, for a function with a result for each of its `rows`. The results are sharded as those are.
+
+    Rows on the host are padded to one of a few sizes.
+    """
     return functools.partial(_on_shards, static=static, by_row=True)
 
 
@@ -51,7 +55,10 @@ def _on_shards(function: Callable[P, T], static: tuple[str, ...], by_row: bool) 
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         rows: Any = args[place]
         if not isinstance(rows, Rows) or (sharding := rows.sharding) is None:
-            return whole(*args, **kwargs)
+            if not by_row:
+                return whole(*args, **kwargs)
+            before, after = args[:place], args[place + 1 :]
+            return over_padded(lambda own: whole(*before, own, *after, **kwargs), rows, before, after)  # type: ignore[arg-type]
         named = signature.bind(*args, **kwargs).arguments
         shared = {name: value for name, value in named.items() if name not in ("rows", *static)}
         result = sharded(rows, shared, sharding, tuple((name, named[name]) for name in static))

@@ -16,13 +16,13 @@ class Entries(NamedTuple):
     values: np.ndarray
     shape: tuple[int, int]
 
-    def in_chunks(self, size: int) -> tuple[tuple[Any, Any, Any], int]:
+    def in_chunks(self, size: int, capacity: int) -> tuple[tuple[Any, Any, Any], int]:
         """Rows, columns and values as (chunk, size) arrays filled out with zeros, and the chunks in use.
 
-        The chunks are a power of two in number, so that tables with similar counts share a compiled program.
+        They have room for `capacity` entries, and are a power of two in number, so that like tables share a program.
         """
         n_chunks = max(1, math.ceil(len(self.values) / size))
-        spare = (size << (n_chunks - 1).bit_length()) - len(self.values)
+        spare = (size << (max(1, math.ceil(capacity / size)) - 1).bit_length()) - len(self.values)
         rows, columns, values = (np.pad(part, (0, spare)).reshape(-1, size) for part in self[:3])
         return (rows, columns, values), n_chunks
 

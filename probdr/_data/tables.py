@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 
 from probdr._core.devices import gathered, is_spread, row_sharding
-from probdr._core.kernel import float_dtype
+from probdr._core.kernel import float_dtype, where_it_lies
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import Names, name_columns
+from probdr._data.screening import FINEST_STEP, is_only_rounding
 
 _NUMERAL = re.compile(r"[-+.eE\d]+")
 
@@ -39,12 +40,22 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
             raise TypeError(f"{argument} holds complex numbers; probdr needs real ones.")
         if x.dtype == float_dtype() or not is_inspectable(x):
             return x.astype(float_dtype()), None
+        cast, is_exact = _cast_on_device(x)
+        if not is_exact:
+            _cast(np.asarray(x), None, argument, training)  # To say what is lost.
+        return cast, None
     # A DataFrame has an attribute for each of its columns, so only its type can say what it is.
     if hasattr(type(x), "toarray"):
         raise TypeError(f"{argument} is sparse, and this model needs dense rows. Pass {argument}.toarray().")
     if hasattr(type(x), "collect"):
         raise TypeError(f"{argument} is a lazy table. Pass {argument}.collect().")
     values, columns = _read_columns(x, argument)
+    if training and (coded := _coded_columns(x, values)):
+        warn(
+            f"{argument} has unordered categories in {name_columns(columns, coded)}, whose codes were read as amounts. "
+            "Give each category a column of its own, as pandas.get_dummies does. If they are amounts, convert them.",
+            DataWarning,
+        )
     return _cast(values, columns, argument, training), columns
 
 
@@ -53,6 +64,47 @@ def read_column(x: Any, argument: str) -> Floats:
     if isinstance(x, Array) or is_traced(x):
         return read_floats(x, argument)[0]
     return _cast(_numbers(x, argument)[..., None], None, argument, training=True)[..., 0]
+
+
+@where_it_lies
+def all_finite(values: Floats) -> Any:
+    """Whether every cell is. A finite sum shows that without a mask."""
+    if isinstance(values, np.ndarray) and np.isfinite(np.einsum("ij->", values)):
+        return True
+    return values.__array_namespace__().isfinite(values).all()
+
+
+@where_it_lies
+def mask_gaps(values: Floats, observed: Floats | None) -> tuple[Floats, Floats, Any, Any]:
+    """The values with zero in their gaps, which cells are observed, whether all are, and whether any is infinite."""
+    xp = values.__array_namespace__()
+    observed = ~xp.isnan(values) if observed is None else ~xp.isnan(values) & observed
+    has_infinity = xp.isinf(values).any()
+    return xp.where(observed, values, 0), observed, observed.all() & ~has_infinity, has_infinity
+
+
+@where_it_lies
+def _cast_on_device(x: Array) -> tuple[Array, Array]:
+    """The array in the working precision, and whether that lost nothing."""
+    cast = x.astype(float_dtype())
+    return cast, jnp.all((cast.astype(x.dtype) == x) | jnp.isnan(cast))
+
+
+def as_numpy(x: Any) -> np.ndarray:
+    """`numpy.asanyarray`, which Polars does not support for integers of 128 bits."""
+    if type(x).__module__.startswith("polars") and "Int128" in str(getattr(x, "schema", None) or x.dtype):
+        return np.array(x.rows() if hasattr(x, "rows") else x.to_list(), object)
+    return np.asanyarray(x)
+
+
+def _coded_columns(x: Any, values: np.ndarray) -> list[int]:
+    """The columns of a pandas or Arrow table that hold unordered categories. Two of those are as good as amounts."""
+    if hasattr(type(x), "column_names"):
+        kinds = x.schema.types
+    else:
+        kinds = x.dtypes if hasattr(type(x), "iloc") and values.ndim == 2 else []
+    unordered = [j for j, kind in enumerate(kinds) if not getattr(getattr(kind, "pyarrow_dtype", kind), "ordered", 1)]
+    return [j for j in unordered if len(np.unique(values[:, j][values[:, j] == values[:, j]])) > 2]
 
 
 def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
@@ -91,7 +143,7 @@ def _numbers(x: Any, where: str) -> np.ndarray:
     if np.ma.isMaskedArray(x):
         return np.where(np.ma.getmaskarray(x), np.nan, _numbers(x.filled(0), where))
     try:
-        values = np.asarray(x)
+        values = np.asarray(as_numpy(x))
     except ValueError as error:
         raise ValueError(f"{where} is ragged: its rows must all have the same length.") from error
     if values.dtype.kind in "biuf" or jnp.issubdtype(values.dtype, jnp.floating):
@@ -99,7 +151,7 @@ def _numbers(x: Any, where: str) -> np.ndarray:
     if values.dtype.kind in "cmM":
         kind = "complex numbers" if values.dtype.kind == "c" else "dates or durations"
         raise TypeError(f"{where} holds {kind}. Drop them, or convert them to real numbers.")
-    cells = np.asarray(x, dtype=object)
+    cells = values if values.dtype == object else np.asarray(x, dtype=object)
     floats, strays = np.full(cells.shape, np.nan), []
     for index, cell in np.ndenumerate(cells):
         if isinstance(cell, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(cell, np.timedelta64):
@@ -132,6 +184,8 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str, training: bo
         raise ValueError(f"{argument} is too large for {dtype} in {culprits}. Rescale it {remedy}.")
     with np.errstate(invalid="ignore"):
         coarse = training & (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
+    if values.dtype.kind == "f":
+        coarse &= ~(is_only_rounding(low, high, values.dtype) & (high - low < FINEST_STEP))
     suspects = np.unique(np.nonzero(coarse)[-1])
     if erased := [j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)]:
         warn(

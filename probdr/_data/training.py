@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from probdr._core.kernel import where_it_lies
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
 from probdr._data.names import name_columns
 from probdr._data.rows import Rows, contents_of, read_labelled_rows, read_paired_rows, read_rows
+from probdr._data.screening import is_symmetric
 from probdr._data.tables import is_inspectable
 
 LEAST_COUNT = 1.999
@@ -16,11 +18,24 @@ LEAST_COUNT = 1.999
 _MANY_CLASSES = 10
 
 
-def read_table(x: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
-    """One table. Of `Moments` that hold more, only x is used."""
+def read_table(x: Any, weights: Any, k: int, *, gaps: bool, scaled: bool = True) -> Rows | Moments:
+    """One table. Of `Moments` that hold more, only x is used. The options are those of `read_rows`."""
     if isinstance(x, Moments):
         return _read_moments(x._of_x(), None, weights, k, "x alone")
-    return check_rows(read_rows(x, gaps=gaps, weights=weights), k)
+    rows = check_rows(read_rows(x, gaps=gaps, weights=weights, scaled=scaled), k)
+    warn_if_a_matrix(rows)
+    return rows
+
+
+def warn_if_a_matrix(rows: Rows) -> None:
+    """Warn of a table that relates the columns to each other, as a correlation matrix does."""
+    if rows.is_concrete and is_symmetric(rows.values):
+        warn(
+            f"x is square and symmetric, as a matrix of correlations, covariances or distances is, but was read as "
+            f"{rows.width} rows of data. Pass the rows that it was computed from, or their probdr.Moments. For "
+            "distances, use a map, such as MDS, with probdr.Distances(x).",
+            DataWarning,
+        )
 
 
 def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
@@ -33,7 +48,7 @@ def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Mo
     else:
         data = check_rows(read_paired_rows(x, y, weights, gaps=gaps), k)
         _check_cells(data.y.replace(weights=data.weights), "y")
-        if data.on_host and data.has_gaps and _counts(data) @ (data.is_seen & data.y.is_seen) < LEAST_COUNT:
+        if data.is_concrete and data.has_gaps and _counts(data) @ (data.is_seen & data.y.is_seen) < LEAST_COUNT:
             raise ValueError("Fewer than two rows have a cell in both x and y, so nothing relates the views.")
     require_size(k, data.width_y, "y", "columns")
     return data
@@ -118,6 +133,18 @@ def _counts(rows: Rows) -> np.ndarray:
     return np.ones(rows.shape[0]) if rows.weights is None else np.asarray(rows.weights)
 
 
+def count_cells(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The observed cells in each row and in each column of concrete rows with gaps. A row of no weight has none."""
+    by_row, by_column = _count_cells(rows.observed, _counts(rows) > 0)
+    return np.asarray(by_row), np.asarray(by_column)
+
+
+@where_it_lies
+def _count_cells(observed: Any, counted: Any) -> tuple[Any, Any]:
+    cells = observed & counted[:, None]
+    return cells.sum(axis=1), cells.sum(axis=0)
+
+
 def _check_cells(rows: Rows, argument: str) -> None:
     """Refuse rows that cannot give every column a mean, and the table a variance."""
     if not (is_inspectable(rows.weights) and is_inspectable(rows.observed)):
@@ -131,12 +158,12 @@ def _check_cells(rows: Rows, argument: str) -> None:
         )
     if rows.observed is None:
         return
-    observed = np.asarray(rows.observed) & (weights > 0)[:, None]
-    if (empty := np.flatnonzero(~observed.any(axis=0))).size:
+    by_row, by_column = count_cells(rows)
+    if (empty := np.flatnonzero(by_column == 0)).size:
         remedy = "Drop it" if empty.size == 1 else "Drop them"
         raise ValueError(f"{argument} has no observed cell in {name_columns(rows.columns, empty)}. {remedy}.")
-    if weights[observed.any(axis=1)].sum() < LEAST_COUNT:
+    if weights[by_row > 0].sum() < LEAST_COUNT:
         raise ValueError(f"{argument} has only one row that is not empty; a fit needs at least two.")
-    if (lone := np.flatnonzero(np.count_nonzero(observed, axis=0) == 1)).size:
+    if (lone := np.flatnonzero(by_column == 1)).size:
         culprits = name_columns(rows.columns, lone)
         warn(f"{argument} has only one observed cell in {culprits}, which says nothing of a spread.", DataWarning)

@@ -11,12 +11,12 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability, as_switch
 from probdr._core.kernel import kernel
+from probdr._core.pauses import progress_bar
 from probdr._core.pytree import Struct
 from probdr._core.status import warn
 from probdr._data.distances import Distances
 from probdr._inference.default import infer
 from probdr._inference.prepare import require_model
-from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.embedding import Embedding
 from probdr._models.protocols import Generative, Maps, SimulatesMaps
@@ -171,7 +171,7 @@ def _hide_pairs(key: Array, views: list[Any], new_views: list[Any], share: float
 
 def _measure(points: Embedding, z: Array, prob: float, joint: bool) -> tuple[float, float]:
     if joint:
-        return np.asarray(points.contains(z, prob)).mean(), np.asarray(points.volume(prob)).mean()
+        return np.asarray(points.contains(z, prob)).mean(), np.exp(np.asarray(points.log_volume(prob), float)).mean()
     low, high, truth = np.array([*points.interval(prob), z])
     return np.mean((low <= truth) & (truth <= high)), np.mean(high - low)
 

@@ -22,6 +22,7 @@ from probdr._models.symmetry import Parameters, Symmetry
 T = TypeVar("T")
 
 _REFINEMENTS = 3
+_SCRATCH = 4  # Copies of a draw, in aligning it.
 _MAPPED_ENTRIES = 2**23
 
 
@@ -47,7 +48,7 @@ def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Param
         draw = symmetry.reduce(draw)
         return symmetry.move(draw, symmetry.between(draw, reference))
 
-    width = sum(values.size for values in reference.values())
+    width = _SCRATCH * sum(values.size for values in reference.values())
     return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), _stack_shape(draws))
 
 
@@ -124,8 +125,8 @@ def mixture_of_locations(reference: Fit, draws: Parameters, rows: Any) -> tuple[
 
 
 @rowwise_kernel()
-def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
-    """The mean and deviation of each cell. Squares are taken in units of the first draw's deviation."""
+def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> Any:
+    """The `Prediction` of each cell. Squares are taken in units of the first draw's deviation."""
     origin, unit = reference.replace(**jax.tree.map(lambda values: values[0, 0], draws))._fill(rows)
     unit = one_if_zero(unit)
 
@@ -135,7 +136,7 @@ def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Arra
         return step, step**2 + (deviation / unit) ** 2
 
     step, second = _average(moments, reference, draws, rows)
-    return origin + unit * step, unit * safe_sqrt(second - step**2)
+    return reference._as_predictions(origin + unit * step, unit * safe_sqrt(second - step**2))
 
 
 def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, rows: Any) -> T:

@@ -1,6 +1,5 @@
 """Markov chain engines: a model's own Gibbs sweep, and NumPyro's NUTS."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -13,12 +12,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.devices import deal, workers
 from probdr._core.kernel import kernel
+from probdr._core.pauses import counted, showing_steps
+from probdr._core.platform import on_cpu
 from probdr._core.pytree import Struct, fields_of, static
 from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well, warn_unless_mixed
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
-from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.protocols import Chain, Density, HasDensity, HasGibbs
 from probdr._models.symmetry import Parameters
@@ -27,6 +27,8 @@ _CHUNK = 50
 _CHUNK_ENTRIES = 2**22
 _MAX_THIN = 16
 _LARGE_TABLE = 5_000
+_LARGE_STATE = 2**13
+"""Past so many parameters, one chain fills a CPU's cache, and chains are quicker in turn than under `vmap`."""
 
 
 def gibbs(
@@ -59,7 +61,7 @@ def gibbs(
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     max_thin = None if max_thin is None else as_count("max_thin", max_thin)
-    rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept)
+    rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept, progress)
     max_thin = max_thin or (1 if model._is_sparse and len(rows.values) > _LARGE_TABLE else _MAX_THIN)
     chain = cast(HasGibbs, model)._gibbs(rows, reference)
     state = _start(chain, as_key(key), schedule.n_chains)
@@ -92,7 +94,7 @@ def nuts(
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     target = as_probability("target_accept_prob", target_accept_prob)
-    rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept)
+    rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept, progress)
     chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     stats = Transitions(*(draws.pop(field.name) for field in fields_of(Transitions)))
@@ -124,19 +126,20 @@ class _Schedule(Struct):
     def run(self, chain: Chain, state: Any, reference: Fit, label: str, progress: bool) -> tuple[Any, Parameters]:
         """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
         kept: dict[str, Any] = {}
-        size, in_turn = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size), reference.model._is_sparse
-        mesh = workers(self.n_chains)
+        size = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size)
+        in_turn = on_cpu() and (reference.model._is_sparse or reference._size > _LARGE_STATE)
+        mesh = workers(self.n_chains, chain)
         state = state if mesh is None else jax.device_put(state, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
-        with progress_bar(self.n_warmup + self.n_draws * self.thin, label, progress) as bar:
-            for n_records, thin, keep in [(self.n_warmup, 1, False), (self.n_draws, self.thin, True)]:
-                for done in range(0, n_records, size):
-                    count = min(size, n_records - done)
-                    state, records = jax.block_until_ready(_advance(chain, state, count, thin, size, in_turn, mesh))
-                    for name, values in records.items() if keep else ():
-                        if not done:
-                            kept[name] = np.empty((self.n_chains, self.n_draws, *values.shape[2:]), values.dtype)
-                        kept[name][:, done : done + count] = np.asarray(values)[:, :count]
-                    bar.update(count * thin)
+        with showing_steps(self.n_warmup + self.n_draws * self.thin, label, progress):
+            if self.n_warmup:
+                state, _ = _advance(chain, state, 1, self.n_warmup, size, in_turn, mesh)
+            for done in range(0, self.n_draws, size):
+                count = min(size, self.n_draws - done)
+                state, records = _advance(chain, state, count, self.thin, size, in_turn, mesh)
+                for name, values in records.items():
+                    if not done:
+                        kept[name] = np.empty((self.n_chains, self.n_draws, *values.shape[2:]), values.dtype)
+                    kept[name][:, done : done + count] = np.asarray(values)[:, :count]
         return state, kept
 
 
@@ -151,25 +154,29 @@ def _advance(
     chain: Chain, states: Any, count: int, thin: int, size: int, in_turn: bool, mesh: Mesh | None
 ) -> tuple[Any, Parameters]:
     def of_device(shared: tuple[Chain, int, int], states: Any) -> tuple[Any, Parameters]:
-        run = functools.partial(_run, *shared, size)
-        return lax.map(run, states) if in_turn else jax.vmap(run)(states)
+        return _run(*shared, size, in_turn, states)
 
     return deal(of_device, mesh, (chain, count, thin), states)
 
 
-def _run(chain: Chain, count: int, thin: int, size: int, state: tuple[Array, Any]) -> tuple[Any, Parameters]:
-    """The next state of one chain, and `count` records of it in arrays of length `size`."""
+def _run(chain: Chain, count: int, thin: int, size: int, in_turn: bool, states: Any) -> tuple[Any, Parameters]:
+    """The chains' next states, and a record of every `thin`th of them: `count` records, in arrays of length `size`."""
 
-    def step(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        next_key, step_key = jax.random.split(carry[0])
-        return next_key, chain.step(step_key, carry[1])
+    def step(key_and_state: tuple[Array, Any]) -> tuple[Array, Any]:
+        next_key, step_key = jax.random.split(key_and_state[0])
+        return next_key, chain.step(step_key, key_and_state[1])
 
-    def record(i: Array, carry: tuple[tuple[Array, Any], Parameters]) -> tuple[tuple[Array, Any], Parameters]:
-        key, state = lax.fori_loop(0, thin, step, carry[0])
-        return (key, state), jax.tree.map(lambda stack, value: stack.at[i].set(value), carry[1], chain.read(state))
+    def sweep(carry: tuple[Array, Array, Any, Parameters]) -> tuple[Array, Array, Any, Parameters]:
+        """Each sweep overwrites the current record, so the last of them is what stays."""
+        place, n_sweeps, states, records = carry
+        states = lax.map(step, states) if in_turn else jax.vmap(step)(states)
+        records = jax.tree.map(lambda stack, new: stack.at[:, place].set(new), records, read(states[1]))
+        return place + (n_sweeps + 1) // thin, (n_sweeps + 1) % thin, states, records
 
-    blank = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), chain.read(state[1]))
-    return lax.fori_loop(0, count, record, (state, blank))
+    read = jax.vmap(chain.read)
+    blank = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), size, *leaf.shape[1:]), leaf.dtype), read(states[1]))
+    with counted():
+        return lax.while_loop(lambda carry: carry[0] < count, sweep, (jnp.int32(0), jnp.int32(0), states, blank))[2:]
 
 
 class _NoUTurn(Struct):

@@ -102,6 +102,7 @@ class Posterior(Struct):
                 f"A {type(self.model).__name__} posterior places the rows that it is given. Call post.embed(x)."
             )
         rows = self.reference._read(x, y)
+        self._warn_if_narrow()
         if isinstance(self.reference, SamplesRows):
             return self.reference._embed_under(self.draws._parameters, rows, self.method)
         return Embedding(*mixture_of_locations(self.reference, self.draws._parameters, rows), self.method)
@@ -112,7 +113,7 @@ class Posterior(Struct):
         if not isinstance(self.reference, Imputes):
             remedy = "post.predict" if isinstance(self.reference, Recommends) else "PPCA, FactorAnalysis or PCCA"
             raise TypeError(f"{type(self.model).__name__} has no model of missing cells. Use {remedy}.")
-        return reference._as_predictions(*mixture_of_fills(reference, self.draws._parameters, reference._read(x, y)))
+        return reference._with_names(mixture_of_fills(reference, self.draws._parameters, reference._read(x, y)))
 
     def predict(self, users: Any, items: Any) -> Prediction:
         """The rating of each pair of a user and an item, with the noise and the uncertainty of the parameters.
@@ -120,7 +121,7 @@ class Posterior(Struct):
         An unknown user or item gets the baseline, with the spread that the known ones have about it.
         """
         cells = self._recommender._find_cells(users, items)
-        return Prediction(*mixture_of_fills(self.reference, self.draws._parameters, cells))
+        return cells.map(lambda flat: mixture_of_fills(self.reference, self.draws._parameters, flat))
 
     def recommend(self, user: Any, n: int = 10) -> list[Any]:
         """The ids of at most `n` items that `user` has not rated, in order of expected rating."""
@@ -161,12 +162,21 @@ class Posterior(Struct):
         """
         if name not in (names := list(self.draws._public)):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
+        self._warn_if_narrow()
         if name in (corrected := self._corrected):
             return central_quantiles(corrected[name], prob)
         draws = getattr(self.draws, name)
         if self.method == "bootstrap" and not self.model._resamples_subsets:
             self._warn_if_biased(name, draws)
         return central_quantiles(draws, prob)
+
+    def _warn_if_narrow(self) -> None:
+        if self.method == "svi" and self.model._is_sparse:
+            warn(
+                f"The regions and intervals that svi gives for {type(self.model).__name__} are too small, as it leaves "
+                "out how the factors depend on each other. Use probdr.gibbs for error bars.",
+                DataWarning,
+            )
 
     def _warn_if_biased(self, name: str, resamples: Array) -> None:
         estimate, (least, most) = getattr(self.reference, name), central_quantiles(resamples, 0.9)

@@ -4,8 +4,8 @@ from typing import Any
 
 from probdr._core.arguments import as_key
 from probdr._core.devices import gathered
-from probdr._core.kernel import is_staging
 from probdr._core.limits import require_memory
+from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced
 from probdr._data.moments import Moments
 from probdr._data.rows import require_rows
@@ -40,13 +40,14 @@ def engines_of(model: Any) -> tuple[str, ...]:
     return model._engines
 
 
-def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int) -> tuple[Any, Fit]:
+def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int, progress: bool) -> tuple[Any, Fit]:
     """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory."""
     if engine not in engines_of(model):
         raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(model._engines)}.")
     require_host(engine, model, x, y, key)
     rows = read_data(engine, model, x, y)
     model._check_posterior(rows)
-    reference = model._solve(rows, key=as_key(key)).check()
+    with model._showing_steps(progress):
+        reference = model._solve(rows, key=as_key(key)).check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     return rows, reference

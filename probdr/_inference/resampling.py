@@ -13,13 +13,14 @@ from jax.sharding import Mesh
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.devices import deal, workers
 from probdr._core.kernel import kernel
+from probdr._core.pauses import progress_bar
+from probdr._core.platform import block_entries
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, flag, warn
 from probdr._data.labels import Labels
 from probdr._data.rows import Rows
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
-from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.protocols import Maps
 from probdr._models.symmetry import Parameters
@@ -44,11 +45,15 @@ def bootstrap(
     """
     is_map = isinstance(model, Maps)
     n_draws = (100 if is_map else 500) if n_draws is None else as_count("n_draws", n_draws)
-    rows, reference = prepare("bootstrap", model, x, y, key, n_draws)
+    rows, reference = prepare("bootstrap", model, x, y, key, n_draws, progress)
     reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
-    size = 1 if model._resamples_subsets else min(_MAX_BATCH, math.ceil(_BATCH_ENTRIES / math.prod(rows.shape)))
-    mesh = None if is_map else workers()
+    size = (
+        1
+        if model._resamples_subsets
+        else min(_MAX_BATCH, math.ceil(block_entries(_BATCH_ENTRIES) / math.prod(rows.shape)))
+    )
+    mesh = None if is_map else workers(None, rows)
     size *= 1 if mesh is None else mesh.size
     batches: list[tuple[np.ndarray, Parameters]] = []
     n_kept, refit = 0, _refit_map if is_map else functools.partial(_refit, mesh=mesh)
@@ -85,7 +90,9 @@ def _refit(
 
     def of_device(shared: tuple[Model, Fit, Rows, Array], indices: Array) -> tuple[Array, Parameters]:
         replicate = functools.partial(_replicate, *shared)
-        return jax.vmap(replicate)(indices) if len(indices) > 1 else jax.lax.map(replicate, indices)
+        if len(indices) > 1:
+            return jax.vmap(replicate)(indices)
+        return jax.tree.map(lambda leaf: leaf[None], replicate(indices[0]))
 
     return deal(of_device, mesh, (model, reference, rows, key), indices)
 
@@ -95,7 +102,7 @@ def _replicate(model: Model, reference: Fit, rows: Rows, key: Array, index: Arra
     if model._resamples_subsets:
         fit = model._solve(_half_of_each_class(rows, own_key), start)
         return fit.info.status, fit._parameters
-    counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n), length=n)
+    counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n, jnp.int32), length=n)
     fit = model._solve(rows.replace(weights=counts.astype(float)), start)
     return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
 
@@ -109,7 +116,7 @@ def _refit_map(model: Any, reference: Fit, rows: Any, key: Array, indices: Any) 
 
 def _half_of_each_class(rows: Rows, key: Array) -> Rows:
     """A smooth estimate varies as much between halves of the rows as between new samples of them all."""
-    kept = jnp.lexsort((jax.random.uniform(key, rows.y.codes.shape), rows.y.codes))[::2]
+    kept = jnp.lexsort((jax.random.uniform(key, rows.y.codes.shape, jnp.float32), rows.y.codes))[::2]
     return jax.tree.map(lambda leaf: leaf[kept], rows)
 
 

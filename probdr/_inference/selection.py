@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.pauses import progress_bar
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, warn
 from probdr._data.labels import Labels
 from probdr._data.ratings import Ratings
 from probdr._inference.prepare import read_data, require_host, require_model
-from probdr._inference.progress import progress_bar
 from probdr._models.base import Fit, Model
 from probdr._models.protocols import Scored
 

@@ -9,17 +9,16 @@ from jax import Array, lax
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
+from probdr._core.pauses import counted, pausable, showing_steps
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
-from probdr._inference.progress import progress_bar
 from probdr._models.base import Model
 from probdr._models.protocols import Approximation, Density, HasApproximation, HasDensity
 from probdr._models.symmetry import Parameters
 
-_CHUNK = 100
 _N_PARTICLES = 4
 _N_CHECKS = 250
 _LEARNING_RATE = 0.1
@@ -51,18 +50,15 @@ def svi(
         n_steps: The steps of Adam, whose rate falls to zero over them.
     """
     n_draws, n_steps = as_count("n_draws", n_draws), as_count("n_steps", n_steps)
-    rows, reference = prepare("svi", model, x, y, key, n_draws)
+    rows, reference = prepare("svi", model, x, y, key, n_draws, progress)
     if isinstance(model, HasApproximation):
         family = model._approximation(rows, reference)
     else:
         family = _Normals(cast(HasDensity, model)._density(rows, reference))
     start_key, train_key, check_key, draw_key = jax.random.split(as_key(key), 4)
     state = _start(family, start_key)
-    with progress_bar(n_steps, "svi", progress) as bar:
-        for done in range(0, n_steps, _CHUNK):
-            stop = min(done + _CHUNK, n_steps)
-            state = jax.block_until_ready(_train(family, state, train_key, done, stop, n_steps))
-            bar.update(stop - done)
+    with showing_steps(n_steps, "svi", progress):
+        state = _train(family, state, train_key, n_steps)
     draws, drift = _finish(family, state, check_key, draw_key, n_draws, reference._size)
     if not drift <= _MAX_DRIFT:
         warn(
@@ -82,10 +78,10 @@ def laplace(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 100
     Args:
         model, x, y, key: As for `gibbs`.
         n_draws: The draws to take from the approximation, as one chain.
-        progress: Unused, as there is no long run to show.
+        progress: Show a progress bar for a long fit.
     """
     n_draws = as_count("n_draws", n_draws)
-    rows, reference = prepare("laplace", model, x, y, key, n_draws)
+    rows, reference = prepare("laplace", model, x, y, key, n_draws, progress)
     draws = _draw_normals(cast(HasDensity, model)._density(rows, reference), as_key(key), n_draws)
     return assemble(draws, reference, "laplace", Diagnostics(), rows, chains=False)
 
@@ -101,11 +97,12 @@ def _start(family: Approximation, key: Array) -> Any:
 
 
 @kernel()
-def _train(family: Approximation, state: Any, key: Array, first: int, stop: int, n_steps: int) -> Any:
+def _train(family: Approximation, state: Any, key: Array, n_steps: int) -> Any:
     def step(i: Array, state: Any) -> Any:
         return family.step(jax.random.fold_in(key, i), state, jnp.cos(jnp.pi / 2 * i / n_steps) ** 2)
 
-    return lax.fori_loop(first, stop, step, state)
+    with counted():
+        return lax.fori_loop(0, n_steps, step, state)
 
 
 @kernel("n_draws", "size")
@@ -136,7 +133,9 @@ class _Normals(Struct):
         def add(i: Array, total: Guide) -> Guide:
             return jax.tree.map(jnp.add, total, self._gradient(jax.random.fold_in(key, i), guide))
 
-        totals = lax.fori_loop(0, _N_CHECKS, add, jax.tree.map(jnp.zeros_like, guide))
+        zeros, work = jax.tree.map(jnp.zeros_like, guide), sum(map(jnp.size, jax.tree.leaves(self.density)))
+        with pausable(_N_CHECKS * _N_PARTICLES * work):
+            totals = lax.fori_loop(0, _N_CHECKS, add, zeros)
         of_means, of_log_deviations = (total / _N_CHECKS for total in totals)
         moves = of_means * jnp.exp(guide[1]), jnp.log(jnp.maximum(1 - of_log_deviations, 0)) / 2
         return jnp.abs(jnp.stack(moves)).max()

@@ -17,22 +17,20 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
-from probdr._linalg import small
+from probdr._linalg import lapack, small
+from probdr._linalg.roots import large_inverse_root
 
 T = TypeVar("T")
 
-_MAX_UNSPLIT = 32
+_MAX_SMALL = 32
 _SCRATCH = 8  # Matrices for each ragged row.
 
 
 @jax.custom_jvp
 def inverse_root(matrix: Array) -> Array:
-    """The lower triangular T with A⁻¹ = TᵀT, whatever the units of A's columns.
-
-    It is array code, so any number of them can run at once under `vmap`, which LAPACK calls cannot.
-    """
+    """The lower triangular T with A⁻¹ = TᵀT, whatever the units of A's columns."""
     scales = lax.rsqrt(jnp.diagonal(matrix))
-    return _by_halves(scales[:, None] * matrix * scales[None]) * scales[None]
+    return _of_correlation(scales[:, None] * matrix * scales[None]) * scales[None]
 
 
 @inverse_root.defjvp
@@ -43,14 +41,17 @@ def _inverse_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Ar
     return root, (jnp.diag(jnp.diagonal(change)) / 2 - jnp.tril(change)) @ root
 
 
-def _by_halves(matrix: Array) -> Array:
-    if len(matrix) <= _MAX_UNSPLIT:
+def _of_correlation(matrix: Array) -> Array:
+    """Array code works on all of a batch's small matrices at once, and copes with one that rounding made singular."""
+
+    def with_floored_pivots() -> Array:
         return small.inverse_root(matrix, epsilon())
-    half = len(matrix) // 2
-    top = _by_halves(matrix[:half, :half])
-    across = matrix[half:, :half] @ top.T
-    bottom = _by_halves(matrix[half:, half:] - across @ across.T)
-    return jnp.block([[top, jnp.zeros_like(across.T)], [-bottom @ across @ top, bottom]])
+
+    if len(matrix) <= _MAX_SMALL:
+        return with_floored_pivots()
+    root = large_inverse_root(matrix)
+    is_sound = jnp.all(jnp.diagonal(root) ** 2 * epsilon() <= 1) | ~jnp.isfinite(matrix).all()
+    return redo_if(~is_sound, with_floored_pivots, root)
 
 
 def log_determinant(root: Array) -> Array:
@@ -60,7 +61,7 @@ def log_determinant(root: Array) -> Array:
 
 def least_eigenvalue(matrix: Array) -> Array:
     """Of a symmetric matrix, with no derivative."""
-    return jnp.linalg.eigvalsh(lax.stop_gradient(matrix))[0]
+    return lapack.eigh(lax.stop_gradient(matrix))[0][0]
 
 
 class Pattern(NamedTuple):

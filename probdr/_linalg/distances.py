@@ -105,8 +105,8 @@ def nearest_neighbors(
     n_listed, d = min(n + _SPARE_NEIGHBORS, len(points)), points.shape[1]
     centred_queries, centred_points = _centred(queries, points), _centred(points, points)
 
-    def from_one(query: Array) -> Array:
-        return squared_differences(query[None], points)[0]
+    def exactly(own: Array) -> Array:
+        return map_blocks(lambda block: squared_differences(block, points), own, points.size)
 
     def of_block(rows: Array) -> tuple[Array, Array]:
         own = queries[rows]
@@ -123,7 +123,7 @@ def nearest_neighbors(
         quick = squared, _, last_listed = by(squared_distances(centred_queries[rows], centred_points))
         blur = 16 * epsilon() * jnp.sum(centred_queries[rows] ** 2, axis=1)
         doubtful = (last_listed - blur < squared[:, -1]) & (blur > _TIE * squared[:, -1])
-        return redo_if(doubtful.any(), lambda: by(lax.map(from_one, own)), quick)[:2]
+        return redo_if(doubtful.any(), lambda: by(exactly(own)), quick)[:2]
 
     return map_blocks(of_block, jnp.arange(len(queries)), len(points) + n_listed * d)
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.control import after, redo_if
+from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
+from probdr._linalg import lapack
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.roots import compress, gram, gram_of_rows
 from probdr._linalg.subspace import Eigenpairs, Ritz, block_size, perturb, search
@@ -30,7 +31,7 @@ def survives_squaring(smallest: Array, largest: Array) -> Array:
 def correlation_extremes(root: Array) -> tuple[Array, Array]:
     """The smallest and largest eigenvalues of RᵀR, once its columns that are not zero have unit length."""
     sizes = column_norms(root)
-    values = jnp.linalg.eigvalsh(gram(root / one_if_zero(sizes)[None]) + jnp.diag(sizes == 0))
+    values = lapack.eigh(gram(root / one_if_zero(sizes)[None]) + jnp.diag(sizes == 0))[0]
     return values[0], values[-1]
 
 
@@ -51,33 +52,27 @@ def with_positive_peaks(vectors: Array) -> Array:
     return vectors * peak_signs(vectors)[None]
 
 
-def singular_values(a: Array) -> Array:
-    """All of them, in decreasing order."""
-    return jnp.linalg.svd(a, compute_uv=False)
-
-
 def product_svd(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """The U, s and V of ABᵀ = U·diag(s)·Vᵀ, for A and B of k columns, without forming the product."""
-    q_a, r_a = jnp.linalg.qr(a)
-    q_b, r_b = jnp.linalg.qr(after(q_a, b))
-    u, values, vt = jnp.linalg.svd(r_a @ after(q_b, r_b).T)
-    return q_a @ u, values, q_b @ vt.T
+    (q_a, r_a), (q_b, r_b) = lapack.qr(a), lapack.qr(b)
+    u, values, v = lapack.svd(r_a @ r_b.T)
+    return q_a @ u, values, q_b @ v
 
 
 def principal_axes(loadings: Array) -> tuple[Array, Array]:
     """The signed (d, k) axes U and decreasing lengths s for which U·diag(s) is a rotation of `loadings`."""
-    axes, lengths, _ = jnp.linalg.svd(loadings, full_matrices=False)
+    axes, lengths, _ = lapack.svd(loadings)
     return with_positive_peaks(axes), lengths
 
 
 def principal_rotation(a: Array) -> Array:
     """The (k, k) rotation that makes A's columns orthogonal, and puts them in order of length."""
-    return jnp.linalg.svd(a, full_matrices=False)[2].T
+    return lapack.svd(a)[2]
 
 
 def top_of_symmetric(matrix: Array, k: int) -> Eigenpairs:
     """The top eigenpairs of a positive semidefinite matrix. Differentiate `top_eigenpairs` instead."""
-    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    values, vectors = lapack.eigh(matrix)
     return Eigenpairs.exact(jnp.maximum(values[::-1][:k], 0), vectors[:, ::-1][:, :k])
 
 
@@ -92,13 +87,13 @@ def top_eigenpairs(rows: Array, weights: Array, k: int) -> Eigenpairs:
     if a.shape[0] >= a.shape[1]:
         return _iteratively(a, k) if is_large(a.shape, k) else _directly(a, gram(a), k)
     left = _iteratively(a.T, k) if is_large(a.shape, k) else _directly(a, gram_of_rows(a), k)
-    vectors, singular, _ = jnp.linalg.svd((left.vectors.T @ a).T, full_matrices=False)
+    vectors, singular, _ = lapack.svd((left.vectors.T @ a).T)
     return left._replace(values=singular**2, vectors=vectors)
 
 
 def _by_svd(a: Array, k: int) -> Eigenpairs:
-    _, singular, vt = jnp.linalg.svd(compress(a), full_matrices=False)
-    return Eigenpairs.exact(singular[:k] ** 2, vt[:k].T)
+    _, singular, vectors = lapack.svd(compress(a))
+    return Eigenpairs.exact(singular[:k] ** 2, vectors[:, :k])
 
 
 def _directly(a: Array, square: Array, k: int) -> Eigenpairs:

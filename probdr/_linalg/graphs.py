@@ -104,22 +104,29 @@ def factorize(matrix: Any) -> Any:
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}).solve
 
 
-def flattest(operator: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The k unit vectors of mean zero that a sparse A, whose rows sum to zero, shrinks most, and their ‖Av‖²."""
+def flattest(operator: Any, k: int, copies: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The k unit vectors of mean zero that a sparse A, whose rows sum to zero, shrinks most, and their ‖Av‖².
+
+    `copies` numbers the first point that equals each. The vectors then agree on equal points, if enough points differ.
+    """
     from scipy.linalg import eigh
-    from scipy.sparse import identity
+    from scipy.sparse import csr_matrix, identity
     from scipy.sparse.linalg import LinearOperator, eigsh
 
-    square, n = operator.T @ operator, operator.shape[1]
-    if n <= max(_MAX_DENSE, 4 * k):
-        vectors = eigh(square.toarray() + square.trace() / n, subset_by_index=(0, k - 1))[1]
+    n = operator.shape[1]
+    groups = np.arange(n) if copies is None or len(set(copies)) <= k else np.unique(copies, return_inverse=True)[1]
+    roots = np.sqrt(np.bincount(groups))
+    basis, level = csr_matrix((1 / roots[groups], (np.arange(n), groups))), roots / n**0.5
+    square, m = (operator @ basis).T @ (operator @ basis), len(roots)
+    if m <= max(_MAX_DENSE, 4 * k):
+        vectors = eigh(square.toarray() + square.trace() * np.outer(level, level), subset_by_index=(0, k - 1))[1]
     else:
-        solve = factorize(square + 1e-14 * square.diagonal().max() * identity(n))
+        solve = factorize(square + 1e-14 * square.diagonal().max() * identity(m))
 
         def inverse(vector: np.ndarray) -> np.ndarray:
-            result = solve(vector - vector.mean())
-            return result - result.mean()
+            result = solve(vector - level * (level @ vector))
+            return result - level * (level @ result)
 
-        start = np.random.default_rng(0).normal(size=n)
-        vectors = eigsh(LinearOperator((n, n), inverse, dtype=float), k, v0=start, tol=1e-10)[1][:, ::-1]
-    return vectors, np.sum((operator @ vectors) ** 2, axis=0)
+        start = np.random.default_rng(0).normal(size=m)
+        vectors = eigsh(LinearOperator((m, m), inverse, dtype=float), k, v0=start, tol=1e-10)[1][:, ::-1]
+    return basis @ vectors, np.sum((operator @ (basis @ vectors)) ** 2, axis=0)

@@ -56,22 +56,29 @@ def _shares(fractions: Array) -> Array:
 
 def _potentials(size: int, k: int, nodes: Array, shares: Array, spacing: Array) -> Array:
     """What the other points put at each point's nodes."""
-    is_stretched, padded = size in (_SIZES[0], _SIZES[-1]), (2 * size,) * k
-    spectrum, own = _kernel(jnp, size, k, spacing) if is_stretched else _kernel(np, size, k, _SPACING)
-    charges = jnp.zeros(size**k).at[nodes].add(shares).reshape((size,) * k)
-    field = jnp.fft.irfftn(jnp.fft.rfftn(charges, padded) * spectrum, padded)[(slice(size),) * k]
-    return field.ravel()[nodes] - own @ shares
+    charges, padded = jnp.zeros(size**k).at[nodes].add(shares).reshape((size,) * k), (2 * size,) * k
+    axes, gaps = tuple(range(-k, 0)), tuple(np.abs(_corners(k).T[:, :, None] - _corners(k).T[:, None]))
+    if size in (_SIZES[0], _SIZES[-1]):
+        # A large FFT waits for XLA's thread pool, so two that ran at once could hang. These go as one batch.
+        both = jnp.stack([jnp.pad(charges, (0, size)), _kernel(jnp, size, k, spacing)])
+        of_charges, of_kernel = jnp.fft.rfftn(both, axes=axes)
+        spectrum = of_kernel.real / _blur(size, k)
+        field, sharpened = jnp.fft.irfftn(jnp.stack([of_charges * spectrum, spectrum]), padded, axes)
+    else:
+        spectrum = np.fft.rfftn(_kernel(np, size, k, _SPACING)).real / _blur(size, k)
+        field = jnp.fft.irfftn(jnp.fft.rfftn(charges, padded) * spectrum, padded)
+        sharpened = np.fft.irfftn(spectrum, padded, axes)
+    return field[(slice(size),) * k].ravel()[nodes] - sharpened[gaps] @ shares
 
 
-def _kernel(xp: Any, size: int, k: int, spacing: Any) -> tuple[Any, Any]:
-    """Its spectrum, sharpened against the splines' blur, and its (4ᵏ, 4ᵏ) values among one point's nodes.
-
-    It is taken less 1, which keeps its digits while the points are still close together.
-    """
-    steps, axes = np.arange(2 * size), tuple(range(k))
+def _kernel(xp: Any, size: int, k: int, spacing: Any) -> Any:
+    """Its values on the padded grid, less 1, which keeps their digits while the points are still close together."""
+    steps = np.arange(2 * size)
     squared = sum(xp.ix_(*[(spacing * np.minimum(steps, 2 * size - steps)) ** 2] * k))
-    spectrum = xp.fft.rfftn(-squared / (1 + squared)).real
-    for blur in np.ix_(*[((2 + np.cos(np.pi * steps / size)) / 3) ** 2] * k):
-        spectrum /= blur[..., : size + 1]
-    gaps = np.abs(_corners(k).T[:, :, None] - _corners(k).T[:, None])
-    return spectrum, xp.fft.irfftn(spectrum, (2 * size,) * k, axes)[tuple(gaps)]
+    return -squared / (1 + squared)
+
+
+def _blur(size: int, k: int) -> np.ndarray:
+    """What spreading and reading by the splines does to each frequency, which the kernel is sharpened against."""
+    along_one = ((2 + np.cos(np.pi * np.arange(2 * size) / size)) / 3) ** 2
+    return functools.reduce(np.multiply.outer, [along_one] * (k - 1) + [along_one[: size + 1]])

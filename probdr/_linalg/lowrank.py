@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from probdr._core.blocks import map_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
-from probdr._linalg import small
+from probdr._linalg import lapack, small
 from probdr._linalg.orthogonal import orthonormalize
+
+_LARGE_DESIGN = 2**13
+_MILD_CANCELLATION = 32
 
 
 class Conditional(NamedTuple):
@@ -77,7 +79,7 @@ def regress(design: Array, targets: Array, observed: Array | None, gains: Array,
     """Draw z for each target, where target i has the design D·diag(gains[i]). One row of gains serves all."""
     if len(gains) == 1:
         return condition(design * gains, targets, observed).draw(noise)
-    mask = jnp.ones_like(targets) if observed is None else observed.astype(targets.dtype)
+    mask = jnp.ones((1, len(design))) if observed is None else observed.astype(targets.dtype)
     mean, root = _with_gaps(design, targets * mask, mask, gains)
     return mean + small.colour(root, noise.T).T
 
@@ -114,10 +116,21 @@ def _row_outer(left: Array, right: Array) -> Array:
 
 
 def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
+    """By QR. A large one wakes LAPACK's threads, which then slow XLA's, so the normal equations are tried first."""
     p, k = design.shape
-    q, r = jnp.linalg.qr(jnp.vstack([design, jnp.eye(k)]))
-    root = solve_triangular(r, jnp.eye(k)).T
-    return (targets @ q[:p]) @ root, root[:, :, None]
+
+    def orthogonally() -> tuple[Array, Array]:
+        q, r = lapack.qr(jnp.vstack([design, jnp.eye(k)]))
+        return q[:p], lapack.invert_upper(r).T
+
+    if design.size < _LARGE_DESIGN:
+        basis, root = orthogonally()
+    else:
+        precision = design.T @ design + jnp.eye(k)
+        root = small.inverse_root(precision, least_pivot=1.0)
+        cancellation = jnp.diagonal(precision) * jnp.sum(root**2, axis=0)
+        basis, root = redo_if(~(cancellation.max() < _MILD_CANCELLATION), orthogonally, (design @ root.T, root))
+    return (targets @ basis) @ root, root[:, :, None]
 
 
 def _with_gaps(design: Array, targets: Array, mask: Array, gains: Array | None = None) -> tuple[Array, Array]:
@@ -135,7 +148,9 @@ def _with_gaps(design: Array, targets: Array, mask: Array, gains: Array | None =
         def solve(row: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
             return _gram_schmidt(design if row[2] is None else design * row[2][None], *row[:2])
 
-        means, roots = map_blocks(jax.vmap(solve), (targets, mask, gains), (p + k) * (k + 1))
+        means, roots = map_blocks(
+            jax.vmap(solve), (targets, jnp.broadcast_to(mask, targets.shape), gains), (p + k) * (k + 1)
+        )
         return means, jnp.moveaxis(roots, 0, -1)
 
     return redo_if(jnp.any(cancellation > epsilon() ** -0.5), jax.checkpoint(orthogonally), (mean, root))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.control import iterate
+from probdr._core.control import converge
 from probdr._core.kernel import epsilon, precise
 from probdr._linalg import small
 
@@ -68,4 +68,4 @@ def _descend(loss: Loss, start: Array) -> _Point:
     # With no slope, the first step only measures the start, so the loss is compiled once.
     unmeasured = _Point(start, jnp.array(jnp.inf, start.dtype), 0 * start, jnp.eye(len(start)))
     first = unmeasured, jnp.array(0.01, start.dtype)
-    return iterate(step, first, max_iter=_MAX_ITER, tol=epsilon() ** 0.75)[0][0]
+    return converge(step, first, max_iter=_MAX_ITER, tol=epsilon() ** 0.75)[0][0]

@@ -6,13 +6,14 @@ from jax import Array
 
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon
+from probdr._linalg import lapack
 from probdr._linalg.norms import column_norms, one_if_zero
 
 
 def procrustes(source: Array, target: Array) -> Array:
     """The orthogonal R that minimises ‖source·R − target‖ (Schönemann, 1966)."""
-    u, _, vt = jnp.linalg.svd(source.T @ target)
-    return u @ vt
+    u, _, v = lapack.svd(source.T @ target)
+    return u @ v.T
 
 
 def size_ratio(source: Array, target: Array) -> Array:
@@ -22,12 +23,12 @@ def size_ratio(source: Array, target: Array) -> Array:
 
 def orthonormalize(a: Array) -> Array:
     """An orthonormal basis of A's columns. Of standard normal noise, it gives uniformly random directions."""
-    return jnp.linalg.qr(a)[0]
+    return lapack.qr(a)[0]
 
 
 def complete_basis(a: Array) -> Array:
     """A square orthogonal matrix whose first columns are A's, made orthonormal in order."""
-    q, r = jnp.linalg.qr(a, mode="complete")
+    q, r = lapack.qr_complete(a)
     return q.at[:, : a.shape[1]].multiply(jnp.where(jnp.diagonal(r) < 0, -1, 1)[None])
 
 
@@ -39,8 +40,9 @@ def oblique_procrustes(source: Array, target: Array) -> Array:
     target = target / one_if_zero(column_norms(target))[None]
     damping = epsilon() ** 0.5 * one_if_zero(jnp.abs(source).max())
     turn = procrustes(source, target)
-    q, r = jnp.linalg.qr(jnp.vstack([source, damping * turn.T]))
-    matrix = jnp.linalg.solve((q.T @ jnp.vstack([target, epsilon() ** 0.5 * jnp.eye(len(r))])), r).T
+    q, r = lapack.qr(jnp.vstack([source, damping * turn.T]))
+    basis, triangle = lapack.qr(q.T @ jnp.vstack([target, epsilon() ** 0.5 * jnp.eye(len(r))]))
+    matrix = (lapack.invert_upper(triangle) @ (basis.T @ r)).T
     return matrix / column_norms(matrix)[None]
 
 

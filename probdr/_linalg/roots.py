@@ -3,10 +3,11 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from probdr._core.control import redo_if
 from probdr._core.kernel import precise
+from probdr._core.platform import block_entries
+from probdr._linalg import lapack
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 _PANEL_WIDTH = 128
@@ -27,7 +28,7 @@ def gram(a: Array) -> Array:
 def gram_of_rows(a: Array) -> Array:
     """AAᵀ. A wide A is read in slices that stay in cache, and is never transposed."""
     n, d = a.shape
-    width = max(_SLICE_ENTRIES // n, _PANEL_WIDTH)
+    width = max(block_entries(_SLICE_ENTRIES) // n, _PANEL_WIDTH)
 
     def add(i: Array, total: Array) -> Array:
         return total + _by_panels(lax.dynamic_slice_in_dim(a, i * width, width, axis=1), axis=0)
@@ -57,22 +58,22 @@ def root_of_gram(matrix: Array) -> Array:
     correlation = matrix / one_if_zero(sizes[:, None] * sizes[None]) + jnp.diag(empty)
 
     def spectrally() -> Array:
-        values, vectors = jnp.linalg.eigh(correlation)
+        values, vectors = lapack.eigh(correlation)
         return safe_sqrt(values)[:, None] * vectors.T
 
-    root = jnp.linalg.cholesky(correlation).T
+    root = lapack.cholesky(correlation)
     return redo_if(jnp.isnan(root).any(), spectrally, root) * sizes[None]
 
 
 def large_inverse_root(matrix: Array) -> Array:
     """The lower triangular T with A⁻¹ = TᵀT, by LAPACK, for one large matrix."""
-    return solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
+    return lapack.invert_upper(lapack.cholesky(matrix)).T
 
 
 def unexplained_shares(a: Array) -> Array:
     """The share of each column's squared length that lies outside the span of the others; NaN if A is singular."""
     r = compress(a)
-    return 1 / jnp.sum(solve_triangular(r, jnp.eye(len(r))) ** 2, axis=1) / jnp.sum(r**2, axis=0)
+    return 1 / jnp.sum(lapack.invert_upper(r) ** 2, axis=1) / jnp.sum(r**2, axis=0)
 
 
 @jax.custom_jvp
@@ -82,7 +83,7 @@ def compress(a: Array) -> Array:
     R is triangular but its tangent is not: use it only through RᵀR. In return the derivative is finite
     when A is rank-deficient, which the derivative of the QR factorisation is not.
     """
-    return jnp.linalg.qr(a, mode="r")
+    return lapack.qr_triangle(a)
 
 
 @compress.defjvp
@@ -95,8 +96,7 @@ def _compress_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array,
 @jax.custom_jvp
 def _basis_and_root(a: Array) -> tuple[Array, Array]:
     """A = QR, where Q moves only out of its own span. Second derivatives of `compress` need this."""
-    q, r = jnp.linalg.qr(a)
-    return q, r
+    return lapack.qr(a)
 
 
 @_basis_and_root.defjvp
@@ -106,4 +106,4 @@ def _basis_and_root_jvp(
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     q, r = _basis_and_root(*primals)
     dr = q.T @ tangents[0]
-    return (q, r), ((tangents[0] - q @ dr) @ jnp.linalg.pinv(r), dr)
+    return (q, r), ((tangents[0] - q @ dr) @ lapack.pseudoinverse(r), dr)

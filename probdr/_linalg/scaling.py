@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import eigh_tridiagonal
 
-from probdr._core.control import after
 from probdr._core.kernel import epsilon, precise
 from probdr._core.status import Status, flag
+from probdr._linalg import lapack
 from probdr._linalg.eigen import with_positive_peaks
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.subspace import Eigenpairs, Ritz, block_size, perturb, search
@@ -56,19 +56,19 @@ def lost_an_axis(z: Array, squared: Callable[[np.ndarray, np.ndarray], Array]) -
     return ~z[:, -1].any() & (shrunk.mean() > 0.05)
 
 
-def negative_share(squared: Array, earlier: Array) -> Array:
-    """The negative eigenvalues' share of all of their sizes, computed after `earlier`.
+def negative_share(squared: Array) -> Array:
+    """The negative eigenvalues' share of all of their sizes.
 
     The whole spectrum takes cubic time, so past 2,000 points it is that of a fixed random choice of so many.
     """
     if len(squared) > _MAX_SPECTRUM:
         chosen = np.sort(np.random.default_rng(0).choice(len(squared), _MAX_SPECTRUM, replace=False))
         squared = squared[chosen][:, chosen]
-    products = after(earlier, _inner_products(squared))
+    products = _inner_products(squared)
     if len(products) <= _MAX_SPECTRUM // 4:
-        values = jnp.linalg.eigvalsh(products)
-    else:  # `eigvalsh` finds the vectors too. This compiles for longer, but runs three times as fast.
-        values = eigh_tridiagonal(*lax.linalg.tridiagonal(products)[1:3], eigvals_only=True)
+        values = lapack.eigh(products)[0]
+    else:  # `eigh` finds the vectors too. This compiles for longer, but runs three times as fast.
+        values = eigh_tridiagonal(*lapack.tridiagonalize(products), eigvals_only=True)
     sizes = jnp.abs(values)
     return jnp.sum(sizes, where=values < -16 * epsilon() * sizes.max()) / one_if_zero(sizes.sum())
 
@@ -88,13 +88,13 @@ def _top(matrix: Array, k: int) -> Eigenpairs:
 
     def project(basis: Array, size: int) -> Ritz:
         image = matrix @ basis
-        values, mix = jnp.linalg.eigh(basis.T @ image)
+        values, mix = lapack.eigh((basis.T @ image + image.T @ basis) / 2)
         rounding, mix = 16 * epsilon() * jnp.abs(values).max(), mix[:, ::-1][:, :size]
         return Ritz(values[::-1][:size], mix, image @ mix, rounding)
 
     if len(matrix) > 30 * block_size(k):
         return search(project, len(matrix), k)
-    values, vectors = jnp.linalg.eigh(matrix)
+    values, vectors = lapack.eigh(matrix)
     return Eigenpairs.exact(values[::-1][:k], vectors[:, ::-1][:, :k])
 
 

@@ -1,8 +1,8 @@
 """Many small positive definite systems at once.
 
 A stack of k × k matrices has shape (k, k, ...) and a stack of vectors (k, ...). With the stack's axes last,
-each step is one long vector operation, which beats a LAPACK call for each matrix and cannot deadlock as
-batched LAPACK does on some versions of JAX. With no further axes, these are routines for one matrix.
+each step is one long vector operation, which beats a LAPACK call for each matrix. With no further axes, these are
+routines for one matrix.
 """
 
 from collections.abc import Callable

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probdr._core.platform import block_entries
 from probdr._core.pytree import Struct, static
 
 T = TypeVar("T")
@@ -78,7 +79,7 @@ class Pattern(Struct):
         lengths = jnp.bincount(rows, length=n_rows)
         ends, n_chunks = jnp.cumsum(lengths), -(-lengths // _CHUNK)
         most = min(n, n // _CHUNK + n_rows)
-        n_blocks = math.ceil(most / _BLOCK)
+        n_blocks = math.ceil(most / block_entries(_BLOCK))
         size = math.ceil(most / n_blocks)
 
         owners = jnp.repeat(jnp.arange(n_rows), n_chunks, total_repeat_length=n_blocks * size)

@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 from jax.scipy.sparse.linalg import cg
 
-from probdr._core.control import iterate
+from probdr._core.control import converge
 from probdr._core.kernel import epsilon, precise
+from probdr._core.pauses import pausable
 from probdr._core.status import Status
+from probdr._linalg import lapack
 from probdr._linalg.norms import column_norms, one_if_zero
 
 _MAX_ITER = 500
@@ -50,7 +52,7 @@ def search(project: Callable[[Array, int], Ritz], d: int, k: int) -> Eigenpairs:
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[tuple[Array, Array, Array, Array], Array]:
         _, vectors, residuals, last_move = state
-        basis = jnp.linalg.qr(jnp.hstack([vectors, residuals, last_move]))[0]
+        basis = lapack.qr(jnp.hstack([vectors, residuals, last_move]))[0]
         values, mix, image, rounding = project(basis, size)
         vectors = basis @ mix
         residuals = image - vectors * values[None]
@@ -61,7 +63,8 @@ def search(project: Callable[[Array, int], Ritz], d: int, k: int) -> Eigenpairs:
     # Any start that is not orthogonal to the answer gives the same answer, so it is a constant.
     vectors, residuals, last_move = jax.random.normal(jax.random.key(0), (3, d, size))
     start = (jnp.zeros(size), vectors, residuals, last_move)
-    (values, vectors, *_), n_iter, status = iterate(step, start, max_iter=_MAX_ITER, tol=1.0)
+    with pausable(d * d * size):
+        (values, vectors, *_), n_iter, status = converge(step, start, max_iter=_MAX_ITER, tol=1.0)
     return Eigenpairs(values[:k], vectors[:, :k], n_iter, status)
 
 

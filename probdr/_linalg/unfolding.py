@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from probdr._core.pauses import report_steps
 from probdr._linalg.graphs import Edges, factorize
 
 _SHORTEST = 1e-4
@@ -49,6 +50,7 @@ def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float
             push, tension = push / 2, tension / 2  # A link under more tension would swing to and fro.
         earlier, points = points, solve(push * points + gather @ (allowed - tension))
         links = strain @ points
+        report_steps(1)
         stretch, motion = _lengths(links).max(), np.linalg.norm(points - earlier) / np.linalg.norm(points)
         if settled := max(stretch - 1, 100 * motion) <= tol:
             break

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.kernel import precise
+from probdr._linalg import lapack
 from probdr._linalg.eigen import is_null
 from probdr._linalg.norms import one_if_zero
 
@@ -43,9 +44,9 @@ class Whitener(NamedTuple):
 
 def whitener(rows: Array, ridge: float | Array, rounding: Array) -> Whitener:
     """Factorise (m, d) rows, whose columns have errors of the (d,) lengths `rounding`. It forms no d × d if m < d."""
-    _, singular, vt = jnp.linalg.svd(lax.stop_gradient(rows), full_matrices=False)
-    null = is_null(singular**2) | (singular**2 < vt**2 @ rounding**2)
-    return Whitener(rows, jnp.asarray(ridge, rows.dtype), vt.T * ~null[None], jnp.where(null, 0, singular**2))
+    _, singular, axes = lapack.svd(lax.stop_gradient(rows))
+    null = is_null(singular**2) | (singular**2 < rounding**2 @ axes**2)
+    return Whitener(rows, jnp.asarray(ridge, rows.dtype), axes * ~null[None], jnp.where(null, 0, singular**2))
 
 
 @jax.custom_jvp

@@ -1,6 +1,7 @@
 """Models, which are settings, and Fits, which are what they learn."""
 
 import abc
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,6 +12,7 @@ from jax import Array
 
 from probdr._core.arguments import as_count, as_positive
 from probdr._core.kernel import Trimmed, float_dtype, trim
+from probdr._core.pauses import showing_steps
 from probdr._core.pytree import Struct, brief, is_traced, static
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, nan_unless, warn
 from probdr._data.names import Names, column_order
@@ -71,6 +73,16 @@ class Model(Struct, abc.ABC):
     def _check_posterior(self, data: Any) -> None:
         """Refuse a posterior that would pass the memory limit, before any time goes to the fit."""
 
+    def _fit(self, data: Any, *arguments: Any, progress: bool = False, **options: Any) -> Any:
+        """`_solve` as a user calls it: with a progress bar, and checked unless it is traced."""
+        with self._showing_steps(progress):
+            fit = self._solve(data, *arguments, **options)
+        return fit if is_traced(fit) else fit._check_status()
+
+    def _showing_steps(self, progress: bool) -> AbstractContextManager[None]:
+        """A progress bar around `_solve`, if that iterates."""
+        return nullcontext()
+
     def _for_scoring(self) -> "Model":
         """The model whose fits `select` scores in place of this one's."""
         return self
@@ -104,6 +116,9 @@ class IterativeModel(Model):
         super().__post_init__()
         self._coerce(as_count, "max_iter")
         self._coerce(as_positive, "tol")
+
+    def _showing_steps(self, progress: bool) -> AbstractContextManager[None]:
+        return showing_steps(self.max_iter, type(self).__name__, progress)
 
 
 class Fit(Struct, Trimmed, abc.ABC):
@@ -212,16 +227,32 @@ class Fit(Struct, Trimmed, abc.ABC):
         return len(self._parameters["mean"])
 
     def check(self) -> Self:
-        """Raise if the fit failed, warn if it is doubtful, and otherwise return it.
+        """Raise if the fit failed or has since been broken, warn if it is doubtful, and otherwise return it.
 
         An ordinary `fit` calls this itself. Call it on a fit that comes out of `jit` or `vmap`.
         """
         if is_traced(self.info.status):
             raise TypeError("check() needs to see the status. Call it outside jit and vmap.")
+        return self._check_status()._check_parameters()
+
+    def _check_status(self) -> Self:
         statuses = np.asarray(self.info.status)
         for status in sorted(map(Status, np.unique(statuses)), reverse=True):
             where = np.argwhere(statuses == status)
             self._report(status, f"{len(where)} of the stacked fits, first {where[0]}: " * bool(statuses.ndim))
+        return self
+
+    def _check_parameters(self) -> Self:
+        """The status knows nothing of what was done to a fit afterwards, as by an optimiser."""
+        for name, value in self._learned.items():
+            if is_traced(value):
+                continue
+            if not np.isfinite(value).all() or (name == "noise_variance" and np.any(np.asarray(value) < 0)):
+                fault = "negative" if np.isfinite(value).all() else "NaN or infinite"
+                raise ValueError(
+                    f"This {type(self).__name__} is broken: its {name.lstrip('_')} has an entry that is {fault}. "
+                    "It was changed after it was fitted, as by an optimiser whose steps were too large."
+                )
         return self
 
     def _report(self, status: Status, prefix: str) -> None:
@@ -240,12 +271,14 @@ class Fit(Struct, Trimmed, abc.ABC):
         if status == Status.DEGENERATE:
             warn(prefix + self._degeneracy(), DataWarning)
 
-    def _checked_if_concrete(self) -> Self:
-        return self if is_traced(self) else self.check()
-
     @property
     def _parameters(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in self._axes}
+
+    @property
+    def _learned(self) -> dict[str, Array]:
+        """The arrays that must be finite."""
+        return self._parameters
 
     @property
     def _size(self) -> int:

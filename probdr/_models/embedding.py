@@ -12,6 +12,7 @@ from jax import Array
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.pytree import Struct, is_traced, static
+from probdr._core.status import DataWarning, warn
 from probdr._data.tables import read_floats
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero, safe_sqrt
@@ -38,6 +39,7 @@ class Embedding(Struct):
     kind: str = static()
 
     @property
+    @kernel()
     def std(self) -> Array:
         """(n, k) standard deviations."""
         return safe_sqrt(jnp.diagonal(self.cov, axis1=-2, axis2=-1))
@@ -48,11 +50,22 @@ class Embedding(Struct):
 
     def contains(self, z: Any, prob: float = 0.9) -> Array:
         """Whether each row of the (n, k) `z` lies in that row's joint region, an ellipsoid: (n,) booleans."""
-        return squared_distance(self, self._read(z)) <= self._squared_radius(prob)
+        return _is_within(self, self._read(z), self._squared_radius(prob))
 
     def volume(self, prob: float = 0.9) -> Array:
-        """The (n,) volumes of the joint regions."""
-        return ellipsoid_volume(self.mean.shape[-1], self._squared_radius(prob), log_root_determinant(self))
+        """The (n,) volumes of the joint regions. It warns if they leave the precision's range, as at large k."""
+        volumes, is_lost = _exponentiate(self.log_volume(prob))
+        if not is_traced(is_lost) and is_lost:
+            warn(
+                f"A volume in {self.mean.shape[-1]} dimensions underflows to 0 or overflows in {volumes.dtype}. Use "
+                "log_volume.",
+                DataWarning,
+            )
+        return volumes
+
+    def log_volume(self, prob: float = 0.9) -> Array:
+        """The (n,) natural logarithms of `volume`, which hold for any number of components."""
+        return _log_volume(self, self._squared_radius(prob))
 
     def sample(self, key: Key, n: int) -> Array:
         """`n` draws of every row's coordinates, (n, n_rows, k). Rows are drawn independently."""
@@ -84,8 +97,12 @@ def embedding_of(draws: Array, kind: str) -> Embedding:
 
 def central_interval(mean: Array, std: Array, prob: float) -> tuple[Array, Array]:
     """The central interval of a normal distribution."""
-    half_width = statistics.NormalDist().inv_cdf(0.5 + as_probability("prob", prob) / 2) * std
-    return mean - half_width, mean + half_width
+    return _either_side(mean, std, statistics.NormalDist().inv_cdf(0.5 + as_probability("prob", prob) / 2))
+
+
+@kernel()
+def _either_side(mean: Array, std: Array, n_deviations: float) -> tuple[Array, Array]:
+    return mean - n_deviations * std, mean + n_deviations * std
 
 
 def central_quantiles(draws: Any, prob: float) -> tuple[Array, Array]:
@@ -98,7 +115,7 @@ def central_quantiles(draws: Any, prob: float) -> tuple[Array, Array]:
 def quantiles(draws: Array, levels: Any, axis: Any) -> Array:
     """By NumPy where it can see the draws, as it selects where XLA would sort."""
     xp: Any = jnp if is_traced(draws) else np
-    return jnp.asarray(xp.quantile(xp.asarray(draws), xp.asarray(levels, draws.dtype), axis=axis))
+    return jax.device_put(xp.quantile(xp.asarray(draws), xp.asarray(levels, draws.dtype), axis=axis))
 
 
 def squared_radius(prob: float, k: int) -> float:
@@ -108,8 +125,20 @@ def squared_radius(prob: float, k: int) -> float:
     return 2 * float(gammaincinv(k / 2, as_probability("prob", prob)))
 
 
-def ellipsoid_volume(k: int, squared_radius: Any, log_root_determinant: Array) -> Array:
-    return jnp.exp(k / 2 * jnp.log(math.pi * squared_radius) - math.lgamma(k / 2 + 1) + log_root_determinant)
+def log_ellipsoid_volume(k: int, squared_radius: Any, log_root_determinant: Array) -> Array:
+    return k / 2 * jnp.log(math.pi * squared_radius) - math.lgamma(k / 2 + 1) + log_root_determinant
+
+
+@kernel()
+def _log_volume(points: Embedding, squared_radius: Any) -> Array:
+    return log_ellipsoid_volume(points.mean.shape[-1], squared_radius, log_root_determinant(points))
+
+
+@kernel()
+def _exponentiate(logs: Array) -> tuple[Array, Array]:
+    """Also whether any finite one was lost."""
+    values = jnp.exp(logs)
+    return values, jnp.any(jnp.isfinite(logs) & ((values < jnp.finfo(values.dtype).tiny) | jnp.isinf(values)))
 
 
 @kernel()
@@ -118,6 +147,11 @@ def squared_distance(points: Embedding, z: Array) -> Array:
     steps = jnp.where(z == points.mean, 0, (z - points.mean) / points.std)
     roots = small.inverse_root(points._correlation(), epsilon())
     return jnp.sum(small.whiten(roots, jnp.moveaxis(steps, -1, 0)) ** 2, axis=0)
+
+
+@kernel()
+def _is_within(points: Embedding, z: Array, squared_radius: Any) -> Array:
+    return squared_distance(points, z) <= squared_radius
 
 
 @kernel()

@@ -11,13 +11,15 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.blocks import map_blocks
+from probdr._core.control import without_derivative
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.limits import require_memory
+from probdr._core.pytree import is_traced
 from probdr._linalg.norms import one_if_zero
 from probdr._models.embedding import (
     Embedding,
     central_quantiles,
-    ellipsoid_volume,
+    log_ellipsoid_volume,
     log_root_determinant,
     quantiles,
     squared_distance,
@@ -25,6 +27,7 @@ from probdr._models.embedding import (
 from probdr._models.variates import dirichlet
 
 _N_DRAWS = 1000
+_NO_DERIVATIVE = "The interval of a proportion has no derivative."
 
 
 class Proportions(Embedding, abc.ABC):
@@ -35,11 +38,11 @@ class Proportions(Embedding, abc.ABC):
         z = self._read(z)
         return super().contains(z, prob) & (z >= 0).all(axis=-1) & (jnp.abs(z.sum(axis=-1) - 1) < 1e-3)
 
-    def volume(self, prob: float = 0.9) -> Array:
-        """The (n,) volumes of the ellipsoids in k − 1 of the proportions, or that of the simplex if it is less."""
+    def log_volume(self, prob: float = 0.9) -> Array:
+        """Of the (n,) ellipsoids in k − 1 of the proportions, or of the simplex if that is less."""
         k = self.mean.shape[-1]
         log_root = log_root_determinant(self) - jnp.log(jnp.sum(self.std**2, axis=-1)) / 2
-        return jnp.fmin(ellipsoid_volume(k - 1, self._squared_radius(prob), log_root), math.exp(-math.lgamma(k)))
+        return jnp.fmin(log_ellipsoid_volume(k - 1, self._squared_radius(prob), log_root), -math.lgamma(k))
 
     @abc.abstractmethod
     def _merged(self, groups: np.ndarray) -> "Proportions":
@@ -68,9 +71,11 @@ class DirichletRows(Proportions):
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of each proportion on its own, each (n, k)."""
         tail, a = (1 - as_probability("prob", prob)) / 2, self.concentration
-        pair = jax.ShapeDtypeStruct((*a.shape, 2), a.dtype)
-        ends = jax.pure_callback(_beta_quantiles, pair, a, jnp.array(tail), vmap_method="sequential")
-        return ends[..., 0], ends[..., 1]
+        return (
+            _beta_quantiles_by_bisection(without_derivative(a, _NO_DERIVATIVE), tail)
+            if is_traced(a)
+            else _beta_quantiles(a, tail)
+        )
 
     def sample(self, key: Key, n: int) -> Array:
         """`n` draws of every row's proportions, (n, n_rows, k)."""
@@ -110,13 +115,32 @@ class SampledRows(Proportions):
         return self.of(jnp.matmul(self.draws, groups, precision="highest"), self.kind)
 
 
-def _beta_quantiles(concentration: Any, tail: Any) -> np.ndarray:
+def _beta_quantiles(concentration: Array, tail: float) -> tuple[Array, Array]:
+    """The points that cut `tail` off each end of each proportion's marginal, which is a beta distribution."""
     from scipy.special import betaincinv
 
-    a = np.asarray(concentration, np.float64)[..., None]
-    rest = a.sum(axis=-2, keepdims=True) - a
-    ends = np.where(rest == 0, 1, betaincinv(a, rest, [float(tail), 1 - float(tail)]))
-    return ends.astype(concentration.dtype)
+    a = np.asarray(concentration, np.float64)
+    rest = a.sum(axis=-1, keepdims=True) - a
+    low, high = (
+        np.where(rest == 0, 1, betaincinv(a, rest, level)).astype(concentration.dtype) for level in (tail, 1 - tail)
+    )
+    return jax.device_put(low), jax.device_put(high)
+
+
+@kernel()
+def _beta_quantiles_by_bisection(concentration: Array, tail: float) -> tuple[Array, Array]:
+    """`_beta_quantiles` under tracing, as JAX has no inverse of the beta function. It searches over the logit."""
+    a = concentration[..., None]
+    rest, reach = a.sum(axis=-2, keepdims=True) - a, -math.log(jnp.finfo(a.dtype).tiny)
+    levels = jnp.broadcast_to(jnp.stack([tail, 1 - tail]), (*concentration.shape, 2))
+
+    def halve(i: Array, logits: Array) -> Array:
+        is_below = jax.scipy.special.betainc(a, rest, jax.nn.sigmoid(logits)) < levels
+        return logits + jnp.where(is_below, reach, -reach) / 2.0 ** (i + 1)
+
+    logits = jax.lax.fori_loop(0, jnp.finfo(a.dtype).nmant + 10, halve, jnp.zeros_like(levels, a.dtype))
+    ends = jnp.where(jnp.isnan(rest), jnp.nan, jnp.where(rest == 0, 1, jax.nn.sigmoid(logits)))
+    return ends[..., 0], ends[..., 1]
 
 
 @kernel("n")

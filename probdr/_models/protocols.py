@@ -109,6 +109,9 @@ class Imputes(Protocol):
     def _as_predictions(self, mean: Array, std: Array) -> Any:
         """Those as a `Prediction`, or as one for each of two views."""
 
+    def _with_names(self, predictions: Any) -> Any:
+        """Those with their columns' names, which no kernel sees."""
+
 
 @runtime_checkable
 class SamplesRows(Protocol):

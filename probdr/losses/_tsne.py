@@ -104,7 +104,7 @@ def chances_at(squared: Array, perplexity: float | Array) -> Array:
 
 
 @kernel()
-def affinities_among(squared: Array, neighbors: Array, perplexity: float, unit: Array) -> Affinities:
+def affinities_among(squared: Any, neighbors: Any, perplexity: float, unit: Array) -> Affinities:
     """Of checked points' neighbours."""
     (n, m), chances = squared.shape, nan_unless(jnp.isfinite(unit), chances_at(squared, perplexity))
 

@@ -11,8 +11,9 @@ from probdr._core.blocks import map_blocks
 from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.pytree import is_traced
+from probdr._data.indexes import check_indexes
 from probdr._data.points import Points, check_order, distances_to, features, neighbors_within, read_points, unit_of
-from probdr._data.rows import check_indexes, read_rows
+from probdr._data.rows import read_rows
 from probdr._linalg.orthogonal import procrustes
 
 
@@ -30,8 +31,8 @@ def procrustes_error(z: Any, target: Any, *, scale: bool = False) -> float:
     if is_traced((z, target)):
         raise TypeError("procrustes_error runs on the host. Call it outside jit and vmap.")
     tables = (
-        read_rows(gathered(z), gaps=False, argument="z"),
-        read_rows(gathered(target), gaps=False, argument="target"),
+        read_rows(gathered(z), gaps=False, training=False, argument="z"),
+        read_rows(gathered(target), gaps=False, training=False, argument="target"),
     )
     if tables[0].shape[0] != tables[1].shape[0]:
         raise ValueError(
@@ -52,7 +53,8 @@ def trustworthiness(x: Any, z: Any, *, n_neighbors: int = 5) -> float:
     """How far each point's neighbours in a map are also near it in the data (Venna and Kaski, 2001).
 
     Each that is not costs the excess of its rank in the data. The score is 1 at best, about 0.5 by chance, and 0 at
-    worst. Tied distances share their best rank. Time is quadratic in n, and memory linear.
+    worst. Ties in the data count as if broken at random, but a row's own copy is always near.
+    Time is quadratic in n, and memory linear.
 
     Args:
         x: (n, d) rows, or `Distances`.
@@ -66,24 +68,31 @@ def trustworthiness(x: Any, z: Any, *, n_neighbors: int = 5) -> float:
     if is_traced((x, z)):
         raise TypeError("trustworthiness runs on the host. Call it outside jit and vmap.")
     points, m = read_points(x, weighted=False), as_count("n_neighbors", n_neighbors)
-    n, mapped = points.shape[0], read_rows(gathered(z), gaps=False, argument="z")
+    n, mapped = points.shape[0], read_rows(gathered(z), gaps=False, training=False, argument="z")
     if mapped.shape[0] != n:
         raise ValueError(f"x has {n} rows but z has {mapped.shape[0]}. They must be the same points.")
     if m >= n / 2:
         raise ValueError(f"n_neighbors is {m}, but must be less than half of the {n} rows.")
     check_order(x, z)
     ranks = _ranks(points, neighbors_within(mapped, unit_of(mapped), m)[1])
-    return 1 - 2 * int(np.maximum(np.asarray(ranks, np.int64) - m, 0).sum()) / (n * m * (2 * n - 3 * m - 1))
+    best, worst = (np.asarray(own, float) for own in ranks)
+    low, high = np.maximum(best - 1 - m, 0), np.maximum(worst - m, 0)
+    excess = (high * (high + 1) - low * (low + 1)) / 2 / (worst - best + 1)  # The mean of max(rank − m, 0).
+    return 1 - 2 * float(excess.sum()) / (n * m * (2 * n - 3 * m - 1))
 
 
 @kernel()
-def _ranks(points: Points, others: Array) -> Array:
-    """The rank, from 1, of each of a point's (n, m) `others` by their distance from it."""
+def _ranks(points: Points, others: Array) -> tuple[Array, Array]:
+    """The best and the worst rank, from 1, of each of a point's (n, m) `others` by their distance from it."""
     unit, everyone = unit_of(points), jnp.arange(len(others))
 
-    def of_block(rows: Array) -> Array:
+    def of_block(rows: Array) -> tuple[Array, Array]:
         lengths = distances_to(points.replace(values=points.values[rows]), features(points), unit)
         lengths = jnp.where(rows[:, None] == everyone[None], jnp.inf, lengths)
-        return 1 + jnp.sum(lengths[:, None] < jnp.take_along_axis(lengths, others[rows], axis=1)[:, :, None], axis=2)
+        own = jnp.take_along_axis(lengths, others[rows], axis=1)
+        best, worst = (
+            jnp.sum(compare(lengths[:, None], own[:, :, None]), axis=2) for compare in (jnp.less, jnp.less_equal)
+        )
+        return 1 + best, jnp.where(own == 0, 1, worst)
 
     return map_blocks(of_block, everyone, others.size)

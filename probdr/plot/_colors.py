@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probdr._core.status import DataWarning, warn
 from probdr.plot._canvas import literal
 
 if TYPE_CHECKING:
@@ -49,7 +50,13 @@ def paint(ax: "Axes", labels: list[Any] | None, n: int, color: Any) -> np.ndarra
     key = {label: palette(j % palette.N) for j, label in enumerate(groups)}
     if None in labels:
         key[None] = _GREY
-    if len(groups) <= _MAX_GROUPS:
+    if len(groups) > _MAX_GROUPS:
+        warn(
+            f"color has {len(groups)} groups, but only {_MAX_GROUPS} colours can be told apart, so they repeat and "
+            "there is no legend. Merge the rarer groups, or write them beside the points with names=.",
+            DataWarning,
+        )
+    else:
         markers = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in key.values()]
         legend = ax.legend(markers, ["missing"] * len(key), fontsize="small")
         # Set afterwards, as some versions of Matplotlib drop a label that starts with an underscore.

@@ -85,7 +85,7 @@ class Adapter(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _learn(self, x: Any, y: Any, weights: Any) -> None:
         model = self._build(self._most(x.shape, y), x, y)
-        self.fit_ = on_host(model._solve(model._read(x, y, weights), key=self._key()).check())
+        self.fit_ = on_host(model._fit(model._read(x, y, weights), key=self._key()))
 
     def _build(self, most: int, x: Any = None, y: Any = None) -> Any:
         """The Model, for data that allow at `most` so many components."""

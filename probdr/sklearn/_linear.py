@@ -182,7 +182,7 @@ def _first(fit: Any, k: int) -> Any:
 @kernel()
 def _completed(components: Array, null: Array) -> Array:
     """Rounding picks the directions that have no variance. These depend on the other components alone."""
-    generic = jax.random.normal(jax.random.key(0), components.shape)
+    generic = jax.random.normal(jax.random.key(0), components.shape, jnp.float32)
     basis = with_positive_peaks(orthonormalize(jnp.where(null[:, None], generic, components).T)).T
     return jnp.where(null[:, None], basis, components)
 

@@ -74,7 +74,7 @@ class Streaming(Weighted):
     def _solve(self, model: Any, data: Rows | Moments) -> tuple[Any, Rows | Moments]:
         """The checked Fit, and what it was found from."""
         if not self._can_stream() or (isinstance(data, Rows) and data.has_gaps):
-            return model._solve(data).check(), data
+            return model._fit(data), data
         fit, source = self._solve_condensed(model, data)
         return fit.check(), source
 

@@ -6,7 +6,7 @@ import pytest
 from probdr import Status
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.control import iterate, redo_if
-from probdr._core.kernel import is_staging
+from probdr._core.programs import is_staging
 
 
 def test_the_loop_reports_how_each_problem_ended():

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.control import after
 from probdr._core.kernel import epsilon
-from probdr._linalg.eigen import peak_signs, singular_values, top_eigenpairs
+from probdr._linalg.eigen import peak_signs, top_eigenpairs
+from probdr._linalg.lapack import singular_values
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._linalg.roots import compress
@@ -38,9 +38,9 @@ def canonical_pairs(root: Array, rounding: Array, d: int, k: int, ridge: float |
     """From a root of the joint covariance, whose first d columns are the first view's, and `input_rounding`."""
     x, y = root[:, :d], root[:, d:]
     whiten_x = whitener(x, ridge, rounding[:d])
-    whiten_y = whitener(after(whiten_x.values, y), ridge, rounding[d:])
+    whiten_y = whitener(y, ridge, rounding[d:])
     white_x, white_y = whiten_x(x.T), whiten_y(y.T)
-    cross = (compress(white_y) if len(white_y) > len(root) else white_y) @ after(whiten_y.values, white_x).T
+    cross = (compress(white_y) if len(white_y) > len(root) else white_y) @ white_x.T
     pairs = top_eigenpairs(cross, jnp.ones(len(cross)), k)
     partners = orthonormalize(white_y @ (white_x.T @ pairs.vectors))
 
@@ -52,7 +52,7 @@ def canonical_pairs(root: Array, rounding: Array, d: int, k: int, ridge: float |
     b *= jnp.where(correlations < 0, -1, 1)[None]
     order = jnp.argsort(-jnp.abs(correlations))  # A ridge can leave them out of order.
 
-    every = singular_values(after(partners, cross))
+    every = singular_values(cross)
     log_wilks = jnp.cumsum(jnp.log(jnp.maximum(1 - every**2, epsilon()))[::-1])[::-1][:k]
     weights, loadings = jnp.vstack([a, b]), jnp.vstack([x.T @ (x @ a), y.T @ (y @ b)])
     correlations = jnp.minimum(jnp.abs(correlations), 1)

@@ -60,7 +60,7 @@ class CCA(Model):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
         """
-        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+        return self._fit(self._read(x, y, weights))
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         self._require_single()

@@ -51,7 +51,7 @@ class FeatureSelection(Model):
             key: Unused, as the choice is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
         """
-        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+        return self._fit(self._read(x, y, weights))
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         if y is None and not (isinstance(x, Moments) and (x.classes or x.width_y)):

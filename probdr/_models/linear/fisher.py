@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_amount, as_switch
-from probdr._core.control import after
+from probdr._core.blocks import map_blocks
 from probdr._core.kernel import epsilon, kernel
-from probdr._core.pytree import static
+from probdr._core.pytree import is_traced, static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.centring import input_rounding
 from probdr._data.groups import Groups
@@ -21,6 +21,7 @@ from probdr._data.names import Names
 from probdr._data.rows import Rows, require_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_classes
+from probdr._linalg.distances import squared_differences
 from probdr._linalg.eigen import peak_signs, top_eigenpairs
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import whitener
@@ -78,7 +79,7 @@ class FisherDiscriminant(Model):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
         """
-        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+        return self._fit(self._read(x, y, weights))
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         self._require_single()
@@ -161,7 +162,8 @@ class FisherDiscriminantFit(Fit):
 
     def predict(self, x: Any) -> np.ndarray:
         """The (n,) most probable classes, in your own labels. It runs on the host."""
-        probabilities = self.predict_proba(x)
+        probabilities: Any = self.predict_proba(x)
+        probabilities = probabilities if is_traced(probabilities) else np.asarray(probabilities)
         labels = decode(self.classes, probabilities.argmax(axis=1))
         if np.isnan(probabilities).any():
             raise ValueError("No class can be predicted: the fit failed, or a row is invalid or far out of range.")
@@ -225,7 +227,7 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
     # Where no row varies, the means either agree, as with a repeated column, or separate the classes perfectly.
     escapes = (shrinkage == 0) & (jnp.sum(whiten.outside(steps.T) ** 2) > 64 * epsilon() * (1 + jnp.sum(steps**2)))
     gain = jnp.where(escapes, _FLOOR**-0.5, (shrinkage > 0) / jnp.sqrt(one_if_zero(shrinkage)))
-    means = whiten(after(whiten.values, steps.T), gain).T
+    means = whiten(steps.T, gain).T
     shares = jnp.where(valid, (present * n / present.sum() if balanced else groups.count) / n_within, 0)
     values, axes, n_iter, status = top_eigenpairs(means, shares, k)
 
@@ -244,7 +246,7 @@ def _solve(groups: Groups, k: int, shrinkage: float | Array, balanced: bool) -> 
         "centroids": steps @ directions,
         "coefficients": whiten(means.T, gain).T / scale[None],
         "class_means": jnp.where(present[:, None], groups.centres.mean, (origin + offset)[None]),
-        "_separations": jax.lax.map(lambda own: jnp.sum((means - own[None]) ** 2, axis=1), means),
+        "_separations": map_blocks(lambda block: squared_differences(block, means), means, means.size),
         "shrinkage": shrinkage,
     }
     status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, escapes | is_perfect.any(), status))

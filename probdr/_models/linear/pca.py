@@ -12,6 +12,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.moments import Moments
+from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
@@ -58,10 +59,10 @@ class PCA(Model):
             key: Unused, as every route is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
         """
-        return self._solve(self._read(x, weights=weights))._checked_if_concrete()
+        return self._fit(self._read(x, weights=weights))
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
-        return read_table(x, weights, self.n_components, gaps=False)
+        return read_table(x, weights, self.n_components, gaps=False, scaled=self.standardize)
 
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PCAFit":
         return self._solve_condensed(data)[0]
@@ -109,7 +110,7 @@ class PCAFit(Fit):
     def inverse_transform(self, z: Any) -> Array:
         """The (n, d) rows, in the data's units, at (n, k) coordinates."""
         self._require_single()
-        return _reconstruct(self, read_coordinates(z, len(self.components)))
+        return over_padded(lambda own: _reconstruct(self, own), read_coordinates(z, len(self.components)), self)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return _project(self, rows), None

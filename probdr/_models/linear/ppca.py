@@ -65,7 +65,15 @@ class PPCA(FactorModel):
         super().__post_init__()
         self._coerce(as_switch, "standardize")
 
-    def fit(self, x: Any, *, key: Key | None = None, weights: Any = None, init: "PPCAFit | None" = None) -> "PPCAFit":
+    def fit(
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: "PPCAFit | None" = None,
+        progress: bool = True,
+    ) -> "PPCAFit":
         """Maximise the likelihood of the observed cells of (n, d) rows, or of their `Moments`.
 
         Args:
@@ -73,8 +81,13 @@ class PPCA(FactorModel):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
             init: An earlier fit for EM to start from. Complete rows need no start.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, weights=weights), init)._checked_if_concrete()
+        return self._fit(self._read(x, weights=weights), init, progress=progress)
+
+    @property
+    def _scales_columns(self) -> bool:
+        return self.standardize
 
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PPCAFit":
         start, limits = self._read_init(init, data), (self.max_iter, default_tolerance(self.tol))

@@ -1,7 +1,7 @@
 """Tables that are fitted from their `Moments`: big, tall ones, a block at a time, and those sharded over devices."""
 
 from probdr._core.devices import gathered
-from probdr._core.kernel import is_staging
+from probdr._core.programs import is_staging
 from probdr._data.groups import is_well_conditioned
 from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
@@ -12,7 +12,7 @@ _MIN_STREAMED_ENTRIES = 2**22
 def is_worth_streaming(rows: Rows) -> bool:
     """Whether this is a big, tall, complete table that the host can cut into blocks."""
     n, d = rows.shape[0], rows.width + rows.width_y
-    return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not rows.has_gaps and rows.on_host and not is_staging()
+    return n * d > _MIN_STREAMED_ENTRIES and n >= 2 * d and not rows.has_gaps and rows.is_concrete and not is_staging()
 
 
 def unsharded(data: Rows | Moments) -> Rows | Moments:

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array
 
 from probdr._core.blocks import map_blocks
-from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
 from probdr._core.status import nan_unless
 from probdr._data.names import column_order
 from probdr._data.points import Points, count_points, read_new_points, read_points, select
 from probdr._data.rows import Rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import require_size
 from probdr._linalg.eigen import peak_signs, principal_rotation
 from probdr._models.base import Fit, Model
@@ -174,15 +174,15 @@ def over_valid(place: Any, points: Points, width: int) -> Any:
     )
 
 
-@kernel()
-def _transform(fit: MapFit, points: Points) -> Array:
-    return over_valid(fit._place, points, fit._scratch)
+@rowwise_kernel()
+def _transform(fit: MapFit, rows: Points) -> Array:
+    return over_valid(fit._place, rows, fit._scratch)
 
 
-@kernel("kind")
-def _embed(fit: MapFit, draws: Parameters, points: Points, kind: str) -> Embedding:
+@rowwise_kernel("kind")
+def _embed(fit: MapFit, draws: Parameters, rows: Points, kind: str) -> Embedding:
     def place(block: Points) -> Embedding:
         # What does not depend on the draw, such as the neighbours, is found once.
         return embedding_of(jax.vmap(jax.vmap(lambda draw: fit.replace(**draw)._place(block)))(draws), kind)
 
-    return over_valid(place, points, fit._scratch * math.prod(draws["coordinates"].shape[:2]))
+    return over_valid(place, rows, fit._scratch * math.prod(draws["coordinates"].shape[:2]))

@@ -35,7 +35,7 @@ class ClassicalMDS(MapModel):
 
     def fit(self, x: Any, *, key: Key | None = None) -> "ClassicalMDSFit":
         """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
-        return self._solve(self._read(x))._checked_if_concrete()
+        return self._fit(self._read(x))
 
     def _solve(self, data: Points, init: Any = None, key: Any = None) -> "ClassicalMDSFit":
         if isinstance(data, Distances):
@@ -98,7 +98,7 @@ def _of_distances(distances: Distances, k: int) -> tuple[Info, dict[str, Any]]:
         "_projection": unit * found.projection,
         "_offset": unit * found.offset,
         "eigenvalues": unit**2 * found.eigenvalues,
-        "negative_share": negative_share(lax.stop_gradient(squared), found.eigenvalues),
+        "negative_share": negative_share(lax.stop_gradient(squared)),
         "_unit": unit,
         "_mean": None,
     }

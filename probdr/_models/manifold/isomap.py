@@ -51,7 +51,7 @@ class Isomap(GraphModel):
 
     def fit(self, x: Any, *, key: Key | None = None) -> "IsomapFit":
         """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
-        return self._solve(self._read(x)).check()
+        return self._fit(self._read(x))
 
     def _cost(self, n: int) -> tuple[int, str]:
         remedy = "Lower n_landmarks" if self.n_landmarks else "Set n_landmarks, to a few hundred"

@@ -19,6 +19,7 @@ from probdr._models.manifold.neighborhoods import (
     LocalFit,
     edges_to,
     find_neighbors,
+    first_copies,
     mixture_weights,
     shortest_links,
     stored,
@@ -44,7 +45,7 @@ class LLE(GraphModel):
 
     def fit(self, x: Any, *, key: Key | None = None) -> "LLEFit":
         """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
-        return self._solve(self._read(x)).check()
+        return self._fit(self._read(x))
 
     def _require_rows(self, n: int, subject: str) -> None:
         super()._require_rows(n, subject)
@@ -57,7 +58,8 @@ class LLE(GraphModel):
         squared, found = find_neighbors(data, unit, self.n_neighbors)
         # Each part that has no neighbour outside itself could slide freely. So each end of a link between such parts
         # is rebuilt a second time, with the other end in place of its farthest neighbour.
-        links = shortest_links(data, unit, closed_parts(edges_to(squared, found)))
+        edges = edges_to(squared, found)
+        links = shortest_links(data, unit, closed_parts(edges))
         ends, others = np.r_[links.first, links.second], np.r_[links.second, links.first]
         rows, found = np.r_[np.arange(n), ends], np.r_[found, np.c_[found[ends, :-1], others]]
         padded = np.resize(np.arange(len(rows)), n * -(-len(rows) // n))  # Few sizes, so few compilations.
@@ -65,7 +67,7 @@ class LLE(GraphModel):
         entries = np.c_[np.ones(len(rows)), -weights / weights.sum(axis=1, keepdims=True)]
         starts = np.arange(len(rows) + 1) * entries.shape[1]
         errors = csr_matrix((entries.ravel(), np.c_[rows, found].ravel(), starts), (len(rows), n))
-        vectors, squares = flattest(errors, self.n_components)
+        vectors, squares = flattest(errors, self.n_components, first_copies(edges))
         info, z = _finish(vectors * n**0.5, squares.sum(), len(ends) > 0)
         return LLEFit(self, info, data.columns, z, unit, **stored(data))
 

@@ -17,7 +17,14 @@ from probdr._linalg.scaling import classical_scaling
 from probdr._linalg.unfolding import unfold
 from probdr._models.base import IterativeModel
 from probdr._models.manifold.base import upright
-from probdr._models.manifold.neighborhoods import GraphModel, LocalFit, connected_graph, stored
+from probdr._models.manifold.neighborhoods import (
+    GraphModel,
+    LocalFit,
+    connected_graph,
+    first_copies,
+    mean_of_copies,
+    stored,
+)
 
 _SPARE_RANK = 6
 
@@ -44,16 +51,17 @@ class MVU(IterativeModel, GraphModel):
     n_neighbors: int = static(default=6)
     max_iter: int = static(default=10_000)
 
-    def fit(self, x: Any, *, key: Key | None = None, init: Any = None) -> "MVUFit":
+    def fit(self, x: Any, *, key: Key | None = None, init: Any = None, progress: bool = True) -> "MVUFit":
         """Fit (n, d) rows, or complete `Distances`.
 
         Args:
             x: The points.
             key: Unused, as the fit is deterministic.
             init: The Fit of any earlier map of the same points, to start from.
+            progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._solve(points, self._read_init(init, points, "factor")).check()
+        return self._fit(points, self._read_init(init, points, "factor"), progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str]:
         return n * n, "Use Isomap with n_landmarks, or fit a sample and transform the rest"
@@ -63,6 +71,8 @@ class MVU(IterativeModel, GraphModel):
         edges, was_split = connected_graph(data, unit, self.n_neighbors)
         start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if init is None else init, float)
         factor, n_iter, settled = unfold(edges, start, min(n, k + _SPARE_RANK), self.max_iter, float(self.tol or 1e-3))
+        if (copies := first_copies(edges)) is not None:
+            factor = mean_of_copies(factor, copies)
         info, fields = _finish(factor, unit, n_iter, settled, was_split, k)
         return MVUFit(self, info, data.columns, _unit=unit, **stored(data), **fields)
 

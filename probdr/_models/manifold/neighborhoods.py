@@ -1,5 +1,6 @@
 """The graph of neighbours, which is built on the host, and the local fits that its models share."""
 
+import weakref
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -9,9 +10,12 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count
-from probdr._core.kernel import epsilon, is_staging
+from probdr._core.kernel import epsilon, where_it_lies
+from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced, static
-from probdr._data.points import Points, nearest_stranger, neighbors_of, neighbors_within
+from probdr._core.status import DataWarning, warn
+from probdr._data.names import listing
+from probdr._data.points import Points, nearest_stranger, neighbors_of, neighbors_within, own_copy
 from probdr._data.rows import Rows
 from probdr._linalg import small
 from probdr._linalg.dense import least_eigenvalue
@@ -21,6 +25,8 @@ from probdr._models.manifold.base import MapModel, PointsFit, pinned
 
 _MAX_TREE_WIDTH = 8
 _REGULARIZATION = 1e-3
+_BALLS: weakref.WeakKeyDictionary[Any, tuple[np.ndarray, ...]] = weakref.WeakKeyDictionary()
+"""Each Fit's `_enclosing_ball`, which would otherwise cost as much as placing a row."""
 
 
 class HostModel(MapModel):
@@ -53,8 +59,50 @@ class GraphModel(HostModel):
             )
 
 
-class GraphFit(PointsFit):
-    """The Fit of one."""
+class NeighborFit(PointsFit):
+    """A map that places a new point by its nearest training points, and so only near them."""
+
+    def _read_x(self, x: Any) -> Points:
+        points = super()._read_x(x)
+        if is_traced((self, points)):
+            return points
+        if self._points is None:
+            is_outside = _all_beyond(points.values, float(self._unit))
+        else:
+            if self not in _BALLS:
+                _BALLS[self] = tuple(map(np.asarray, _enclosing_ball(self._points, self._unit)))
+            is_outside = _outside_ball(points.values, *_BALLS[self])
+        if rows := np.flatnonzero(is_outside).tolist():
+            warn(
+                f"x lies outside the map in row{'s' if len(rows) > 1 else ''} {listing(rows)}, far from every training "
+                f"point. {type(self.model).__name__} places a row by its nearest ones however far they are, so that "
+                "place and any region around it mean nothing. Check its units, or fit again with such rows.",
+                DataWarning,
+            )
+        return points
+
+
+@where_it_lies
+def _enclosing_ball(points: Array, unit: Array) -> tuple[Array, Array]:
+    """The training rows' mean, and their greatest distance from it."""
+    centre = points.mean(axis=0)
+    return centre, unit * (((points - centre[None]) / unit) ** 2).sum(axis=1).max() ** 0.5
+
+
+@where_it_lies
+def _outside_ball(rows: Any, centre: Any, radius: Any) -> Any:
+    """Whether each row lies beyond the ball by more than its radius."""
+    steps = abs(rows - centre[None]).clip(max=4 * radius) / (radius + (radius == 0))
+    return (steps**2).sum(axis=1) > 4
+
+
+@where_it_lies
+def _all_beyond(distances: Any, length: float) -> Any:
+    return distances.min(axis=1) > length
+
+
+class GraphFit(NeighborFit):
+    """The result of fitting a map that is built on a graph of neighbours."""
 
     model: GraphModel
 
@@ -88,7 +136,7 @@ class LocalFit(GraphFit):
 def stored(points: Points) -> dict[str, Any]:
     """The fields of a `LocalFit` that keep the training points."""
     return {"_points": None, "_distances": None} | {
-        "_points" if isinstance(points, Rows) else "_distances": jnp.array(points.values)
+        "_points" if isinstance(points, Rows) else "_distances": own_copy(points.values)
     }
 
 
@@ -122,6 +170,21 @@ def edges_to(squared: np.ndarray, found: np.ndarray) -> Edges:
     """From each point to its neighbours."""
     n, m = found.shape
     return Edges(n, np.repeat(np.arange(n), m), found.ravel(), np.sqrt(squared).ravel())
+
+
+def first_copies(edges: Edges) -> np.ndarray | None:
+    """For each point, the first that is equal to it, by the links of no length; or `None` if all points differ."""
+    if not (is_copy := edges.lengths == 0).any():
+        return None
+    groups = parts(Edges(edges.n, edges.first[is_copy], edges.second[is_copy], edges.lengths[is_copy]))
+    return np.unique(groups, return_index=True)[1][groups].astype(np.int32)
+
+
+def mean_of_copies(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """(n, k) values, with equal points at their mean."""
+    totals = np.zeros_like(values)
+    np.add.at(totals, copies, values)
+    return totals[copies] / np.bincount(copies)[copies, None]
 
 
 def connected_graph(points: Points, unit: Array, n_neighbors: int) -> tuple[Edges, bool]:

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.arguments import Key
-from probdr._core.control import iterate
-from probdr._core.kernel import kernel
+from probdr._core.control import converge
+from probdr._core.kernel import float_dtype, kernel
+from probdr._core.pauses import counted
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, nan_if_failed
 from probdr._data.points import Points, features, neighbors_of, unit_of
@@ -21,8 +22,8 @@ from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.scaling import classical_scaling
 from probdr._models.base import IterativeModel
-from probdr._models.manifold.base import PointsFit, pinned, upright
-from probdr._models.manifold.neighborhoods import HostModel, find_neighbors
+from probdr._models.manifold.base import pinned, upright
+from probdr._models.manifold.neighborhoods import HostModel, NeighborFit, edges_to, find_neighbors, first_copies
 from probdr._models.symmetry import RigidMotion
 from probdr.losses._tsne import (
     Affinities,
@@ -73,16 +74,17 @@ class TSNE(IterativeModel, HostModel):
         super().__post_init__()
         self._coerce(as_perplexity, "perplexity")
 
-    def fit(self, x: Any, *, key: Key | None = None, init: Any = None) -> "TSNEFit":
+    def fit(self, x: Any, *, key: Key | None = None, init: Any = None, progress: bool = True) -> "TSNEFit":
         """Fit (n, d) rows, or complete `Distances`.
 
         Args:
             x: The points.
             key: Unused, as the fit starts from classical scaling.
             init: The Fit of an earlier map of the same points. A TSNEFit goes on with no exaggeration.
+            progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._solve(points, self._read_init(init, points), resumes=isinstance(init, TSNEFit)).check()
+        return self._fit(points, self._read_init(init, points), resumes=isinstance(init, TSNEFit), progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str] | None:
         return (n * n, "Use n_components=2, whose repulsion is interpolated") if self.n_components > 2 else None
@@ -94,14 +96,16 @@ class TSNE(IterativeModel, HostModel):
     def _solve(self, data: Points, init: Any = None, key: Any = None, resumes: bool = False) -> "TSNEFit":
         n, unit = data.shape[0], unit_of(data)
         squared, found = find_neighbors(data, unit, count_neighbors(self.perplexity, n - 1))
-        p = affinities_among(jnp.asarray(squared, float), jnp.asarray(found, "int32"), self.perplexity, unit)
+        p = affinities_among(squared.astype(float_dtype()), found.astype("int32"), self.perplexity, unit)
         start = _classical(data, unit, self.n_components) if init is None else init
         n_early = 0 if resumes else min(_EARLY_STEPS, self.max_iter // 3)
-        info, z = _descend(p, start, n_early, self.max_iter, float(self.tol or 5e-3))
+        info, z = _descend(
+            p, start, first_copies(edges_to(squared, found)), n_early, self.max_iter, float(self.tol or 5e-3)
+        )
         return TSNEFit(self, info, data.columns, z, unit, features(data), info.objective)
 
 
-class TSNEFit(PointsFit):
+class TSNEFit(NeighborFit):
     """The result of `TSNE.fit`.
 
     Attributes:
@@ -143,7 +147,7 @@ def _classical(points: Points, unit: Array, k: int) -> Array:
         found = classical_scaling(values**2, k)
         z, is_lost = found.coordinates, (found.status == Status.DEGENERATE) & (found.eigenvalues == 0)
         # No gradient would move the points off an axis that rounding erased.
-        return jnp.where(is_lost[None], 1e-3 * z.std() * jax.random.normal(jax.random.key(0), z.shape), z)
+        return jnp.where(is_lost[None], 1e-3 * z.std() * jax.random.normal(jax.random.key(0), z.shape, jnp.float32), z)
     centred = values - values.mean(axis=0, keepdims=True)
     return with_positive_peaks(centred @ top_eigenpairs(centred, jnp.ones(len(values)), k).vectors)
 
@@ -156,16 +160,24 @@ class _Descent(NamedTuple):
 
 
 @kernel()
-def _descend(p: Affinities, start: Array, n_early: int, max_iter: int, tol: float) -> tuple[Info, Array]:
-    """Gradient descent with momentum and a gain for each coordinate, at the rate n of Belkina and others (2019)."""
+def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: int, tol: float) -> tuple[Info, Array]:
+    """Gradient descent with momentum and a gain for each coordinate, at the rate n of Belkina and others (2019).
+
+    `copies` numbers the first row that equals each. Equal rows move as one, by the mean of their gradients.
+    """
     n, k = start.shape
     repel = cauchy_sum if n > _MAX_EXACT and k <= 2 else jax.value_and_grad(exact_cauchy_sum)
+
+    def together(values: Array) -> Array:
+        if copies is None:
+            return values
+        return jax.ops.segment_sum(values, copies, n)[copies] / jnp.bincount(copies, length=n)[copies, None]
 
     def step(i: Array, now: _Descent) -> _Descent:
         z = now.z + now.velocity
         z -= z.mean(axis=0, keepdims=True)
         normalizer, push = repel(z)
-        slope = jax.grad(attraction)(z, p) + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1)
+        slope = together(jax.grad(attraction)(z, p) + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1))
         gains = jnp.where(slope * now.velocity < 0, now.gains + 0.2, 0.8 * now.gains + 0.01)
         velocity = _MOMENTUM * now.velocity - n / 4 * gains * slope
         velocity /= jnp.maximum(jnp.sqrt(jnp.sum(velocity**2, axis=1, keepdims=True)) / _MAX_STEP, 1)
@@ -177,13 +189,14 @@ def _descend(p: Affinities, start: Array, n_early: int, max_iter: int, tol: floa
         # The map starts small, and exaggeration can shrink it further, past what the precision holds.
         spread = one_if_zero(now.z.std())
         size = jnp.where((done < n_early) | (spread < _FIRST_SPREAD), _FIRST_SPREAD / spread, 1)
-        now = lax.fori_loop(done, stop, step, now._replace(z=size * now.z))
+        with counted():
+            now = lax.fori_loop(done, stop, step, now._replace(z=size * now.z))
         divergence = attraction(now.z, p) + jnp.log(now.normalizer) - p.entropy
         error = jnp.abs(before - divergence) / jnp.maximum(divergence, 0.1)
         return (now, stop, divergence), jnp.where((done > n_early) & (stop == done + _WINDOW), error, jnp.inf)
 
-    start /= jnp.where(n_early > 0, one_if_zero(jnp.abs(start).max()), 1)
+    start = together(start) / jnp.where(n_early > 0, one_if_zero(jnp.abs(start).max()), 1)
     first = _Descent(start, jnp.zeros_like(start), jnp.ones_like(start), jnp.ones(())), jnp.int32(0), jnp.zeros(())
     n_runs = (n_early > 0) + -(-(max_iter - n_early) // _WINDOW)
-    (last, n_iter, divergence), _, status = iterate(run, first, max_iter=n_runs, tol=tol)
+    (last, n_iter, divergence), _, status = converge(run, first, max_iter=n_runs, tol=tol)
     return nan_if_failed(Info(status, n_iter, divergence), upright(last.z)[0])

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.arguments import Key, as_positive, as_switch
-from probdr._core.control import after, iterate
+from probdr._core.control import converge
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info
@@ -64,6 +64,7 @@ class MMC(IterativeMetricModel):
         weights: Any = None,
         init: MetricFit | None = None,
         optimizer: Any = None,
+        progress: bool = True,
     ) -> "MMCFit":
         """Fit complete rows. With labels, a step takes time in proportion to n², and memory to n.
 
@@ -71,8 +72,9 @@ class MMC(IterativeMetricModel):
             x, y, key, weights: As for `PullPush.fit`.
             init: An earlier fit of any metric learner, to start from.
             optimizer: An Optax transformation. By default, L-BFGS.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, y, weights), init, optimizer=optimizer)._checked_if_concrete()
+        return self._fit(self._read(x, y, weights), init, optimizer=optimizer, progress=progress)
 
     def _n_floats(self, d: int, k: int) -> int:
         return super()._n_floats(d, k) + 4 * d * d
@@ -104,8 +106,7 @@ def _solve(rows: Rows, search: Search, squared: bool, max_trace: float | Array) 
     turn = principal_rotation(in_data_units)
     cosines = 1 / jnp.hypot(1, tangents := column_norms(in_data_units @ turn))
     basis, bounds = white @ turn * cosines[None], jnp.stack([cosines, tangents * cosines]) ** 2
-    root = problem.dissimilar._replace(steps=after(turn, problem.dissimilar.steps)).root
-    values, axes, *_ = leading_axes(root @ basis, search.k)
+    values, axes, *_ = leading_axes(problem.dissimilar.root @ basis, search.k)
     start = axes * safe_sqrt(values)[None]
     if search.init is not None:
         start = widened(turn.T @ whiten.undo(problem.standard(search.init), FLOOR**-0.5) / cosines[:, None], start)
@@ -130,7 +131,7 @@ def _maximize(reach: Callable[[Array], Array], bounds: Array, start: Array, sear
         return (slope, best, Info(info.status, earlier.n_iter + info.n_iter, -value)), gain * info.converged
 
     first = start, start, Info(jnp.int32(0), jnp.int32(0), jnp.zeros(()))
-    return iterate(attempt, first, max_iter=_MAX_ATTEMPTS, tol=search.tol)[0][1:]
+    return converge(attempt, first, max_iter=_MAX_ATTEMPTS, tol=search.tol)[0][1:]
 
 
 def _farthest_along(position: Array, bounds: Array) -> Array:

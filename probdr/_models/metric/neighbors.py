@@ -61,7 +61,14 @@ class NCA(_NeighborModel):
     _symmetry: ClassVar = _Similarity()
 
     def fit(
-        self, x: Any, y: Any = None, *, key: Key | None = None, init: MetricFit | None = None, optimizer: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        key: Key | None = None,
+        init: MetricFit | None = None,
+        optimizer: Any = None,
+        progress: bool = True,
     ) -> "NCAFit":
         """Fit complete, labelled rows. A step takes time in proportion to n², and memory to n.
 
@@ -71,8 +78,9 @@ class NCA(_NeighborModel):
             key: Unused, as the fit is deterministic.
             init: An earlier fit of any metric learner, to start from.
             optimizer: An Optax transformation. By default, L-BFGS.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, y), init, optimizer=optimizer)._checked_if_concrete()
+        return self._fit(self._read(x, y), init, optimizer=optimizer, progress=progress)
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "NCAFit":
         info, parameters = _solve_nca(*self._search(data, init, optimizer))
@@ -120,10 +128,17 @@ class LMNN(_NeighborModel):
         self._coerce(lambda name, value: as_amount(name, value, most=1), "push")
 
     def fit(
-        self, x: Any, y: Any = None, *, key: Key | None = None, init: MetricFit | None = None, optimizer: Any = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        key: Key | None = None,
+        init: MetricFit | None = None,
+        optimizer: Any = None,
+        progress: bool = True,
     ) -> "LMNNFit":
         """Fit complete, labelled rows. The arguments and the cost are as for `NCA.fit`."""
-        return self._solve(self._read(x, y), init, optimizer=optimizer)._checked_if_concrete()
+        return self._fit(self._read(x, y), init, optimizer=optimizer, progress=progress)
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
         rows = super()._read(x, y)

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from probdr._core.arguments import Key, as_amount
-from probdr._core.control import after
 from probdr._core.kernel import kernel
 from probdr._core.status import Info
 from probdr._data.rows import Rows
@@ -52,7 +51,7 @@ class PullPush(MetricModel):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row. A pair weighs the product of its rows'.
         """
-        return self._solve(self._read(x, y, weights))._checked_if_concrete()
+        return self._fit(self._read(x, y, weights))
 
     def _n_floats(self, d: int, k: int) -> int:
         return d * k
@@ -81,8 +80,7 @@ class PullPushFit(MetricFit):
 def _solve(rows: Rows, k: int, push: float | Array) -> tuple[Info, Parameters]:
     problem = pose(rows, jnp.asarray(push >= 0))
     whiten, singular = problem.whitener()
-    dissimilar = problem.dissimilar._replace(steps=after(whiten.values, problem.dissimilar.steps))
-    values, axes, n_iter, status = leading_axes(whiten(dissimilar.root.T, FLOOR**-0.5).T, k)
+    values, axes, n_iter, status = leading_axes(whiten(problem.dissimilar.root.T, FLOOR**-0.5).T, k)
     weights = jnp.maximum(push * values - 1, 0)
     info = Info(jnp.maximum(status, singular), n_iter, -jnp.sum(weights**2) / 2)
     return problem.report(whiten(axes, FLOOR**-0.5) * safe_sqrt(weights)[None], info, eigenvalues=values)

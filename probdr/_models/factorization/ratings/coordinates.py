@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.kernel import kernel
+from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct
 from probdr._linalg import small
 from probdr._linalg.eigen import principal_rotation
@@ -74,7 +75,8 @@ class Whitened(Struct):
 def whiten(sweep: Sweep) -> Whitened:
     """About the state that a short run of the sweep reaches."""
     table, k, key = sweep.table, sweep.table.k, jax.random.key(0)
-    state = lax.fori_loop(0, _BURN_IN, lambda i, state: sweep.step(jax.random.fold_in(key, i), state), sweep.first)
+    with pausable(_BURN_IN * len(table.values) * k):
+        state = lax.fori_loop(0, _BURN_IN, lambda i, state: sweep.step(jax.random.fold_in(key, i), state), sweep.first)
     variance = state.noise_variance
     counts = table.items.pattern.times(table.weights, jnp.ones((table.shape[0], 1)))
     weights = jnp.sqrt(counts / variance + 1 / jnp.mean(state.items[:, :k] ** 2))

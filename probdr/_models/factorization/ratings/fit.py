@@ -1,7 +1,7 @@
 """What a matrix factorisation learned, and what it predicts."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,18 +9,23 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count
-from probdr._core.kernel import epsilon, kernel
+from probdr._core.kernel import epsilon
 from probdr._core.pytree import Struct, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.ids import UNKNOWN, find_ids
+from probdr._data.indexes import check_indexes
 from probdr._data.names import Names
 from probdr._data.observations import Observations
+from probdr._data.padding import reshaped
 from probdr._data.ratings import Ratings, read_new_ratings
-from probdr._data.rows import check_indexes
+from probdr._data.sharded import rowwise_kernel
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero
 from probdr._models.base import Fit
 from probdr._models.factorization.ratings.table import Regressions, Side, expected
+from probdr._models.prediction import Prediction
+
+T = TypeVar("T")
 
 
 class Cells(Struct):
@@ -32,6 +37,15 @@ class Cells(Struct):
     @property
     def shape(self) -> tuple[int]:
         return (self.rows.size,)
+
+    def map(self, function: Callable[["Cells"], T]) -> T:
+        """`function` of the cells in a line, with its results back in their shape."""
+        shape = self.rows.shape
+        if len(shape) == 1:
+            return function(self)
+        return jax.tree.map(
+            lambda leaf: reshaped(leaf, shape), function(Cells(self.rows.ravel(), self.columns.ravel()))
+        )
 
 
 class MatrixFactorizationFit(Fit):
@@ -74,7 +88,7 @@ class MatrixFactorizationFit(Fit):
 
         An unknown user or item has no bias and no factors, which leaves the baseline. Predictions are not clipped.
         """
-        return _predict(self, self._find_cells(users, items))
+        return self._find_cells(users, items).map(lambda cells: _predict(self, cells))
 
     def recommend(self, user: Any, n: int = 10) -> list[Any]:
         """The ids of at most `n` items that `user` has not rated, in order of expected rating."""
@@ -151,7 +165,7 @@ class MatrixFactorizationFit(Fit):
 
     def _fill(self, cells: Cells) -> tuple[Array, Array]:
         """An unknown user or item is taken to be drawn like the known ones."""
-        rows, columns = (places.ravel() for places in (cells.rows, cells.columns))
+        rows, columns = cells.rows, cells.columns
         users = jnp.column_stack([self.user_factors, self.user_bias])
         items = jnp.column_stack([self.item_factors, self.item_bias])
         of_new_user, of_new_item = _spreads(items, users), _spreads(users, items)
@@ -160,7 +174,10 @@ class MatrixFactorizationFit(Fit):
             [(rows == UNKNOWN) & (columns == UNKNOWN), rows == UNKNOWN, columns == UNKNOWN],
             [jnp.full(rows.shape, of_both), of_new_user[columns], of_new_item[rows]],
         )
-        return _predict(self, cells), jnp.sqrt(self.noise_variance + variance).reshape(cells.rows.shape)
+        return _predict(self, cells), jnp.sqrt(self.noise_variance + variance)
+
+    def _as_predictions(self, mean: Array, std: Array) -> Prediction:
+        return Prediction(mean, std)
 
     def _score(self, rows: Ratings) -> Array:
         return -((rows.values - _predict(self, Cells(rows.rows, rows.columns))) ** 2)
@@ -190,18 +207,17 @@ def _spreads(known: Array, others: Array) -> Array:
     return jnp.sum(features @ _second_moments(others) * features, axis=1)
 
 
-@kernel()
-def _predict(fit: MatrixFactorizationFit, cells: Cells) -> Array:
+@rowwise_kernel()
+def _predict(fit: MatrixFactorizationFit, rows: Cells) -> Array:
     """A row of zeros goes before each side, for `UNKNOWN`."""
-    if not cells.rows.size:
-        return jnp.zeros(cells.rows.shape)
+    if not rows.rows.size:
+        return jnp.zeros(rows.shape)
     users, items = (jnp.pad(side, ((1, 0), (0, 0))) for side in fit._sides())
-    rows, columns = (places.ravel() - UNKNOWN for places in (cells.rows, cells.columns))
-    return fit.mean + expected(users, items, rows, columns, fit.model.n_components).reshape(cells.rows.shape)
+    return fit.mean + expected(users, items, rows.rows - UNKNOWN, rows.columns - UNKNOWN, fit.model.n_components)
 
 
-@kernel()
-def _transform(fit: MatrixFactorizationFit, ratings: Ratings) -> Array:
-    (regressions, unit, _), k = fit._regress(ratings), fit.model.n_components
+@rowwise_kernel()
+def _transform(fit: MatrixFactorizationFit, rows: Ratings) -> Array:
+    (regressions, unit, _), k = fit._regress(rows), fit.model.n_components
     penalties = jnp.where(jnp.arange(fit._width) < k, jnp.asarray(fit.ridge) / unit, jnp.asarray(fit.bias_ridge))
-    return nan_unless(ratings._valid, regressions.solve(jnp.diag(penalties))[0][:, :k] * jnp.sqrt(unit))
+    return nan_unless(rows._valid, regressions.solve(jnp.diag(penalties))[0][:, :k] * jnp.sqrt(unit))

@@ -13,7 +13,7 @@ from probdr._core.kernel import epsilon, float_dtype, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced, static
 from probdr._data.ids import UNKNOWN, find_ids
-from probdr._data.ratings import Ratings, numbered_ratings, read_ratings
+from probdr._data.ratings import Ratings, numbered_ratings, read_ratings, screen_ratings
 from probdr._linalg.roots import root_of_gram
 from probdr._models.base import Fit
 from probdr._models.factorization.ratings.coordinates import Whitened, whiten
@@ -70,7 +70,7 @@ class MatrixFactorization(GenerativeModel):
         self._coerce(as_switch, "biases")
 
     def fit(
-        self, x: Any, *, key: Key | None = None, init: MatrixFactorizationFit | None = None
+        self, x: Any, *, key: Key | None = None, init: MatrixFactorizationFit | None = None, progress: bool = True
     ) -> MatrixFactorizationFit:
         """Minimise the penalised squared error of the observed ratings, by alternating least squares.
 
@@ -78,8 +78,9 @@ class MatrixFactorization(GenerativeModel):
             x: `Ratings`, a SciPy sparse table whose stored entries are the ratings, or an array with NaN in its gaps.
             key: A JAX key or an integer seed, which is required.
             init: An earlier fit to start from, whose items are matched by id. It supplies any ridge that is `None`.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x), init, self._require_key(key))._checked_if_concrete()
+        return self._fit(self._read(x), init, self._require_key(key), progress=progress)
 
     def generative(self, x: Any = None, *, shape: Any = None) -> dict[str, Array]:
         """The NumPyro model. It returns its sites as a dict.
@@ -112,6 +113,8 @@ class MatrixFactorization(GenerativeModel):
         if ratings._observed is not None and not is_traced(ratings) and not np.any(ratings._observed):
             raise ValueError("x holds no ratings.")
         self._check_shape(*ratings.shape)
+        if not is_traced(ratings):
+            screen_ratings(ratings)
         return ratings
 
     def _check_shape(self, n_users: int, n_items: int) -> None:
@@ -135,8 +138,7 @@ class MatrixFactorization(GenerativeModel):
         tol = _TOLERANCE_OF_CHOSEN if self.ridge is None else max(84 * epsilon(), 1e-8)
         limits = tol if self.tol is None else self.tol, self.n_components, self.biases, self.max_iter
         info, fields, ridges = solve(data, ridges, start, key, *limits)
-        columns = data.columns if data._observed is None else jnp.where(data._observed, data.columns, UNKNOWN)
-        known: dict[str, Any] = {"users": data.users, "items": data.items, "_rated": jnp.stack([data.rows, columns])}
+        known: dict[str, Any] = {"users": data.users, "items": data.items, "_rated": _rated(data)}
         known |= fields | ridges._asdict()
         return MatrixFactorizationFit(self, info, None, **known)
 
@@ -173,6 +175,11 @@ class MatrixFactorization(GenerativeModel):
         self._require_fit("truth", truth, item_factors=(design.shape[1], self.n_components))
         users, values = _simulate(truth, design, users_key, is_drawn)
         return truth.replace(**users), users["user_factors"], [design.replace(values=values)]
+
+
+@kernel()
+def _rated(ratings: Ratings) -> Array:
+    return jnp.stack([ratings.rows, jnp.where(ratings._weights > 0, ratings.columns, UNKNOWN)])
 
 
 @kernel("keep_users")

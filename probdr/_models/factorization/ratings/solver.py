@@ -85,7 +85,7 @@ def _penalties(table: Table, ridges: Ridges) -> Array:
 
 def _nudge(key: Array, items: Array, size: float | Array) -> Array:
     """A component that a ridge has shrunk to zero cannot grow again without a push."""
-    return items + size * jax.random.normal(key, items.shape)
+    return items + size * jax.random.normal(key, items.shape, jnp.float32)
 
 
 def _blank(table: Table, items: Array) -> _State:
@@ -123,7 +123,7 @@ class _Stage(NamedTuple):
 def _follow_path(table: Table, given: Ridges, key: Array) -> tuple[_State, Ridges]:
     """A start, and the ridges. That on the biases is the noise variance over theirs (MacKay, 1992)."""
     split_key, nudge_key = jax.random.split(key)
-    held_out = (jax.random.uniform(split_key, table.values.shape) < _HELD_OUT) & (given.ridge is None)
+    held_out = (jax.random.uniform(split_key, table.values.shape, jnp.float32) < _HELD_OUT) & (given.ridge is None)
     training, test = table.replace(weights=table.weights * ~held_out), table.replace(weights=table.weights * held_out)
     # Pure noise has about the largest singular value of 1 times this sum, and a larger ridge leaves nothing of it.
     heaviest = 1.5 * sum(jnp.sqrt(table.weights.sum() / size) for size in table.shape)

@@ -14,6 +14,8 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import nan_unless
 from probdr._data.counts import Counts, read_new_counts
 from probdr._data.names import Names
+from probdr._data.padding import can_pad, first_rows
+from probdr._data.sharded import rowwise_kernel
 from probdr._models.base import Fit
 from probdr._models.embedding import Embedding
 from probdr._models.factorization.topics.gibbs import N_DRAWS, sample_proportions
@@ -102,9 +104,11 @@ class LatentDirichletAllocationFit(Fit):
     def _embed_under(self, draws: Parameters, rows: Counts, kind: str) -> Embedding:
         size = N_DRAWS * rows.shape[0] * self.model.n_components
         require_memory(size, "The draws of the proportions", "Embed fewer documents at a time")
-        return SampledRows.of(
-            sample_proportions(self._informative(rows), self.topics, self.doc_topic_prior, draws), kind
-        )
+        corpus, n = self._informative(rows), rows.shape[0]
+        if not can_pad(corpus, self, draws):
+            return SampledRows.of(sample_proportions(corpus, self.topics, self.doc_topic_prior, draws, None), kind)
+        points = SampledRows.of(sample_proportions(corpus._padded(), self.topics, self.doc_topic_prior, draws, n), kind)
+        return SampledRows(*first_rows((points.mean, points.cov), n), kind, first_rows(points.draws, n, axis=1))
 
     def _score(self, rows: Counts) -> Array:
         return _complete(self, rows, jax.random.key(0))[0]
@@ -116,21 +120,22 @@ class LatentDirichletAllocationFit(Fit):
         )
 
 
-@kernel()
-def _transform(fit: LatentDirichletAllocationFit, corpus: Counts) -> Array:
-    return normalized(fit._concentration(corpus))
+@rowwise_kernel()
+def _transform(fit: LatentDirichletAllocationFit, rows: Counts) -> Array:
+    return normalized(fit._concentration(rows))
 
 
-@kernel()
-def _embed(fit: LatentDirichletAllocationFit, corpus: Counts) -> Embedding:
-    return DirichletRows.of(fit._concentration(corpus))
+@rowwise_kernel()
+def _embed(fit: LatentDirichletAllocationFit, rows: Counts) -> Embedding:
+    return DirichletRows.of(fit._concentration(rows))
 
 
 @kernel()
 def _complete(fit: LatentDirichletAllocationFit, corpus: Counts, key: Array) -> tuple[Array, Array]:
     """Each document's log-probability of its second half, and the tokens in all of those halves."""
     whole, (whole_key, part_key) = jnp.floor(corpus.values), jax.random.split(key)
-    given = jax.random.binomial(whole_key, whole, 0.5)
-    given += (corpus.values - whole) * jax.random.bernoulli(part_key, shape=whole.shape)
+    half = np.float32(0.5)  # So that a key gives the same halves in either precision.
+    given = jax.random.binomial(whole_key, whole.astype(half.dtype), half, dtype=half.dtype).astype(whole.dtype)
+    given += (corpus.values - whole) * jax.random.bernoulli(part_key, half, whole.shape)
     scored = corpus.replace(values=corpus.values - given)
     return log_likelihood(scored, _transform(fit, corpus.replace(values=given)), fit.topics), scored.values.sum()

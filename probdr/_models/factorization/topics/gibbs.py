@@ -1,6 +1,7 @@
 """Blocked Gibbs sampling: every token's topic at once, then the priors, then the proportions and the topics."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +11,11 @@ from jax import Array, lax
 
 from probdr._core.blocks import round_up
 from probdr._core.kernel import kernel
+from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.counts import Counts
+from probdr._data.padding import padded_capacity
 from probdr._linalg.sparse import apart, over_components, sampled_product, take
 from probdr._models.factorization.topics.priors import Priors
 from probdr._models.factorization.topics.tallies import fold_in, normalized, tallies_under
@@ -40,7 +43,8 @@ class Tokens(Struct):
     bulk: _Entries | None
 
     @classmethod
-    def of(cls, corpus: Counts) -> "Tokens":
+    def of(cls, corpus: Counts, capacity: Callable[[int], int] = round_up) -> "Tokens":
+        """`capacity` gives the length that so many entries are padded to."""
         if is_traced(corpus):
             return cls(None, _Entries(corpus.rows, corpus.columns, corpus.values))
         rows, columns, values = map(np.asarray, (corpus.rows, corpus.columns, corpus.values))
@@ -49,7 +53,7 @@ class Tokens(Struct):
         entries = np.repeat(np.arange(len(values)), repeats)
         earlier = np.arange(len(entries)) - (np.cumsum(repeats) - repeats)[entries]
         single = rows[entries], columns[entries], np.minimum(values[entries] - earlier, 1).astype(values.dtype)
-        return cls(_padded(*single), _padded(rows[large], columns[large], values[large]))
+        return cls(_padded(capacity, *single), _padded(capacity, rows[large], columns[large], values[large]))
 
     def assign(self, key: Array, proportions: Array, words: Array) -> tuple[Array, Array]:
         """Draw each token's topic, and count them by document and by word. Both arguments have k columns."""
@@ -68,9 +72,9 @@ class Tokens(Struct):
         return by_document, by_word
 
 
-def _padded(*parts: np.ndarray) -> _Entries | None:
+def _padded(capacity: Callable[[int], int], *parts: np.ndarray) -> _Entries | None:
     n = len(parts[0])
-    return _Entries(*(jnp.asarray(np.pad(part, (0, round_up(n) - n))) for part in parts)) if n else None
+    return _Entries(*(jax.device_put(np.pad(part, (0, capacity(n) - n))) for part in parts)) if n else None
 
 
 def _choose(key: Array, proportions: Array, words: Array, rows: Array, columns: Array) -> Array:
@@ -126,9 +130,12 @@ class Sweep(Struct):
         return _State(as_proportions(logs[: len(documents)]), as_proportions(logs[len(documents) :], axis=0), priors)
 
 
-def sample_proportions(corpus: Counts, topics: Array, prior: Array, draws: Parameters) -> Array:
-    """(draws, documents, k) proportions: a chain that takes a few sweeps under each of the draws in turn."""
-    tokens = Tokens.of(corpus)
+def sample_proportions(corpus: Counts, topics: Array, prior: Array, draws: Parameters, n_real: int | None) -> Array:
+    """(draws, documents, k) proportions: a chain that takes a few sweeps under each of the draws in turn.
+
+    `n_real` is the number of documents that a padded corpus was made from.
+    """
+    tokens = Tokens.of(corpus, round_up if n_real is None else lambda n_entries: padded_capacity(n_entries, n_real))
     n_tokens = sum(len(part.values) for part in (tokens.single, tokens.bulk) if part is not None)
     return _sample_proportions(corpus, tokens, topics, prior, draws, min(20, 3 + math.ceil(400_000 / (1 + n_tokens))))
 
@@ -151,4 +158,6 @@ def _sample_proportions(
 
     start = normalized(fold_in(corpus, topics.T, prior).counts + prior[None])
     tasks = jax.random.split(jax.random.key(0), N_DRAWS), np.arange(N_DRAWS) * (n_chains * n_draws) // N_DRAWS
-    return jax.vmap(nan_unless, (None, 0))(corpus._valid, lax.scan(under_draw, start, tasks)[1])
+    with pausable(N_DRAWS * len(corpus.values) * len(prior)):
+        proportions = lax.scan(under_draw, start, tasks)[1]
+    return jax.vmap(nan_unless, (None, 0))(corpus._valid, proportions)

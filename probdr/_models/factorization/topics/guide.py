@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.scipy.special import polygamma
 from numpyro.infer import SVI, TraceMeanField_ELBO
 
+from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, static
 from probdr._data.counts import Counts
 from probdr._models.factorization.topics.generative import observed
@@ -77,7 +78,8 @@ class Dirichlets(Struct):
             return jax.tree.map(lambda total, new: total + new / _N_CHECKS, totals, lax.map(gradient, keys)), None
 
         zeros = jax.tree.map(lambda leaf: jnp.zeros((2, *leaf.shape)), logs)
-        means = lax.scan(add, zeros, jax.random.split(key, (_N_CHECKS, 2)))[0]
+        with pausable(_N_CHECKS * sum(leaf.size for leaf in jax.tree.leaves(zeros))):
+            means = lax.scan(add, zeros, jax.random.split(key, (_N_CHECKS, 2)))[0]
         squares = []
         for name in ("log_topics", "log_z"):
             a = jnp.exp(logs[name])

@@ -64,7 +64,7 @@ class LatentDirichletAllocation(GenerativeModel):
         self._coerce(as_count, "n_init", *["batch_size"] * (self.batch_size is not None))
 
     def fit(
-        self, x: Any, *, key: Key | None = None, init: LatentDirichletAllocationFit | None = None
+        self, x: Any, *, key: Key | None = None, init: LatentDirichletAllocationFit | None = None, progress: bool = True
     ) -> LatentDirichletAllocationFit:
         """Find the topics of a corpus by collapsed variational Bayes.
 
@@ -72,8 +72,9 @@ class LatentDirichletAllocation(GenerativeModel):
             x: (documents, words) counts: `Counts`, a SciPy sparse table, an array or a DataFrame.
             key: A JAX key or an integer seed, which is required.
             init: An earlier fit whose topics to start from, in place of the random starts.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x), init, self._require_key(key))._checked_if_concrete()
+        return self._fit(self._read(x), init, self._require_key(key), progress=progress)
 
     def generative(self, x: Any = None, *, shape: Any = None, batch_size: int | None = None) -> dict[str, Any]:
         """The NumPyro model, with each token's topic summed out. It returns its sites as a dict.

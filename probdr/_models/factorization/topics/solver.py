@@ -78,9 +78,17 @@ def solve(
         info = Info(status, n_iter, -log_likelihood(corpus, proportions, topics).sum())
         return info, {"topics": topics[order], "doc_topic_prior": alpha[order], "topic_word_prior": eta}
 
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(start_key, jnp.arange(plan.n_init))
-    runs = lax.map(run, keys)
-    info, parameters = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(runs[0].objective)], runs)
+    def restart(carry: tuple[Array, tuple[Info, Parameters]]) -> tuple[Array, tuple[Info, Parameters]]:
+        i, best = carry
+        latest = run(jax.random.fold_in(start_key, i))
+        is_best = (latest[0].objective < best[0].objective) | jnp.isnan(best[0].objective)
+        return i + 1, jax.tree.map(lambda new, old: jnp.where(is_best, new, old), latest, best)
+
+    none_yet = Info(jnp.int32(0), jnp.int32(0), jnp.full((), jnp.nan, float))
+    blank = {"topics": jnp.zeros((plan.k, corpus.shape[1])), **settings.filled(plan.k)._asdict()}
+    _, (info, parameters) = lax.while_loop(
+        lambda carry: carry[0] < plan.n_init, restart, (jnp.int32(0), (none_yet, blank))
+    )
     is_valid = corpus._valid.all() & (word_counts.sum() > 0)
     is_valid &= jnp.all(jnp.append(*settings.filled(plan.k)) > 0)
     info = info.replace(status=flag(Status.INVALID_INPUT, ~is_valid, info.status))
@@ -88,7 +96,7 @@ def solve(
 
 
 def _at_random(corpus: Counts, word_counts: Array, settings: Priors, key: Array, k: int) -> _State:
-    words = word_counts[:, None] * normalized(jax.random.exponential(key, (len(word_counts), k)))
+    words = word_counts[:, None] * normalized(jax.random.exponential(key, (len(word_counts), k), jnp.float32))
     documents = jnp.tile(corpus.lengths[:, None] / k, (1, k))
     return _State(Tally.of(documents), Tally.of(words), settings.filled(k), jnp.int32(0))
 

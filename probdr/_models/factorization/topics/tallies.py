@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.kernel import kernel
+from probdr._core.pauses import pausable
 from probdr._data.counts import Counts
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.sparse import Pattern, sampled_product
@@ -91,7 +92,8 @@ def fold_in(
         return Shares.of(corpus, documents.others + prior[None], words).by_document(pattern)
 
     even = Tally.of(jnp.tile(corpus.lengths[:, None] / len(prior), (1, len(prior))))
-    return lax.fori_loop(0, n_sweeps, sweep, even if start is None else start)
+    with pausable(n_sweeps * len(corpus.values) * len(prior)):
+        return lax.fori_loop(0, n_sweeps, sweep, even if start is None else start)
 
 
 @kernel()

@@ -59,7 +59,13 @@ class FactorAnalysis(FactorModel):
         self._coerce(lambda name, value: as_choice(name, value, (None, "varimax", "promax")), "rotation")
 
     def fit(
-        self, x: Any, *, key: Key | None = None, weights: Any = None, init: "FactorAnalysisFit | None" = None
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: "FactorAnalysisFit | None" = None,
+        progress: bool = True,
     ) -> "FactorAnalysisFit":
         """Maximise the likelihood of the observed cells of (n, d) rows, or of their `Moments`.
 
@@ -68,8 +74,9 @@ class FactorAnalysis(FactorModel):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
             init: An earlier fit to start from.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, weights=weights), init)._checked_if_concrete()
+        return self._fit(self._read(x, weights=weights), init, progress=progress)
 
     @property
     def _symmetry(self) -> FactorRotation:  # type: ignore[override]

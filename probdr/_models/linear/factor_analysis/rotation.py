@@ -6,16 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probdr._core.control import iterate
+from probdr._core.control import converge
 from probdr._core.kernel import epsilon
 from probdr._linalg import small
 from probdr._linalg.eigen import peak_signs, principal_rotation
 from probdr._linalg.norms import column_norms, one_if_zero
-from probdr._linalg.orthogonal import oblique_procrustes, procrustes
+from probdr._linalg.orthogonal import best_permutation, oblique_procrustes, procrustes
 from probdr._models.symmetry import Parameters, Rotation
 
 _MAX_SWEEPS = 500
 _PROMAX_POWER = 4
+_TOLERANCE_OF_DRAWS = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +32,21 @@ class FactorRotation(Rotation):
         return parameters["loadings"] / _deviations(reference)[:, None]
 
     def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        root = correlation_root(parameters["factor_correlation"])
-        source, target = self.comparable(parameters, reference) @ root.T, self.comparable(reference, reference)
-        turn = oblique_procrustes(source, target) if self.kind == "promax" else procrustes(source, target)
-        return small.inverse_root(parameters["factor_correlation"]).T @ turn
+        """A rotated draw meets the criterion by its own loadings, and then takes the reference's order and signs.
+
+        The criterion's answer varies from sample to sample. Turning each draw straight onto the reference would leave
+        that out, and its intervals would be too narrow.
+        """
+        correlation, target = parameters["factor_correlation"], self.comparable(reference, reference)
+        source = self.comparable(parameters, reference) @ correlation_root(correlation).T
+        turn = procrustes(source, target)
+        if self.kind is not None:
+            own = self.comparable(parameters, parameters) @ correlation_root(correlation).T
+            turn @= self._simple_structure(own @ turn, _TOLERANCE_OF_DRAWS)
+            rotated = self.move({"loadings": own, "factor_correlation": jnp.eye(len(turn))}, turn)["loadings"]
+            overlaps = rotated.T @ target
+            turn @= best_permutation(jnp.abs(overlaps)) * jnp.where(overlaps < 0, -1, 1)
+        return small.inverse_root(correlation).T @ turn
 
     def move(self, parameters: Parameters, matrix: Array) -> Parameters:
         before = parameters["factor_correlation"]
@@ -52,17 +64,22 @@ class FactorRotation(Rotation):
         loadings @= principal_rotation(loadings / jnp.sqrt(parameters["noise_variance"])[:, None])
         parameters = parameters | {"loadings": loadings, "factor_correlation": jnp.eye(loadings.shape[1])}
         if self.kind is not None:
-            parameters = self.move(parameters, varimax(self.comparable(parameters, parameters)))
-        if self.kind == "promax":
-            simple = self.comparable(parameters, parameters)
-            target = simple * jnp.abs(simple) ** (_PROMAX_POWER - 1)
-            parameters = self.move(parameters, oblique_procrustes(simple, target))
+            turn = self._simple_structure(self.comparable(parameters, parameters), 4 * epsilon())
+            parameters = self.move(parameters, turn)
         standardized = self.comparable(parameters, parameters)
         order = jnp.argsort(-jnp.sum(standardized**2, axis=0))
         return self.move(parameters, jnp.diag(peak_signs(standardized))[:, order])
 
+    def _simple_structure(self, loadings: Array, tol: float) -> Array:
+        """The map of z that the criterion chooses, for the standardised loadings of uncorrelated factors."""
+        turn = varimax(loadings, tol)
+        if self.kind == "varimax":
+            return turn
+        simple = loadings @ turn
+        return turn @ oblique_procrustes(simple, simple * jnp.abs(simple) ** (_PROMAX_POWER - 1))
 
-def varimax(loadings: Array) -> Array:
+
+def varimax(loadings: Array, tol: float) -> Array:
     """The rotation that maximises the variance of the squared loadings, once each row has unit length.
 
     Each plane in turn is given its best angle, which has a closed form and does not stall at a saddle.
@@ -85,7 +102,7 @@ def varimax(loadings: Array) -> Array:
         return columns, excess.max()
 
     start = jnp.hstack([loadings.T / one_if_zero(column_norms(loadings.T))[None], jnp.eye(k)])
-    columns, *_ = iterate(sweep, start, max_iter=_MAX_SWEEPS, tol=4 * epsilon())
+    columns, *_ = converge(sweep, start, max_iter=_MAX_SWEEPS, tol=tol)
     return procrustes(jnp.eye(k), columns[:, d:].T)
 
 

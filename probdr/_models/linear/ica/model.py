@@ -13,6 +13,7 @@ from probdr._core.kernel import float_dtype, kernel
 from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
 from probdr._core.status import Status
+from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates, require_rows
 from probdr._data.training import read_table
 from probdr._linalg.orthogonal import best_permutation
@@ -88,6 +89,7 @@ class ICA(IterativeModel):
         weights: Any = None,
         init: "ICAFit | None" = None,
         optimizer: Any = None,
+        progress: bool = True,
     ) -> "ICAFit":
         """Unmix (n, d) complete rows. Their order does not matter.
 
@@ -97,8 +99,9 @@ class ICA(IterativeModel):
             weights: (n,) counts: a weight of 2 equals a repeated row.
             init: An earlier fit to start from.
             optimizer: An Optax transformation, in place of the faster default, a preconditioned L-BFGS.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, weights=weights), init, optimizer=optimizer)._checked_if_concrete()
+        return self._fit(self._read(x, weights=weights), init, optimizer=optimizer, progress=progress)
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
         self._require_single()
@@ -147,7 +150,7 @@ class ICAFit(Fit):
     def inverse_transform(self, z: Any) -> Array:
         """The (n, d) rows that (n, k) sources mix to. Zero a source to remove it from the signals."""
         self._require_single()
-        return _mix(self, read_coordinates(z, len(self.components)))
+        return over_padded(lambda own: _mix(self, own), read_coordinates(z, len(self.components)), self)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return project(self.mean, self.components, rows), None

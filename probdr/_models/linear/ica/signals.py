@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import split_rows
-from probdr._core.control import after
 from probdr._core.kernel import epsilon
 from probdr._linalg import dense
 from probdr._linalg.eigen import top_eigenpairs, top_of_symmetric, with_positive_peaks
@@ -95,7 +94,6 @@ def whiten(table: Table, k: int) -> tuple[Signals, Whitening]:
     # The rank cannot come from `signals.root`, which is noise if the covariance is singular.
     left, turn, *_ = top_of_symmetric(signals.covariance, k)
     factors = whitener(jnp.sqrt(left)[:, None] * ((axes * deviations) @ turn).T, 0.0, table.units.rounding)
-    axes = after(factors.values, axes)
     forth = axes / one_if_zero(deviations) @ signals.root.T
     back = signals.root @ signals.covariance @ (axes * deviations).T
     spread = column_norms(back) if back.shape == (k, k) else column_norms(rows, shares)

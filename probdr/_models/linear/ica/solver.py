@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probdr._core.control import after
 from probdr._core.optimize import Optimizer, minimize
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
@@ -31,7 +30,7 @@ def solve(
     spread = table.units.spread
     if init is None:
         # The principal axes of a symmetric mixture are a saddle point. Any generic rotation of them will do.
-        start = orthonormalize(after(whitening.forth, jax.random.normal(jax.random.key(0), (k, k))))
+        start = orthonormalize(jax.random.normal(jax.random.key(0), (k, k), jnp.float32).astype(float))
         start = descent.rough_start(signals, contrast, start)
     else:
         start = descent.normalize((init * spread[None]) @ whitening.back.T, contrast)

@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 from jax import Array
 
 from probdr._core.arguments import as_positive
+from probdr._data.rows import Rows
 from probdr._models.generative import GenerativeModel
+from probdr._models.linear.latent.scarcity import warn_if_overfitted, warn_of_unknown_spread
 
 
 class LatentModel(GenerativeModel):
@@ -21,6 +23,20 @@ class LatentModel(GenerativeModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._coerce(as_positive, "prior_scale", "noise_prior_scale")
+
+    @property
+    def _scales_columns(self) -> bool:
+        """Whether each column's own spread sets its unit, and so its prior."""
+        return True
+
+    def _fit(self, data: Any, *arguments: Any, **options: Any) -> Any:
+        if _has_visible_gaps(data):
+            warn_if_overfitted(data, self.n_components)
+        return super()._fit(data, *arguments, **options)
+
+    def _check_posterior(self, data: Any) -> None:
+        if self._scales_columns and _has_visible_gaps(data):
+            warn_of_unknown_spread(data)
 
     def _check_fit(self, argument: str, fit: Any, *widths: int) -> None:
         """Refuse anything but one sound Fit of this kind of model, for views of these widths."""
@@ -38,3 +54,7 @@ class LatentModel(GenerativeModel):
             return self._from_sites(self._draw_from_prior(key, (1, *widths)))
         self._check_fit("truth", truth, *widths)
         return truth
+
+
+def _has_visible_gaps(data: Any) -> bool:
+    return isinstance(data, Rows) and data.has_gaps and data.is_concrete

@@ -14,6 +14,7 @@ from probdr._core.status import nan_unless
 from probdr._data.moments import Moments
 from probdr._data.names import column_order
 from probdr._data.observations import Observations
+from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates, require_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
@@ -78,7 +79,7 @@ class FactorModel(LatentModel):
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         self._require_single()
-        return read_table(x, weights, self.n_components, gaps=True)
+        return read_table(x, weights, self.n_components, gaps=True, scaled=self._scales_columns)
 
     def _read_init(self, init: Any, data: Rows | Moments) -> Factors | None:
         if init is None:
@@ -138,7 +139,7 @@ class FactorFit(Fit):
     def inverse_transform(self, z: Any) -> Array:
         """The (n, d) expected rows, in the data's units, at (n, k) coordinates."""
         self._require_single()
-        return _decode(self, read_coordinates(z, self.model.n_components))
+        return over_padded(lambda own: _decode(self, own), read_coordinates(z, self.model.n_components), self)
 
     @property
     @abc.abstractmethod
@@ -168,7 +169,10 @@ class FactorFit(Fit):
         return self._factors.log_density(seen.values, seen.weights)
 
     def _as_predictions(self, mean: Array, std: Array) -> Prediction:
-        return Prediction(mean, std, self.columns)
+        return Prediction(mean, std)
+
+    def _with_names(self, cells: Prediction) -> Prediction:
+        return cells.replace(columns=self.columns)
 
     @rowwise_kernel()
     def _score(self, rows: Rows) -> Array:

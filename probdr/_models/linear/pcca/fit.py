@@ -11,6 +11,7 @@ from probdr._core.kernel import float_dtype, kernel
 from probdr._core.status import nan_unless
 from probdr._data.names import Names
 from probdr._data.observations import Observations
+from probdr._data.padding import can_pad
 from probdr._data.rows import Rows, check_pairing, read_new_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.base import Fit
@@ -71,15 +72,16 @@ class PCCAFit(Fit):
 
     def predict_y(self, x: Any) -> Prediction:
         """The (n, d_y) second view of each row, from its first, taking the fitted parameters as known."""
-        return self._as_predictions(*self._fill(self._read(x)))[1]
+        return self._with_names(_predict(self, self._read(x)))[1]
 
     def predict_x(self, y: Any) -> Prediction:
         """The (n, d) first view of each row, from its second, taking the fitted parameters as known."""
-        return self._as_predictions(*self._fill(self._read(None, y)))[0]
+        return self._with_names(_predict(self, self._read(None, y)))[0]
 
     def impute(self, x: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Both views with each gap filled by its expected value, in the training tables' column order."""
-        return self._split(self._fill(self._read(x, y))[0])
+        first, second = _predict(self, self._read(x, y))
+        return first.mean, second.mean
 
     def log_prob(self, x: Any = None, y: Any = None) -> Array:
         """The (n,) log-densities of the rows' observed cells, in the data's units."""
@@ -120,7 +122,8 @@ class PCCAFit(Fit):
         lengths = [rows.shape[0] for rows in given.values()]
         check_pairing(x, lengths[0], y, lengths[-1])
         first, second = (given.get(name) or _absent(lengths[0], width) for name, *_, width in expected)
-        return _join(first.replace(y=second))
+        both = first.replace(y=second)
+        return both.joined() if can_pad(both) else _join(both)
 
     @rowwise_kernel()
     def _locate(self, rows: Rows) -> tuple[Array, Array]:
@@ -149,7 +152,10 @@ class PCCAFit(Fit):
         return self._views.log_density(seen.values, seen.weights)
 
     def _as_predictions(self, mean: Array, std: Array) -> tuple[Prediction, ...]:
-        return tuple(map(Prediction, self._split(mean), self._split(std), (self.columns, self.columns_y)))
+        return tuple(map(Prediction, self._split(mean), self._split(std)))
+
+    def _with_names(self, views: tuple[Prediction, ...]) -> tuple[Prediction, ...]:
+        return views[0].replace(columns=self.columns), views[1].replace(columns=self.columns_y)
 
     def _degeneracy(self) -> str:
         return (
@@ -157,6 +163,11 @@ class PCCAFit(Fit):
             "A column may be constant or repeat others: drop it. Or the views have about as many columns between "
             "them as there are complete rows: reduce each by PCA first, or use CCA with a ridge."
         )
+
+
+@rowwise_kernel()
+def _predict(fit: PCCAFit, rows: Rows) -> tuple[Prediction, ...]:
+    return fit._as_predictions(*fit._fill(rows))
 
 
 @rowwise_kernel()

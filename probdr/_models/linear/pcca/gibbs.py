@@ -6,6 +6,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 
 from probdr._core.pytree import Struct
+from probdr._linalg import lapack
 from probdr._linalg.dense import inverse_root
 from probdr._linalg.eigen import principal_rotation
 from probdr._linalg.lowrank import condition
@@ -30,7 +31,7 @@ class Sweep(Struct):
         problem, prior = self.problem, self.problem.priors.loadings
         n, (d, k), rows = problem.n, views.loadings.shape, problem.rows
         noise_priors = [problem.noise_prior(view) for view in views.parts]
-        shapes = (d,), (len(rows), k), bartlett_noise(k), prior.rescale_noise(k), (k, d)
+        shapes = (1, d), (len(rows), k), bartlett_noise(k), prior.rescale_noise(k), (k, d)
         if problem.observed is not None:
             key, gaps_key = jax.random.split(key)
             rows = views.complete(gaps_key, rows, problem.observed)
@@ -38,7 +39,9 @@ class Sweep(Struct):
             key, *shapes, *noise_priors[0].update_noise, *noise_priors[1].update_noise
         )
 
-        mean = _effect(for_mean, inverse_root(views.covariance), problem.ones, rows, problem.priors.mean_scale)
+        (mean,) = _effects(
+            for_mean, inverse_root(views.covariance), problem.ones[:, None], rows, problem.priors.mean_scale
+        )
         rows -= problem.ones[:, None] * mean[None]
         root = inverse_root(views.noise)
         z = condition(root @ views.loadings, rows @ root.T).draw(standing_for(n, for_z, for_zero_rows))
@@ -46,7 +49,7 @@ class Sweep(Struct):
 
         # Along these axes of z, both the prior and the likelihood of the loadings factorise.
         axes = prior_root @ principal_rotation(z @ prior_root)
-        along = jax.vmap(_effect, (0, None, 1, None, None))(for_loadings, root, z @ axes, rows, prior.scale)
+        along = _effects(for_loadings, root, z @ axes, rows, prior.scale)
         loadings = (axes @ along).T
 
         errors = rows - z @ loadings.T
@@ -61,7 +64,14 @@ class Sweep(Struct):
         return self.problem.parameters(views)
 
 
-def _effect(noise: Array, root: Array, design: Array, rows: Array, scale: float | Array) -> Array:
-    """Draw the (D,) β of rows = design βᵀ + errors, where `root` whitens the errors and β has a normal prior."""
-    posterior = inverse_root(design @ design * root.T @ root + jnp.diag(jnp.asarray(scale) ** -2))
-    return (posterior @ ((root @ (design @ rows)) @ root) + noise) @ posterior
+def _effects(noise: Array, root: Array, design: Array, rows: Array, scale: float | Array) -> Array:
+    """Draw the (m, D) B of rows = design·B + errors, for an (n, m) design with orthogonal columns.
+
+    `root` whitens the errors, and B has a normal prior of deviation `scale`. The rows of B are then independent, and
+    the singular vectors of root·diag(scale) diagonalise the precision of every one.
+    """
+    scale = jnp.broadcast_to(scale, len(root))[None]
+    left, values, right = lapack.svd(root * scale)
+    precisions = 1 + jnp.sum(design**2, axis=0)[:, None] * values[None] ** 2
+    pulls = (design.T @ rows) @ root.T @ left * values[None]
+    return (pulls / precisions + noise / jnp.sqrt(precisions)) @ right.T * scale

@@ -60,7 +60,14 @@ class PCCA(LatentModel):
     _symmetry: ClassVar = BachJordan()
 
     def fit(
-        self, x: Any, y: Any = None, *, key: Key | None = None, weights: Any = None, init: PCCAFit | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: PCCAFit | None = None,
+        progress: bool = True,
     ) -> PCCAFit:
         """Maximise the likelihood of the observed cells of two views of the same rows, or of their `Moments`.
 
@@ -69,8 +76,9 @@ class PCCA(LatentModel):
             key: Unused, as the fit is deterministic.
             weights: (n,) counts: a weight of 2 equals a repeated row.
             init: An earlier fit for EM to start from. Complete rows need no start.
+            progress: Show a progress bar for a long fit.
         """
-        return self._solve(self._read(x, y, weights), init)._checked_if_concrete()
+        return self._fit(self._read(x, y, weights), init, progress=progress)
 
     def generative(
         self, x: Any = None, y: Any = None, *, shape: Any = None, marginalize: bool = True

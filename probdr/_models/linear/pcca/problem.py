@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.control import after
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct, static
 from probdr._data.rows import Rows
@@ -88,9 +87,9 @@ def _guess(best: Views, n: int, share: Array) -> Guess:
     d = len(best.mean)
     noise = (1 - share) * best.noise + share * jnp.eye(d)
     views, correlations = balance(best.replace(loadings=jnp.sqrt(1 - share) * best.loadings, noise=noise))
-    covariance, bases = views.covariance, [correlations]
+    covariance, bases = views.covariance, []
     for view in views.parts:
         root = inverse_root(covariance[view, view])
-        bases.append(covariance[view, view] @ root.T @ complete_basis(after(bases[-1], root @ views.loadings[view])))
+        bases.append(covariance[view, view] @ root.T @ complete_basis(root @ views.loadings[view]))
     least = min((d / n) ** 0.5 / 2, 0.5)
-    return Guess(views.mean, root_of(covariance), tuple(bases[1:]), jnp.maximum(correlations, least))
+    return Guess(views.mean, root_of(covariance), tuple(bases), jnp.maximum(correlations, least))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.control import after, without_derivative
+from probdr._core.control import without_derivative
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
@@ -88,7 +88,7 @@ def from_root(mean: Array, root: Array, rounding: Array, width: int, k: int) -> 
     loadings = pairs.loadings * safe_sqrt(pairs.correlations)[None]
     views = Views(mean, loadings, root.T @ root - loadings @ loadings.T, width)
     noise = views.within(views.noise)
-    shortfall = jnp.maximum(floor - least_eigenvalue(after(pairs.log_wilks, noise)), 0)
+    shortfall = jnp.maximum(floor - least_eigenvalue(noise), 0)
     status = flag(Status.DEGENERATE, shortfall > 0, pairs.status)
     return views.replace(noise=noise + shortfall * jnp.eye(len(mean))), pairs.correlations, status
 

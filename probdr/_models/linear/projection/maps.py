@@ -22,7 +22,7 @@ class RandomMap(Struct, abc.ABC):
     @classmethod
     @abc.abstractmethod
     def draw(cls, key: Array, d: int, k: int) -> Self:
-        """A new map."""
+        """A new map. It is drawn in float32, so that a key gives one map in either precision."""
 
     @abc.abstractmethod
     def images(self, columns: Array) -> Array:
@@ -44,7 +44,7 @@ class GaussianMap(RandomMap):
 
     @classmethod
     def draw(cls, key: Array, d: int, k: int) -> Self:
-        return cls(d, k, jax.random.normal(key, (d, k)) / k**0.5)
+        return cls(d, k, jax.random.normal(key, (d, k), jnp.float32).astype(float) / k**0.5)
 
     def images(self, columns: Array) -> Array:
         return self.entries[columns]
@@ -102,7 +102,7 @@ class HadamardMap(RandomMap):
     def draw(cls, key: Array, d: int, k: int) -> Self:
         signs_key, picks_key = jax.random.split(key)
         picks = jax.random.permutation(picks_key, jnp.arange(_padded(d), dtype=jnp.int32))[:k]
-        return cls(d, k, jax.random.rademacher(signs_key, (d,), float), picks)
+        return cls(d, k, 2 * jax.random.bernoulli(signs_key, np.float32(0.5), (d,)).astype(float) - 1, picks)
 
     def images(self, columns: Array) -> Array:
         return self.signs[columns][:, None] * _hadamard(columns, self.picks) / self.k**0.5

@@ -4,17 +4,18 @@ import math
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from probdr._core.arguments import Key, as_choice, as_count, as_key, as_probability
-from probdr._core.kernel import is_staging, kernel
+from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
+from probdr._core.platform import block_entries
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_unless
 from probdr._data.names import column_order
+from probdr._data.padding import beside, can_pad, first_rows, over_padded, padded_capacity, padded_size
 from probdr._data.rows import Rows, read_rows
 from probdr._data.sparse import Entries, is_sparse, read_entries
 from probdr._data.tables import Floats
@@ -70,17 +71,17 @@ class RandomProjection(Model):
         """
         if key is None:
             raise TypeError("RandomProjection draws its map, so fit needs a key, such as fit(x, key=0).")
-        return self._solve(self._read(x), key=as_key(key))._checked_if_concrete()
+        return self._fit(self._read(x), key=as_key(key))
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Entries:
-        data = read_entries(x) if is_sparse(x) else read_rows(x, gaps=False)
+        data = read_entries(x) if is_sparse(x) else read_rows(x, gaps=False, training=False)
         require_size(self.n_components, data.shape[1], "x", "columns")
         if self.kind == "gaussian":
             require_memory(self.n_components * data.shape[1], "A Gaussian map", 'Set kind="sparse" or "hadamard"')
         return data
 
     def _solve(self, data: Rows | Entries, init: Any = None, key: Any = None) -> "RandomProjectionFit":
-        valid = True if isinstance(data, Entries) or data.on_host else data.finite.all()
+        valid = True if isinstance(data, Entries) or data.is_concrete else data.finite.all()
         info, random_map = _draw(key, valid, self.kind, data.shape[1], self.n_components)
         return RandomProjectionFit(self, info, data.columns if isinstance(data, Rows) else None, random_map)
 
@@ -108,7 +109,11 @@ class RandomProjectionFit(Fit):
         self._require_single()
         entries = read_entries(x)
         column_order(None, self._map.d, None, entries.shape[1])
-        return _of_entries(self, *entries.in_chunks(math.ceil(2**17 / self._map.k)), entries.shape[0])
+        n, chunk = entries.shape[0], math.ceil(block_entries(2**17) / self._map.k)
+        if not can_pad((), self):
+            return _of_entries(self, *entries.in_chunks(chunk, len(entries.values)), n)
+        capacity = padded_capacity(len(entries.values), n)
+        return first_rows(_of_entries(self, *entries.in_chunks(chunk, capacity), padded_size(n)), n)
 
     @property
     def _width(self) -> int:
@@ -119,14 +124,19 @@ class RandomProjectionFit(Fit):
         return np.shape(self.info.status)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
-        n, d = rows.shape
-        size = max(_BLOCK_ENTRIES // d // 64 * 64, 256)
-        if n <= size or not isinstance(rows.values, np.ndarray) or is_staging():
-            return _of_rows(self, rows.values), None
+        (n, d), values = rows.shape, rows.values
+        size = max(block_entries(_BLOCK_ENTRIES) // d // 64 * 64, 256)
+        if n <= size or not can_pad(values, self):
+            return over_padded(lambda own: _of_rows(self, own), values, self), None
         # The device holds one block at a time, rather than a copy of the table. The last block overlaps.
-        starts = [min(first, n - size) for first in range(0, n, size)]
-        *blocks, last = (jax.block_until_ready(_of_rows(self, rows.values[i : i + size])) for i in starts)
-        return jnp.vstack([*blocks, last[-n % size :]]), None
+        z = np.empty((n, self._map.k), values.dtype)
+        for start in (min(first, n - size) for first in range(0, n, size)):
+            z[start : start + size] = block = _of_rows(self, values[start : start + size])
+        return beside(block, z), None
+
+    @property
+    def _learned(self) -> dict[str, Array]:
+        return {f"map's {name}": value for name, value in vars(self._map).items()}
 
     def _shown(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self._map).items() if name != "k"}

@@ -14,6 +14,7 @@ from probdr._data.distances import Distances
 from probdr._data.names import listing
 from probdr._data.observations import Observations
 from probdr._data.points import Points, distances_to, distances_within
+from probdr._data.sharded import rowwise_kernel
 from probdr._data.tables import is_inspectable
 from probdr._linalg.distances import pair_distances
 from probdr._linalg.norms import one_if_zero
@@ -121,8 +122,8 @@ def check_anchors(d: Distances, needed: int, names: Any) -> None:
         )
 
 
-@kernel("kind")
-def _embed(fit: MDSFit, draws: Parameters, points: Points, prior_scale: Any, kind: str) -> Embedding:
+@rowwise_kernel("kind")
+def _embed(fit: MDSFit, draws: Parameters, rows: Points, prior_scale: Any, kind: str) -> Embedding:
     """The mixture of each point's posteriors under evenly spaced draws of the map."""
     thin = math.ceil(draws["noise_variance"].size / _MAX_DRAWS)
     maps = draws["coordinates"].reshape(-1, *fit.coordinates.shape)[::thin] / fit._unit
@@ -142,4 +143,4 @@ def _embed(fit: MDSFit, draws: Parameters, points: Points, prior_scale: Any, kin
         between = embedding_of(means[None], kind)
         return Embedding(fit._unit * between.mean, fit._unit**2 * (between.cov + covs.mean(axis=0)), kind)
 
-    return over_valid(of_block, points, 8 * fit._scratch)
+    return over_valid(of_block, rows, 8 * fit._scratch)

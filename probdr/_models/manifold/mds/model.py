@@ -68,7 +68,9 @@ class MDS(GenerativeModel, MapModel):
         self._coerce(lambda name, value: as_choice(name, value, KINDS), "kind")
         self._coerce(as_positive, "prior_scale", "noise_prior_scale")
 
-    def fit(self, x: Any, *, key: Key | None = None, init: Any = None, optimizer: Any = None) -> MDSFit:
+    def fit(
+        self, x: Any, *, key: Key | None = None, init: Any = None, optimizer: Any = None, progress: bool = True
+    ) -> MDSFit:
         """Fit `Distances`, which may have weights and unknown pairs, or (n, d) rows.
 
         Args:
@@ -76,9 +78,10 @@ class MDS(GenerativeModel, MapModel):
             key: Unused, as the fit is deterministic.
             init: The Fit of any earlier map of the same points, to start from.
             optimizer: Any Optax transformation. The default is L-BFGS.
+            progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._solve(points, self._read_init(init, points), optimizer=optimizer)._checked_if_concrete()
+        return self._fit(points, self._read_init(init, points), optimizer=optimizer, progress=progress)
 
     def generative(self, x: Any = None, *, shape: tuple[int] | None = None) -> dict[str, Array]:
         """The NumPyro model, which returns its sites: "z", its copy "coordinates", "noise_variance" and "x".

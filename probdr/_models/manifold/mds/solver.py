@@ -6,11 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.control import iterate
+from probdr._core.control import converge
 from probdr._core.kernel import epsilon, float_dtype, kernel
 from probdr._core.optimize import Optimizer, minimize
+from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, static
 from probdr._core.status import Info, Status, flag
+from probdr._linalg.distances import distances_between
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.scaling import classical_scaling
 from probdr._models.manifold.base import upright
@@ -18,6 +20,7 @@ from probdr.losses._stress import Metric, Ordinal, criterion
 
 _LEAST_PIVOTS = 100
 _COLLAPSE = 0.01
+_NUDGE = 0.02
 
 
 class Search(Struct):
@@ -54,6 +57,7 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     if start is None:
         classical = classical_scaling(filled**2, search.k)
         start, degenerate = classical.coordinates, classical.status == Status.DEGENERATE
+    start += jnp.where(degenerate, 0, _nudge(start, filled, everyone=search.start is None))
     own = criterion(targets, weights, search.kind)
 
     # Each point moves in steps that suit the weight on it, and the whole map has a spread of 1.
@@ -78,6 +82,21 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     return Solution(z, squares / known, curve, Info(status, info.n_iter, stress))
 
 
+def _nudge(start: Array, targets: Array, everyone: bool) -> Array:
+    """A small, fixed push off any saddle point. Points that the classical start puts together have no gradient apart.
+
+    It is in proportion to the start's errors, so an exact map gets none, and it is a function of a point's distances,
+    so copies stay together. Unless it is for `everyone`, it moves only points that coincide and should not.
+    """
+    lengths = distances_between(start, start)
+    errors = jnp.sqrt(jnp.mean((lengths - targets) ** 2))
+    directions = jnp.sin(
+        targets @ jax.random.normal(jax.random.key(0), start.shape, jnp.float32) / one_if_zero(targets.mean())
+    )
+    is_stuck = jnp.any(lengths < _NUDGE * targets, axis=1, keepdims=True)
+    return _NUDGE * errors * directions * (everyone | is_stuck)
+
+
 def _by_shortest_paths(targets: Array, weights: Array) -> Array:
     """Fill the unknown pairs, for the start alone (Floyd, 1962). It stops early once every pair has some path."""
     n = len(targets)
@@ -88,5 +107,6 @@ def _by_shortest_paths(targets: Array, weights: Array) -> Array:
         paths = jnp.minimum(paths, paths[pivots[i]][:, None] + paths[pivots[i]][None])
         return (i + 1, paths), jnp.where(known.all() | (i >= _LEAST_PIVOTS) & (paths.max() < jnp.inf), 0.0, 1.0)
 
-    (_, paths), *_ = iterate(through, (jnp.int32(0), jnp.where(known, targets, jnp.inf)), max_iter=n, tol=0.0)
+    with pausable(n * n * _LEAST_PIVOTS):
+        (_, paths), *_ = converge(through, (jnp.int32(0), jnp.where(known, targets, jnp.inf)), max_iter=n, tol=0.0)
     return jnp.where(known, targets, paths)

@@ -1,0 +1,62 @@
+"""Marks on the loops that may run for long, and the progress that they report.
+
+Nothing can stop a compiled loop, so an ordinary call runs each marked one from the host, a fraction of a second at a
+time (see `stages`). Ctrl-C takes effect in the pauses between. Under a user's `jit`, `vmap` or `grad`, a mark is only a
+name in the profiler.
+"""
+
+import contextlib
+import contextvars
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+COUNTED, PAUSABLE = "counted_steps", "pausable_work"
+_MUCH_WORK = 2**24
+_BAR_DELAY = 2.0
+
+_bar_of_steps: contextvars.ContextVar[Any] = contextvars.ContextVar("bar_of_steps", default=None)
+
+
+def counted() -> Any:
+    """A scope for the main loop of a fit or a sampler. It pauses between steps, which a progress bar counts."""
+    return jax.named_scope(COUNTED)
+
+
+def pausable(n_entries: int) -> Any:
+    """A scope for any other loop, which pauses if it goes through so many numbers that it could be long."""
+    return jax.named_scope(PAUSABLE) if n_entries >= _MUCH_WORK else contextlib.nullcontext()
+
+
+def report_steps(n_steps: int) -> None:
+    """Move the bar of the call in hand, if it has one."""
+    if (bar := _bar_of_steps.get()) is not None:
+        bar.update(n_steps)
+
+
+class _NoBar:
+    def update(self, n: int = 1) -> None:
+        """Show nothing."""
+
+
+def progress_bar(total: int, label: str, progress: bool) -> Any:
+    """A bar that appears only on a terminal or in a notebook, and only once a run has proved long."""
+    in_notebook = "ipykernel" in sys.modules
+    if not (progress and (in_notebook or sys.stderr.isatty())):
+        return contextlib.nullcontext(_NoBar())
+    tqdm = importlib.import_module("tqdm.auto" if in_notebook else "tqdm").tqdm
+    return tqdm(total=total, desc=label, delay=_BAR_DELAY, leave=False)
+
+
+@contextlib.contextmanager
+def showing_steps(total: int, label: str, progress: bool) -> Iterator[None]:
+    """A `progress_bar` that the `counted` loops within it move."""
+    with progress_bar(total, label, progress) as bar:
+        token = _bar_of_steps.set(bar)
+        try:
+            yield
+        finally:
+            _bar_of_steps.reset(token)

@@ -1,0 +1,91 @@
+"""probdr's compiled programs, of which it keeps only the most recently used.
+
+XLA maps memory for each fused operation of each program, and aborts the process at Linux's limit of 65,530 mappings.
+JAX keeps a program for as long as the function that it came from, so each signature of a kernel gets a function of
+its own here. Dropping that frees its programs, and touches none of the user's.
+"""
+
+import collections
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from probdr._core.stages import Run, equations, in_stages
+
+MAX_EQUATIONS = 45_000
+"""In all of the compiled programs. Their memory follows this count, and they hold about a mapping for every two."""
+
+MAX_PROGRAMS = 500
+"""With those that were only traced, as part of another."""
+
+_OVERHEAD = 20  # What even the smallest program holds, in equations.
+
+
+def is_staging() -> bool:
+    """Whether an enclosing `jit` or loop is being traced, so that even constants give tracers."""
+    return isinstance(jax.lax.neg(1), jax.core.Tracer)
+
+
+class _Compilations(threading.local):
+    """How many programs XLA has compiled for this thread."""
+
+    count = 0
+
+    def listen(self, event: str, duration_secs: float, **kwargs: Any) -> None:
+        self.count += event.endswith("backend_compile_duration")
+
+
+class Program:
+    """A function of arrays of fixed shapes.
+
+    Attributes:
+        size: The equations that have been compiled of it. Each new device or size of `vmap` compiles them again.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.jitted, self.size = jax.jit(function), 0
+        self._stages: tuple[Run | None, Any] | None = None
+
+    def __call__(self, leaves: Sequence[Any]) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return self.jitted(*leaves)
+        if self._stages is None:
+            traced = self.jitted.trace(*leaves)
+            self._stages = in_stages(traced.jaxpr), traced.out_tree
+        run, structure = self._stages
+        if run is None or is_staging():
+            return self.jitted(*leaves)
+        return structure.unflatten([own if isinstance(own, jax.Array) else jnp.array(own) for own in run(*leaves)])
+
+
+class _Cache:
+    def __init__(self) -> None:
+        self.programs: collections.OrderedDict[Hashable, Program] = collections.OrderedDict()
+        self.lock, self.compilations = threading.Lock(), _Compilations()
+        jax.monitoring.register_event_duration_secs_listener(self.compilations.listen)
+
+    def run(self, signature: Hashable, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+        """`function(*leaves)`, by the program that is kept for this `signature` of it."""
+        with self.lock:
+            program = self.programs.pop(signature, None) or Program(function)
+            self.programs[signature] = program
+        before = self.compilations.count
+        try:
+            return program(leaves)
+        finally:
+            if self.compilations.count > before:
+                program.size += _OVERHEAD + sum(1 for _ in equations(program.jitted.trace(*leaves).jaxpr))
+            if self.compilations.count > before or len(self.programs) > MAX_PROGRAMS:
+                self._drop_the_oldest()
+
+    def _drop_the_oldest(self) -> None:
+        with self.lock:
+            size = sum(program.size for program in self.programs.values())
+            while len(self.programs) > MAX_PROGRAMS or (size > MAX_EQUATIONS and len(self.programs) > 1):
+                size -= self.programs.popitem(last=False)[1].size
+
+
+CACHE = _Cache()

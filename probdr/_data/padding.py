@@ -1,0 +1,83 @@
+"""Padding new rows to a few sizes, so that a method that treats rows independently seldom compiles."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from probdr._core.blocks import round_up
+from probdr._core.programs import is_staging
+from probdr._core.pytree import is_traced
+
+T = TypeVar("T")
+
+_SMALL_SIZES = (1, 8, 64, 256, 1024)
+_STEP = 2048
+_MANY_ROWS = 2**14
+_ALIGNMENT = 64
+
+
+def padded_size(n: int) -> int:
+    """The rows that n are padded to. There are ten sizes up to 10,000, and past 16,384 they add under an eighth."""
+    if n > _MANY_ROWS:
+        return round_up(n)
+    return next((size for size in _SMALL_SIZES if n <= size), -(-n // _STEP) * _STEP)
+
+
+def padded_capacity(n_entries: int, n: int) -> int:
+    """The stored entries that those of n sparse rows are padded to. Batches of rows that are alike share it."""
+    if n > _MANY_ROWS:
+        return round_up(n_entries)
+    return padded_size(n) * round_up(-(-n_entries // n), digits=1)
+
+
+def can_pad(rows: Any, *others: Any) -> bool:
+    """Whether the rows are all on the host, and the result will be concrete, so that neither step compiles."""
+    on_host = all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(rows))
+    return on_host and not is_traced(others) and not is_staging()
+
+
+def over_padded(function: Callable[[Any], T], rows: Any, *others: Any) -> T:
+    """`function(rows)`, which has a result for each row. `others` are whatever else it computes with.
+
+    The rows are a tree of arrays with one first axis, or else a container of stored entries that has `_padded`.
+    """
+    is_sparse = hasattr(rows, "_padded")
+    n = rows.shape[0]
+    if not n or (not is_sparse and padded_size(n) == n) or not can_pad(rows, *others):
+        return function(rows)
+    padded = rows._padded() if is_sparse else jax.tree.map(lambda leaf: _repeat_last(leaf, padded_size(n)), rows)
+    return first_rows(function(padded), n)
+
+
+def first_rows(results: T, n: int, axis: int = 0) -> T:
+    """The first n rows of each array. Slicing on the device would compile for each n, so it is done on the host."""
+
+    def cut(leaf: Array) -> Array:
+        if leaf.shape[axis] == n:
+            return leaf
+        return beside(leaf, np.asarray(leaf)[(slice(None),) * axis + (slice(n),)])
+
+    return jax.tree.map(cut, results)
+
+
+def reshaped(result: Array, shape: tuple[int, ...]) -> Array:
+    """`result.reshape(shape)`, likewise without compiling."""
+    return result.reshape(shape) if is_traced(result) else beside(result, np.asarray(result).reshape(shape))
+
+
+def beside(original: Array, values: np.ndarray) -> Array:
+    """The `values`, on the device of the `original`."""
+    return jax.device_put(values, original.sharding if original.committed else None)
+
+
+def _repeat_last(rows: np.ndarray, size: int) -> np.ndarray:
+    """The copy is aligned as XLA needs, so on a CPU it takes the place of the one that JAX would make."""
+    n_bytes = size * rows[0].size * rows.itemsize
+    memory = np.empty(n_bytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    padded = memory[start : start + n_bytes].view(rows.dtype).reshape(size, *rows.shape[1:])
+    padded[: len(rows)], padded[len(rows) :] = rows, rows[-1]
+    return padded
