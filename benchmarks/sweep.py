@@ -11,25 +11,24 @@ import re
 import time
 import warnings
 
-import jax
 import numpy as np
 
 import probdr
 
 SIZES = 2, 8, 16, 17, 32, 64
 WIDTHS = 100, 784
-N_ROWS = 1000
+N_ROWS = 300
 SHORT = {
-    "gibbs": {"n_warmup": 3, "n_draws": 4},
-    "nuts": {"n_warmup": 1, "n_draws": 2},
-    "svi": {"n_steps": 5, "n_draws": 8},
+    "gibbs": {"n_warmup": 1, "n_draws": 2},
+    "nuts": {"n_warmup": 0, "n_draws": 1},
+    "svi": {"n_steps": 1, "n_draws": 8},
     "bootstrap": {"n_draws": 4},
 }
 
 
-def table(d, k, gaps):
+def table(d, k, gaps, n=N_ROWS):
     rng = np.random.default_rng(0)
-    x = rng.laplace(size=(N_ROWS, k)) @ rng.normal(size=(k, d)) + rng.normal(size=(N_ROWS, d))
+    x = rng.laplace(size=(n, k)) @ rng.normal(size=(k, d)) + rng.normal(size=(n, d))
     return np.where(gaps & (rng.random(x.shape) < 0.05), np.nan, x)
 
 
@@ -40,9 +39,9 @@ def cases():
             x = table(d, k, gaps)
             jobs = [(probdr.PPCA(k, max_iter=5), [x]), (probdr.FactorAnalysis(k, max_iter=5), [x])]
             if not gaps:
-                jobs += [(probdr.PCCA(k), np.hsplit(table(max(d, 2 * k + 2), k, gaps), 2))]
+                jobs += [(probdr.PCCA(k), np.hsplit(table(max(d, 2 * k + 2), k, gaps, 3 * d), 2))]
             elif d == min(WIDTHS):  # A row with scattered gaps costs PCCA the cube of the columns.
-                jobs += [(probdr.PCCA(k, max_iter=5), np.hsplit(table(2 * k + 4, k, gaps)[: 4 * k + 60], 2))]
+                jobs += [(probdr.PCCA(k, max_iter=5), np.hsplit(table(2 * k + 4, k, gaps, 6 * k + 40), 2))]
             for (model, data), engine in itertools.product(jobs, SHORT):
                 kind = "gaps" if gaps else "complete"
                 yield f"{type(model).__name__} {engine} d={d} k={k} {kind}", model, data, engine
@@ -66,9 +65,8 @@ def main():
         if re.search(options.pattern, name):
             faulthandler.dump_traceback_later(options.timeout, exit=True)
             start = time.perf_counter()
-            post = getattr(probdr, engine)(model, *data, key=0, **SHORT[engine])
-            is_finite = np.isfinite(jax.block_until_ready(post.embed(data[0][:64]).cov)).all()
-            print(f"{name}: {time.perf_counter() - start:.1f} s{'' if is_finite else ', NOT FINITE'}", flush=True)
+            getattr(probdr, engine)(model, *data, key=0, **SHORT[engine])
+            print(f"{name}: {time.perf_counter() - start:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

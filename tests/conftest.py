@@ -1,7 +1,9 @@
+import contextlib
 import gc
 import importlib.metadata
 import json
 import os
+import types
 from pathlib import Path
 
 import jax
@@ -9,16 +11,66 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from support import batched_lapack_calls
+
+from probdr._core import pauses, programs, stages
 
 matplotlib.use("Agg")
 
 
 def pytest_configure(config):
-    """The tests spend their time compiling, and these flags halve that. The slow ones keep XLA's optimisation."""
-    unoptimised = ["--xla_backend_optimization_level=0"] * (config.option.markexpr == "not slow")
-    is_older = jax.__version__.startswith("0.10.") and config.option.markexpr != "long"  # They sample more slowly.
-    older_emitters = ["--xla_cpu_use_fusion_emitters=false"] * is_older
-    os.environ.setdefault("XLA_FLAGS", " ".join(unoptimised + older_emitters))
+    """Set up the compiler for the tests that are chosen, as nearly all of their time is its. `real_size` is left alone."""
+    if config.option.markexpr == "real_size":
+        return
+    if jax.__version__.startswith("0.10."):  # Its older code generator takes half the time.
+        os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    gc.set_threshold(100_000)
+
+
+def pytest_runtest_setup(item):
+    """XLA optimises only for the tests that sample at length, and those at real sizes."""
+    is_optimised = any(map(item.get_closest_marker, ["monte_carlo", "real_size"]))
+    jax.config.update("jax_disable_most_optimizations", not is_optimised)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A model's tests run together on one worker, where they share its compiled programs."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if item.get_closest_marker("monte_carlo"):
+            item.add_marker("slow")
+    items.sort(key=group_of)
+
+
+def group_of(item):
+    """The model that a test is given, or else the one that its file is about, or else its file."""
+    given = getattr(getattr(item, "callspec", None), "params", {})
+    model = given.get("model", given.get("name"))
+    name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+    is_across_models = item.path.stem in ("test_contract", "test_checks", "test_real_sizes")
+    return FILES_OF_MODELS.get(name, name) if is_across_models and model else item.path.stem
+
+
+FILES_OF_MODELS = {
+    name: f"test_{file}"
+    for file, names in {
+        "pca": "PCA",
+        "ppca": "PPCA",
+        "factor_analysis": "FactorAnalysis",
+        "cca": "CCA",
+        "pcca": "PCCA",
+        "fisher": "FisherDiscriminant",
+        "ica": "ICA",
+        "manifolds": "Isomap LLE MVU TSNE",
+        "mds": "MDS ClassicalMDS",
+        "topics": "LatentDirichletAllocation",
+        "ratings": "MatrixFactorization",
+    }.items()
+    for name in names.split()
+}
 
 
 @pytest.fixture(autouse=True)
@@ -28,12 +80,40 @@ def strict_ranks():
 
 
 @pytest.fixture(autouse=True)
-def room_to_compile():
-    """Compiled programs hold memory mappings, and XLA aborts at Linux's limit of 65,530 for a process."""
-    mappings = Path("/proc/self/maps")
-    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
-        jax.clear_caches()
-        gc.collect()
+def no_batched_lapack(monkeypatch):
+    """Read every program that any test runs, the engines' included, for a call that could deadlock."""
+
+    def checked(jaxpr):
+        assert list(batched_lapack_calls(jaxpr)) == []
+        return stages.in_stages(jaxpr)
+
+    monkeypatch.setattr(programs, "in_stages", checked)
+
+
+@pytest.fixture
+def programs_run(monkeypatch):
+    """A list that gains the arguments of each call of a kernel."""
+    calls, run = [], programs.Program.__call__
+    monkeypatch.setattr(programs.Program, "__call__", lambda self, leaves: calls.append(leaves) or run(self, leaves))
+    return calls
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    """A record of the progress bars. With `interrupts` set, it is as if Ctrl-C came at the first pause."""
+    record = types.SimpleNamespace(labels=[], n_steps=0, n_updates=0, interrupts=False)
+
+    def update(n_steps):
+        if record.interrupts:
+            raise KeyboardInterrupt
+        record.n_steps, record.n_updates = record.n_steps + n_steps, record.n_updates + 1
+
+    def show(total, label, progress):
+        record.labels += [label] * progress
+        return contextlib.nullcontext(types.SimpleNamespace(update=update if progress else lambda n_steps: None))
+
+    monkeypatch.setattr(pauses, "progress_bar", show)
+    return record
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 from numpy.testing import assert_allclose
 from numpyro.diagnostics import effective_sample_size
 from scipy.optimize import brentq, isotonic_regression
@@ -10,6 +11,9 @@ from scipy.special import entr, rel_entr, softmax
 from scipy.stats import multivariate_normal
 
 import probdr
+
+LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
+LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"}
 
 
 def planted(rng, n=60, d=6, k=2, noise=0.4):
@@ -173,11 +177,13 @@ def finite_difference(function, x, direction, step=1e-6):
     return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
 
 
-def equations(jaxpr):
-    """Every equation of a jaxpr, those in its loops and calls included."""
+def batched_lapack_calls(jaxpr):
+    """The factorisations that a CPU would run on a stack of matrices, any two of which could deadlock."""
     for equation in jaxpr.eqns:
-        yield equation
-        for value in jax.tree.leaves(list(equation.params.values())):
-            inner = getattr(value, "jaxpr", value)
-            if hasattr(inner, "eqns"):
-                yield from equations(inner)
+        if equation.primitive.name in LAPACK and equation.invars[0].aval.ndim > 2:
+            yield equation.primitive.name
+        inner = list(jaxprs_in_params(equation.params))
+        if platforms := equation.params.get("branches_platforms"):
+            inner = [inner[next((i for i, own in enumerate(platforms) if own and "cpu" in own), -1)]]
+        for own in inner:
+            yield from batched_lapack_calls(own)

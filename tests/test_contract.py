@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_close, assert_identical, equations, parameters, planted
+from support import assert_close, assert_identical, batched_lapack_calls, parameters, planted, punch
 
 import probdr
+from probdr._core.stages import equations
 
 EXPORTS = [getattr(probdr, name) for name in probdr.__all__]
 MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Model) and not inspect.isabstract(c)]
@@ -140,6 +141,49 @@ def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     with pytest.raises(ValueError, match=r"jax\.vmap.*post\.map"):
         fits.transform(tables[0])
     assert "[3," in repr(fits)
+
+
+@traceable
+def test_no_lapack_call_is_batched_under_a_users_vmap(model, x):
+    model = in_few_steps(model)
+    mapped = jax.vmap(lambda table: fit_to(model, table).transform(table))
+    assert list(batched_lapack_calls(jax.make_jaxpr(mapped)(np.stack([x, x, x])).jaxpr)) == []
+
+
+def test_a_new_number_of_rows_compiles_nothing(fit, x, compilations):
+    methods = [getattr(fit, name) for name in ("transform", "embed", "impute", "log_prob") if hasattr(fit, name)]
+    methods += [fit.predict] if isinstance(fit, probdr.FisherDiscriminantFit) else []
+    whole = [method(x) for method in methods]
+    compilations.clear()
+    parts = [method(x[:47]) for method in methods]
+    assert compilations == []
+    for part, full in zip(*map(jax.tree.leaves, (parts, whole)), strict=True):
+        assert_identical(part, np.asarray(full)[:47])
+
+
+@pytest.mark.parametrize("model", [c for c in MODELS if hasattr(c, "max_iter")], indirect=True)
+def test_an_iterative_fit_reports_its_steps_and_can_stop_between_them(model, x, bars):
+    x = punch(np.random.default_rng(1), x, 0.1) if isinstance(model, probdr.PPCA | probdr.PCCA) else x
+    fit = fit_to(model, x)
+    assert bars.labels == [type(model).__name__]
+    assert bars.n_steps >= fit.info.n_iter > 0
+    bars.interrupts = True
+    with pytest.raises(KeyboardInterrupt):
+        fit_to(model, x)
+    assert_identical(model.fit(x, *y_for(type(model))(60), key=0, progress=False), fit)
+
+
+@pytest.mark.parametrize("model", [c for c in MODELS if c not in (*SPARSE, probdr.RandomProjection)], indirect=True)
+def test_a_code_for_missing_is_named_before_anything_else(model, x):
+    x[3, 2] = -999
+    with pytest.raises(probdr.DataWarning, match="x is -999 in row 3, column 'c'"):
+        fit_to(model, pd.DataFrame(x, columns=NAMES))
+
+
+def test_a_fit_that_was_stepped_to_nan_fails_its_check(fit):
+    broken = jax.tree.map(lambda leaf: np.nan * np.asarray(leaf) if np.asarray(leaf).dtype.kind == "f" else leaf, fit)
+    with pytest.raises(ValueError, match="is broken: its .* NaN"):
+        broken.check()
 
 
 def test_new_rows_are_independent(fit, x):

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -49,6 +50,13 @@ def test_engines_know_no_concrete_model():
 def test_factorisations_live_in_the_linear_algebra_core():
     users = {path.parent.name for path in ROOT.rglob("*.py") if "p.linalg" in path.read_text(encoding="utf-8")}
     assert users == {"_linalg"}
+
+
+def test_every_lapack_call_goes_through_the_module_that_never_batches_it():
+    call = re.compile(
+        r"(jnp|lax|jax\.scipy)\.linalg\.(?!norm)|jax\.scipy\.linalg import (?!block_diag$|eigh_tridiagonal$)", re.M
+    )
+    assert {path.name for path in ROOT.rglob("*.py") if call.search(path.read_text(encoding="utf-8"))} == {"lapack.py"}
 
 
 def test_importing_loads_no_extra_and_changes_no_setting():

@@ -1,4 +1,6 @@
+import io
 import json
+import zipfile
 
 import jax
 import numpy as np
@@ -62,7 +64,7 @@ def test_damage_anywhere_is_caught_or_harmless(saved):
         (lambda header, arrays: header["object"]["fields"].pop("mean"), "damaged"),
         (lambda header, arrays: arrays.pop("object.mean"), "damaged"),
         (lambda header, arrays: arrays.update({"object.mean": np.zeros(1, "f4")}), "does not match"),
-        (lambda header, arrays: arrays.update({"object.mean": np.array([print])}), "allow_pickle"),
+        (lambda header, arrays: arrays.update({"object.mean": np.array([print])}), "OBJECT array"),
     ],
 )
 def test_an_altered_file_is_refused(saved, change, message):
@@ -115,3 +117,24 @@ def test_float64_fetched_to_the_host_is_saved_whole(x, tmp_path):
     probdr.save(tmp_path / "fit.npz", fit)
     with jax.enable_x64(True):
         assert_identical(probdr.load(tmp_path / "fit.npz"), fit)
+
+
+def test_an_array_that_claims_to_be_huge_is_refused_before_any_of_it_is_allocated(saved, tmp_path):
+    lie = io.BytesIO()
+    np.lib.format.write_array_header_1_0(lie, {"descr": "<f4", "fortran_order": False, "shape": (10**6, 10**6)})
+    with zipfile.ZipFile(saved) as original, zipfile.ZipFile(tmp_path / "huge.npz", "w") as altered:
+        for name in original.namelist():
+            altered.writestr(name, lie.getvalue() + bytes(24) if name == "object.mean.npy" else original.read(name))
+    with pytest.raises(ValueError, match="damaged"):
+        probdr.load(tmp_path / "huge.npz")
+
+
+def test_a_path_may_start_at_home_but_may_not_be_a_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    probdr.save("~/f.npz", probdr.PCA(3))
+    assert probdr.load("~/f.npz").n_components == 3
+    for folder in (f"{tmp_path}/new/", tmp_path):
+        with pytest.raises(IsADirectoryError, match="names a folder"):
+            probdr.save(folder, probdr.PCA(3))
+    assert [path.name for path in tmp_path.iterdir()] == ["f.npz"]

@@ -77,3 +77,11 @@ def test_the_procrustes_error_is_scipys_and_ignores_a_rigid_motion(rng):
     assert_allclose(procrustes_error(1.5 * moved, target), 0.5, rtol=1e-5)
     with pytest.raises(ValueError, match="same points"):
         procrustes_error(z[1:], target)
+
+
+def test_ties_in_the_data_do_not_flatter_a_map_of_noise(rng):
+    classes = rng.integers(0, 10, 200)
+    x, noise = np.eye(10)[classes], rng.normal(size=(200, 2))
+    broken_at_random = [manifold.trustworthiness(x + 1e-6 * rng.normal(size=x.shape), noise) for _ in range(20)]
+    assert abs(trustworthiness(x, noise) - np.mean(broken_at_random)) < 0.015
+    assert trustworthiness(x, 100 * classes[:, None] + noise) == 1

@@ -194,3 +194,8 @@ def test_a_shepard_plot_pairs_no_rows_in_another_order(rng, ax):
 def test_rows_can_be_named_in_plain_text():
     ax = probdr.plot.embedding([[0, 1], [2, 3], [4, 5]], names=["$a$", None, "c"])
     assert [(text.get_text(), *text.xy) for text in ax.texts] == [(r"\$a\$", 0, 1), ("c", 4, 5)]
+
+
+def test_more_groups_than_colours_warn(rng, ax):
+    with pytest.warns(probdr.DataWarning, match="25 groups, but only 20 colours"):
+        plot.embedding(rng.normal(size=(50, 2)), color=[f"g{i % 25}" for i in range(50)], ax=ax)

@@ -173,8 +173,8 @@ def read_paired_rows(x: Any, y: Any, weights: Any, *, gaps: bool) -> Rows:
 
 
 def read_labelled_rows(x: Any, y: Any, weights: Any, argument: str = "x") -> Rows:
-    """Check complete rows and their labels, which may be a table of one column."""
-    rows, labels = read_rows(x, gaps=False, weights=weights, argument=argument), Labels(y)
+    """Check complete rows and their labels, which may be a table of one column. Nothing is learned from a loss's z."""
+    rows, labels = read_rows(x, gaps=False, weights=weights, training=argument == "x", argument=argument), Labels(y)
     if labels.codes.shape[1:] not in [(), (1,)]:
         raise ValueError(f"y must have one label for each row, shape ({rows.shape[0]},), not {labels.codes.shape}.")
     check_pairing(x, rows.shape[0], y, len(labels.codes))

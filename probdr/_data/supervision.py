@@ -22,7 +22,9 @@ def read_supervised(x: Any, y: Any, weights: Any, argument: str, *, pairs: bool)
     if isinstance(y, Pairs):
         if not pairs:
             raise TypeError("Neighbours are judged by their labels, so y cannot be Pairs. PullPush and MMC take those.")
-        return check_rows(with_pairs(read_rows(x, gaps=False, weights=weights, argument=argument), x, y), 1)
+        return check_rows(
+            with_pairs(read_rows(x, gaps=False, weights=weights, training=argument == "x", argument=argument), x, y), 1
+        )
     if pairs and (getattr(y, "shape", ())[1:] == (2,) or (isinstance(y, tuple) and len(y) == 2)):
         raise TypeError("y must be a label for each row. For pairs of rows, pass probdr.Pairs(similar, dissimilar).")
     rows = check_rows(read_labelled_rows(x, _coded(y), weights, argument), 1)

@@ -184,8 +184,8 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str, training: bo
         raise ValueError(f"{argument} is too large for {dtype} in {culprits}. Rescale it {remedy}.")
     with np.errstate(invalid="ignore"):
         coarse = training & (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
-    if values.dtype.kind == "f":
-        coarse &= ~(is_only_rounding(low, high, values.dtype) & (high - low < FINEST_STEP))
+        if values.dtype.kind == "f":
+            coarse &= ~(is_only_rounding(low, high, values.dtype) & (high - low < FINEST_STEP))
     suspects = np.unique(np.nonzero(coarse)[-1])
     if erased := [j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)]:
         warn(

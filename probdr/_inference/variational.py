@@ -59,7 +59,7 @@ def svi(
     state = _start(family, start_key)
     with showing_steps(n_steps, "svi", progress):
         state = _train(family, state, train_key, n_steps)
-    draws, drift = _finish(family, state, check_key, draw_key, n_draws, reference._size)
+    draws, drift = _finish(family, state, check_key, draw_key, min(_N_CHECKS, 5 * n_steps), n_draws, reference._size)
     if not drift <= _MAX_DRIFT:
         warn(
             f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
@@ -107,10 +107,10 @@ def _train(family: Approximation, state: Any, key: Array, n_steps: int) -> Any:
 
 @kernel("n_draws", "size")
 def _finish(
-    family: Approximation, state: Any, check_key: Array, draw_key: Array, n_draws: int, size: int
+    family: Approximation, state: Any, check_key: Array, draw_key: Array, n_checks: Any, n_draws: int, size: int
 ) -> tuple[Parameters, Array]:
     draws = map_blocks(jax.vmap(lambda key: family.draw(key, state)), jax.random.split(draw_key, n_draws), size)
-    return jax.tree.map(lambda values: values[None], draws), family.drift(check_key, state)
+    return jax.tree.map(lambda values: values[None], draws), family.drift(check_key, state, n_checks)
 
 
 class _Normals(Struct):
@@ -126,7 +126,7 @@ class _Normals(Struct):
         direction, moments = _adam().update(self._gradient(key, state[0]), state[1])
         return jax.tree.map(lambda value, change: value + _LEARNING_RATE * rate * change, state[0], direction), moments
 
-    def drift(self, key: Array, state: tuple[Guide, Any]) -> Array:
+    def drift(self, key: Array, state: tuple[Guide, Any], n_checks: Array) -> Array:
         """How far a mean (in deviations) or a log-deviation would still move if the posterior were normal."""
         guide = state[0]
 
@@ -135,8 +135,8 @@ class _Normals(Struct):
 
         zeros, work = jax.tree.map(jnp.zeros_like, guide), sum(map(jnp.size, jax.tree.leaves(self.density)))
         with pausable(_N_CHECKS * _N_PARTICLES * work):
-            totals = lax.fori_loop(0, _N_CHECKS, add, zeros)
-        of_means, of_log_deviations = (total / _N_CHECKS for total in totals)
+            totals = lax.fori_loop(0, n_checks, add, zeros)
+        of_means, of_log_deviations = (total / n_checks for total in totals)
         moves = of_means * jnp.exp(guide[1]), jnp.log(jnp.maximum(1 - of_log_deviations, 0)) / 2
         return jnp.abs(jnp.stack(moves)).max()
 

@@ -47,8 +47,8 @@ class Approximation(Protocol):
     def step(self, key: Array, state: Any, rate: Array) -> Any:
         """A step up the ELBO. `rate` falls from 1 to 0 over a run."""
 
-    def drift(self, key: Array, state: Any) -> Array:
-        """How far the optimum still is, in the approximation's own standard deviations."""
+    def drift(self, key: Array, state: Any, n_checks: Array) -> Array:
+        """How far the optimum still is, in the approximation's own deviations, for about the work of so many steps."""
 
     def draw(self, key: Array, state: Any) -> Parameters:
         """One draw of the Fit's parameters."""

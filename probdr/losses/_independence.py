@@ -62,7 +62,7 @@ def kurtosis(z: Any, *, weights: Any = None) -> Array:
     The second term is zero for uncorrelated columns, and keeps an encoder's so. A few outliers can dominate the
     first. `weights` are (n,) counts of the rows.
     """
-    return dependence(read_rows(z, gaps=False, weights=weights, argument="z"), "kurtosis")
+    return dependence(read_rows(z, gaps=False, weights=weights, training=False, argument="z"), "kurtosis")
 
 
 def negentropy(z: Any, *, weights: Any = None) -> Array:
@@ -70,7 +70,7 @@ def negentropy(z: Any, *, weights: Any = None) -> Array:
 
     For a Gaussian, γ is that mean, and σ²/n is the variance of its estimate.
     """
-    return dependence(read_rows(z, gaps=False, weights=weights, argument="z"), "negentropy")
+    return dependence(read_rows(z, gaps=False, weights=weights, training=False, argument="z"), "negentropy")
 
 
 def mutual_information(z: Any, *, weights: Any = None) -> Array:
@@ -85,7 +85,7 @@ def mutual_information(z: Any, *, weights: Any = None) -> Array:
     >>> bool(probdr.losses.mutual_information(sources) < probdr.losses.mutual_information(sources @ [[1, 1], [1, -1]]))
     True
     """
-    return dependence(read_rows(z, gaps=False, weights=weights, argument="z"), "mutual_information")
+    return dependence(read_rows(z, gaps=False, weights=weights, training=False, argument="z"), "mutual_information")
 
 
 @reducing_kernel("name")
@@ -98,5 +98,6 @@ def dependence(rows: Rows, name: str) -> Array:
     root = dense.inverse_root(correlation)
     if contrast.is_orthogonal:
         u @= whitener(root @ correlation, 0.0, jnp.zeros(len(root)))(jnp.eye(len(root)))
+        u /= rows.shards.column_norms(u, shares)[None]  # Any rounding left in a variance would pass for negentropy.
     means = rows.shards.total(shares @ contrast.derivatives(u)[0])
     return -contrast.negentropy(means).sum() - dense.log_determinant(root) / 2

@@ -145,6 +145,38 @@ def test_chains_and_replicates_are_spread_and_do_not_depend_on_it(
     assert_close(parameters(spread.draws), parameters(alone.draws), 1e-3)
 
 
+@pytest.mark.parametrize("engine", [probdr.gibbs, probdr.bootstrap])
+@pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
+def test_an_engine_stays_on_the_device_that_holds_the_rows(rng, engine):
+    x, device = planted(rng).astype("f4"), jax.devices()[1]
+    post = engine(probdr.PPCA(2), jax.device_put(x, device), key=0, n_draws=3)
+    assert post.draws.loadings.devices() == post.embed(x).mean.devices() == {device}
+    assert_close(post.reference.loadings, probdr.PPCA(2).fit(x).loadings, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2"])
+def test_a_big_table_is_fitted_on_its_own_device(rng, dtype):
+    x, device = (rng.standard_normal((200_000, 50), "f4") * np.arange(1, 51)).astype(dtype), jax.devices()[1]
+    fit = probdr.PCA(2).fit(jax.device_put(x, device))
+    assert fit.components.devices() == fit.transform(x[:5]).devices() == {device}
+    assert_close(fit.explained_variance, np.linalg.eigvalsh(np.cov(x.T))[:-3:-1], 1e-4)
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_fit_of_sharded_rows_pauses_too(rng, bars, explicit):
+    model, x = job("PPCA with gaps", rng)
+    fit = model.fit(split(x, explicit))
+    assert bars.n_steps == fit.info.n_iter + 1
+    assert_close(parameters(fit), parameters(model.fit(x)), 1e-4)
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_stack_of_tables_may_be_spread_by_shard_map(rng, explicit):
+    tables, fit = split(rng.normal(size=(8, 20, 4)), explicit), jax.vmap(lambda x: probdr.PCA(2).fit(x).components)
+    mapped = jax.shard_map(fit, mesh=tables.sharding.mesh, in_specs=ROWS, out_specs=ROWS, check_vma=False)
+    assert_close(jax.jit(mapped)(tables), fit(np.asarray(tables)), 1e-5)
+
+
 @pytest.mark.parametrize("explicit", [False, True])
 def test_what_needs_all_pairs_takes_sharded_rows(rng, explicit):
     x, fit = planted(rng), probdr.ClassicalMDS(2).fit

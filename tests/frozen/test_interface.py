@@ -1,10 +1,13 @@
-"""Released programs must keep working, so interface.txt may gain lines and optional arguments, but never lose any.
+"""Released programs must keep working, so the released lines of interface.txt stay for good, and each must still hold.
 
-`python tests/frozen/test_interface.py` rewrites it.
+`python tests/frozen/test_interface.py` rewrites only the lines after those: new names, and released ones that have gained
+an optional argument or a field. To release them, raise `N_RELEASED` and renew `DIGEST`.
 """
 
+import ast
 import dataclasses
 import enum
+import hashlib
 import inspect
 import re
 from pathlib import Path
@@ -14,6 +17,7 @@ import pytest
 import probdr
 
 LIST = Path(__file__).with_name("interface.txt")
+N_RELEASED, DIGEST = 522, "7ce81ede6a7d4490ba3344c64c5ac4305c1cc5302d19e7726cf6205f9227e98d"
 MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn
 
 
@@ -59,8 +63,65 @@ def public():
                 yield own, f"{name}.{member}{arguments(own) if callable(own) else ''}"
 
 
-def test_the_public_names_and_signatures_are_those_listed():
-    assert [line for _, line in public()] == LIST.read_text(encoding="utf-8").splitlines()
+def listed():
+    lines = LIST.read_text(encoding="utf-8").splitlines()
+    return lines[:N_RELEASED], lines[N_RELEASED:]
+
+
+def parse(line):
+    """A line's name, its positional and its keyword arguments as (name, default), and its fields."""
+    name, call, parts = re.fullmatch(r"([\w.]+)(\(.*\))?(?:: (.*))?", line).groups()
+    own = ast.parse(f"def f{call or '()'}: pass").body[0].args
+    defaults = [None] * (len(own.args) - len(own.defaults)) + own.defaults
+
+    def pairs(arguments, defaults):
+        return [(a.arg, default and ast.unparse(default)) for a, default in zip(arguments, defaults, strict=True)]
+
+    rest = [(f"*{a.arg}", "") for a in (own.vararg, own.kwarg) if a]
+    return name, pairs(own.args, defaults), pairs(own.kwonlyargs, own.kw_defaults) + rest, (parts or "").split(", ")
+
+
+def honours(now, released):
+    """Whether every use of the released line still works."""
+    (name, positional, named, parts), (old_name, old_positional, old_named, old_parts) = parse(now), parse(released)
+    added = set(positional + named) - set(old_positional + old_named)
+    return (
+        name == old_name
+        and positional[: len(old_positional)] == old_positional
+        and set(old_named) <= set(positional + named)
+        and all(default is not None for _, default in added)
+        and set(old_parts) - {""} <= set(parts)
+    )
+
+
+def test_no_released_line_was_changed_or_deleted():
+    assert hashlib.sha256("\n".join(listed()[0]).encode()).hexdigest() == DIGEST
+
+
+def test_every_released_line_still_holds():
+    today = {parse(line)[0]: line for _, line in public()}
+    assert [line for line in listed()[0] if not honours(today.get(parse(line)[0], "gone"), line)] == []
+
+
+def test_every_other_public_name_and_signature_is_listed():
+    released, added = listed()
+    assert [line for _, line in public() if line not in released] == added
+
+
+@pytest.mark.parametrize(
+    ("now", "holds"),
+    [
+        ("m.f(x, y=None, *, key=0, progress=True): a, b, c", True),
+        ("m.g(x, y=None, *, key=0): a, b", False),
+        ("m.f(y=None, *, key=0): a, b", False),
+        ("m.f(x, z=1, y=None, *, key=0): a, b", False),
+        ("m.f(x, y=None, *, key=1): a, b", False),
+        ("m.f(x, y=None, *, key=0, size): a, b", False),
+        ("m.f(x, y=None, *, key=0): a", False),
+    ],
+)
+def test_only_an_optional_argument_or_a_field_may_be_added(now, holds):
+    assert honours(now, "m.f(x, y=None, *, key=0): a, b") == holds
 
 
 def test_each_has_a_docstring():
@@ -73,4 +134,6 @@ def test_nothing_else_is_public(module):
 
 
 if __name__ == "__main__":
-    LIST.write_text("".join(f"{line}\n" for _, line in public()), encoding="utf-8")
+    kept = listed()[0]
+    lines = kept + [line for _, line in public() if line not in kept]
+    LIST.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -138,6 +138,13 @@ def test_svi_predicts_what_gibbs_does(table, rating_draws):
     assert_allclose(ours.std.mean(), exact.std.mean(), rtol=0.05)
 
 
+def test_svis_regions_say_that_they_are_too_small(table, rating_draws):
+    approximate = rating_draws.replace(method="svi")
+    for call in (lambda: approximate.embed(table), lambda: approximate.interval("item_factors")):
+        with pytest.raises(probdr.DataWarning, match=r"too small.*probdr\.gibbs"):
+            call()
+
+
 def test_a_prediction_is_the_mixture_over_the_draws(rating_draws):
     predicted, each = rating_draws.predict([3, 4], [0, 9]), rating_draws.map(lambda fit: fit.predict([3, 4], [0, 9]))
     assert_close(predicted.mean, each.mean(axis=(0, 1)), 1e-5)

@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 from support import assert_close
 
-from probdr import Embedding
+from probdr import DataWarning, Embedding
 
 
 @pytest.fixture
@@ -40,3 +40,11 @@ def test_bad_arguments_are_refused(points):
         points.contains(np.zeros(3))
     with pytest.raises(TypeError, match="key must be"):
         points.sample(None, 1)
+
+
+def test_a_volume_that_underflows_warns_and_has_a_logarithm():
+    points = Embedding(jnp.zeros((2, 32)), jnp.stack([0.012**2 * jnp.eye(32), 1e-6 * jnp.eye(32)]), "conditional")
+    ball = 16 * np.log(np.pi * stats.chi2.ppf(0.9, 32)) - special.gammaln(17)
+    assert_close(points.log_volume(), ball + 32 * np.log([0.012, 1e-3]), 1e-5)
+    with pytest.warns(DataWarning, match="underflows.*log_volume"):
+        points.volume()

@@ -171,3 +171,21 @@ def test_an_earlier_fit_is_a_start_and_a_gradient_is_refused(rng):
         jax.grad(lambda x: model.fit(x).loadings.sum())(x)
     with pytest.raises(ValueError, match="rotation must be one of"):
         FactorAnalysis(2, rotation="oblimin")
+
+
+@pytest.mark.parametrize("rotation", ["varimax", "promax"])
+def test_each_rotated_draw_meets_the_criterion_by_its_own_loadings(rng, rotation):
+    """So it is what a fit of rows with that draw's covariance reports, in the reference's order and signs."""
+    model = FactorAnalysis(2, rotation=rotation)
+    reference = model.fit(questionnaire(rng))
+    turns = np.linalg.qr(rng.normal(size=(1, 4, 2, 2)))[0]
+    loadings = reference._factors.loadings * rng.uniform(0.8, 1.2, (1, 4, *reference.loadings.shape)) @ turns
+    sites = {name: np.tile(getattr(reference, name), (1, 4, 1)) for name in ("mean", "noise_variance")}
+    with pytest.warns(probdr.ConvergenceWarning):
+        draws = probdr.Posterior.from_samples(model, sites | {"loadings": loadings}, reference=reference).draws
+    for own, aligned in zip(np.asarray(loadings[0], float), draws.standardized_loadings[0], strict=True):
+        rows = with_covariance(rng, 300, own @ own.T + np.diag(reference.noise_variance))
+        expected = np.asarray(model.fit(rows).standardized_loadings)
+        overlaps = expected.T @ np.asarray(reference.standardized_loadings)
+        order = np.abs(overlaps).argmax(axis=0)
+        assert_close(aligned, expected[:, order] * np.sign(overlaps[order, [0, 1]]), 1e-3)

@@ -207,6 +207,7 @@ def test_the_bootstrap_of_exact_distances_has_no_spread(rng):
     assert_close(cdist(points.mean, post.embed().mean), cdist(new, z), 1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*far from all of the others")
 def test_a_far_point_flattens_no_map_in_silence(rng):
     x = rng.normal(size=(60, 2))
     x[0, 0] = 1e4
@@ -214,3 +215,37 @@ def test_a_far_point_flattens_no_map_in_silence(rng):
         probdr.Isomap(2).fit(x)
     z = probdr.TSNE(2, perplexity=10).fit(Distances(pdist(x))).coordinates
     assert probdr.metrics.trustworthiness(x, z) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:.*falls into parts")
+@pytest.mark.parametrize("model", [*GRAPHS, TSNE], ids=str)
+def test_equal_rows_land_on_one_point_which_transform_gives_too(rng, model):
+    x = np.r_[np.zeros((32, 6)), rng.normal(size=(28, 6))]
+    fit = model.fit(x)
+    z = np.asarray(fit.coordinates)
+    assert np.ptp(z[:32], axis=0).max() < 1e-5 * np.ptp(z)
+    assert_close(fit.transform(x), z, 1e-5)
+
+
+@pytest.mark.parametrize("model", [*GRAPHS, TSNE], ids=str)
+def test_a_row_far_outside_a_map_of_neighbours_warns(rng, model):
+    x = rng.normal(size=(60, 6))
+    fit, new = model.fit(x), np.r_[rng.normal(size=(59, 6)), np.full((1, 6), 30)]
+    assert np.isfinite(fit.transform(new[:59])).all()
+    for place in (fit.transform, probdr.Posterior(fit, fit, probdr.Diagnostics(), "bootstrap").embed):
+        with pytest.raises(probdr.DataWarning, match="outside the map in row 59"):
+            place(new)
+
+
+def test_a_point_that_is_far_by_its_distances_warns(rng):
+    x = rng.normal(size=(60, 6))
+    with pytest.raises(probdr.DataWarning, match="outside the map in row 0"):
+        probdr.Isomap(2).fit(Distances(pdist(x))).transform(Distances(cdist(np.full((1, 6), 30), x)))
+
+
+@pytest.mark.parametrize(("model", "value"), [(GRAPHS[2], -99999), (GRAPHS[0], 1e20), (GRAPHS[0], 9.96921e36)], ids=str)
+def test_a_cell_that_would_erase_the_map_is_named(rng, model, value):
+    x = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 6)) + 0.1 * rng.normal(size=(60, 6))
+    x[3, 2] = value
+    with pytest.raises(probdr.DataWarning, match="in row 3, column 2, far from all of the others"):
+        model.fit(x)

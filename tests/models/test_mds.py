@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-from scipy import optimize
+from scipy import optimize, sparse
 from scipy.spatial.distance import cdist, pdist, squareform
 from sklearn import manifold
 from support import assert_close, assert_parallel, finite_difference, numpy_stress
@@ -210,6 +210,7 @@ def test_another_optimizer_or_start_reaches_a_minimum(noisy):
     ("model", "far", "by_distances"),
     [(probdr.ClassicalMDS(2), 1e7, False), (probdr.ClassicalMDS(2), 1e4, True), (probdr.MDS(2), 1e4, False)],
 )
+@pytest.mark.filterwarnings("ignore:.*far from all of the others")
 def test_an_axis_that_rounding_erases_warns_but_one_that_is_absent_does_not(rng, model, far, by_distances):
     x = rng.normal(size=(12, 2))
     assert model.fit(Distances(pdist(x[:, :1])) if by_distances else x * [1, 0]).info.converged
@@ -229,3 +230,15 @@ def test_a_stress_that_is_undefined_is_nan(rng):
     x = rng.normal(size=(12, 2))
     assert np.isnan(probdr.losses.stress(x, Distances(np.nan * pdist(x))))
     assert np.isnan(probdr.losses.stress(0 * x, x, kind="ordinal"))
+
+
+@pytest.mark.parametrize("kind", ["metric", pytest.param("sammon", marks=pytest.mark.slow)])
+def test_leaves_that_the_classical_start_puts_together_come_apart(kind):
+    links = sparse.coo_array((np.ones(11), (np.arange(1, 12), [0, 0, 0, 0, 1, 1, 1, 3, 1, 3, 1])), (12, 12))
+    hops, model = squareform(sparse.csgraph.shortest_path(links, directed=False)), probdr.MDS(2, kind=kind)
+    z = np.asarray(model.fit(Distances(hops)).coordinates, float)
+    assert pdist(z).min() > 0.1
+    assert kind == "sammon" or numpy_stress(z, hops) < 0.21
+    nearby = optimize.minimize(lambda flat: numpy_stress(flat.reshape(12, 2), hops, kind=kind), z.ravel())
+    assert nearby.fun > 0.999 * numpy_stress(z, hops, kind=kind)
+    np.testing.assert_array_equal(model.fit(Distances(hops)).coordinates, z)

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import scipy.linalg
 from sklearn import datasets, model_selection, neighbors
-from support import assert_close, equations, finite_difference, pairs_of
+from support import assert_close, finite_difference, pairs_of
 
 import probdr
 from probdr import LMNN, MMC, NCA, Pairs, PullPush
+from probdr._core.stages import equations
 
 ALL = [PullPush, MMC, NCA, LMNN]
 Y = np.arange(30) % 3
@@ -283,3 +284,13 @@ def test_nca_classifies_as_well_as_scikit_learn(load):
         for fit in (NCA().fit(x, y), neighbors.NeighborhoodComponentsAnalysis().fit(x, y))
     )
     assert ours > max(theirs - 0.02, 0.95)
+
+
+@pytest.mark.slow
+def test_nca_finds_classes_that_strongly_correlated_columns_hide(rng):
+    """Size rules every column, and the classes differ only in shape."""
+    y = np.arange(600) % 3
+    x = 30 * rng.normal(size=(600, 1)) + rng.normal(size=(600, 8)) + 3 * np.eye(3, 8)[y]
+    fit = NCA(2).fit(x[:300], y[:300])
+    ours = neighbors.KNeighborsClassifier(3).fit(fit.transform(x[:300]), y[:300]).score(fit.transform(x[300:]), y[300:])
+    assert ours > 0.9

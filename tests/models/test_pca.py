@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import sklearn.decomposition
 from numpy.testing import assert_allclose
-from support import assert_close, equations, finite_difference, planted, with_spectrum
+from support import assert_close, finite_difference, planted, with_spectrum
 
 import probdr
 from probdr import PCA
+from probdr._core.stages import equations
 
 NAMES = ["lifecyclesavings", "nutrimouse", "bfi_complete", "oil_flow", "tobamovirus", "penguins_complete", "foetal_ecg"]
 

@@ -202,3 +202,22 @@ def test_a_fit_with_gaps_refuses_a_derivative_but_its_methods_have_one(gapped):
     (mean, cov, _), o = dense_gaussian(fit), ~np.isnan(gapped[0])
     assert_close(slopes[0][o], np.linalg.solve(cov[o][:, o], (mean - gapped[0])[o]), 1e-4)
     assert_array_equal(slopes[np.isnan(gapped)], 0)
+
+
+@pytest.mark.parametrize(("shape", "share"), [((12, 300), 0.5), ((300, 40), 0.95)])
+@pytest.mark.parametrize("cls", [PPCA, probdr.FactorAnalysis])
+def test_a_maximum_that_overfits_names_infer(rng, cls, shape, share):
+    x = 20 + planted(rng, *shape)
+    holed = punch(rng, x, share)
+    holed[:2] = np.where(np.isnan(holed).sum(axis=0) > len(x) - 2, x[:2], holed[:2])
+    with pytest.raises(probdr.DataWarning, match=r"too few observed cells.*probdr\.infer"):
+        cls(2).fit(holed)
+
+
+@pytest.mark.parametrize("model", [PPCA(2, standardize=True), probdr.FactorAnalysis(2)], ids=str)
+@pytest.mark.parametrize("n_seen", [2, 3])
+def test_a_posterior_names_a_column_whose_spread_is_unknown(rng, model, n_seen):
+    x = planted(rng)
+    x[n_seen:, 0] = np.nan
+    with pytest.raises(probdr.DataWarning, match="too few observed cells in column 0 to tell its spread"):
+        probdr.infer(model, x, key=0)

@@ -6,10 +6,11 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import pdist
 from sklearn.random_projection import johnson_lindenstrauss_min_dim
-from support import assert_close, assert_identical, equations
+from support import assert_close, assert_identical
 
 import probdr
 from probdr import RandomProjection
+from probdr._core.stages import equations
 
 
 @pytest.fixture(params=["gaussian", "sparse", "hadamard"])
@@ -91,3 +92,12 @@ def test_a_repeated_boolean_entry_stays_true():
     x = scipy.sparse.coo_array(([True, True], ([0, 0], [1, 1])), shape=(2, 4))
     fit = RandomProjection(2).fit(x, key=0)
     assert_close(fit.transform(x), fit.transform(x.toarray()), 1e-6)
+
+
+def test_a_key_gives_one_map_in_either_precision(rng, kind):
+    x, model = rng.normal(size=(60, 6)), RandomProjection(3, kind=kind)
+    single = np.asarray(model.fit(x, key=0).components)
+    with jax.enable_x64(True):
+        assert_close(np.asarray(model.fit(x, key=0).components), single, 1e-6)
+    if kind == "gaussian":  # As released.
+        assert_close(single.T * 3**0.5, jax.random.normal(jax.random.key(0), (6, 3)), 1e-6)

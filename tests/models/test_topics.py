@@ -153,3 +153,12 @@ def test_bad_input_is_refused(fit, corpus):
 @pytest.mark.slow
 def test_select_finds_the_number_of_topics(corpus):
     assert probdr.select(LatentDirichletAllocation(1), corpus[0], n_components=[2, 3, 5], key=0).best == 3
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
+def test_a_key_gives_one_start_in_either_precision(rng):
+    x, model = rng.poisson(1, (20, 12)), LatentDirichletAllocation(3, max_iter=1)
+    single = np.asarray(model.fit(x, key=0).topics)
+    with jax.enable_x64(True):
+        assert_close(np.asarray(model.fit(x, key=0).topics), single, 1e-4)

@@ -17,6 +17,7 @@ from probdr._data.rows import Rows
 from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
 from probdr._linalg.orthogonal import size_ratio
+from probdr._linalg.whitening import Whitener, whitener
 from probdr._models.metric.base import IterativeMetricModel, MapRotation, MetricFit
 from probdr._models.metric.problem import Problem, Search, leading_axes, pose, widened
 from probdr._models.symmetry import Parameters
@@ -26,6 +27,10 @@ _WITHIN = 0.3
 """How far the spread within classes counts beside that between them, in choosing the axes to start from."""
 _LEAST_SPREAD = 0.01
 _MANY_ROWS = 1000
+_SHRINKAGE = 0.3
+"""Of the correlations within classes toward zero, before they are whitened."""
+_SHARPEST = 64
+"""The most total variance to start from. With more, a row would see only one neighbour, and NCA would stall."""
 
 
 class _Similarity(MapRotation):
@@ -163,34 +168,64 @@ class LMNNFit(MetricFit):
 
 @kernel()
 def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
-    return _descend(neighbor_loss, pose(rows), search)
+    """Which local optimum is found depends on the start, and a start that blurs the neighbours finds a poor one.
+
+    At full rank it is the distance between standardised rows. Below that it is the leading discriminants, as where
+    columns correlate, the directions that part the classes are not those in which their means differ most.
+    """
+    problem = pose(rows)
+    between, within, unit = _class_scatter(problem)
+    if search.k == rows.width:
+        start = unit * jnp.eye(search.k) * min(1, (_SHARPEST / search.k) ** 0.5)
+        return _descend(neighbor_loss, problem, search, start, unit)
+    whiten = whitener(within * ((1 - _SHRINKAGE) / len(within)) ** 0.5, _SHRINKAGE, jnp.zeros(rows.width))
+    axes, variance = _class_axes(*(whiten(own.T, _SHRINKAGE**-0.5).T for own in (between, within)), search.k)
+    return _descend(neighbor_loss, problem, search, axes * jnp.sqrt(search.k / 2 / variance), unit, whiten)
 
 
 @kernel("n_neighbors")
 def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Array) -> tuple[Info, Parameters]:
     problem = pose(rows, jnp.asarray((push >= 0) & (push <= 1)))
     neighbors = nearest_classmates(problem.rows, n_neighbors)
-    return _descend(lambda z: margin_loss(z, neighbors, push), problem, search)
+    between, within, unit = _class_scatter(problem)
+    axes, variance = _class_axes(between, within, search.k)
+    # At this length classmates' squared distances vary by about the margin, or by less where the rows are few.
+    start = axes * jnp.sqrt(np.clip(len(within) / _MANY_ROWS, 1 / 8, 1) * (search.k / 8) ** 0.5 / variance)
+    return _descend(lambda z: margin_loss(z, neighbors, push), problem, search, start, unit)
 
 
-def _descend(loss: Callable[[Rows], Array], problem: Problem, search: Search) -> tuple[Info, Parameters]:
-    """The search runs in units of the spread within classes, which a distant class does not inflate."""
+def _class_scatter(problem: Problem) -> tuple[Array, Array, Array]:
+    """Roots of the scatter between and within classes, and their (d, 1) unit: each column's spread within classes.
+
+    The search runs in that unit, which a distant class does not inflate.
+    """
     classes, residuals = centre_classes(problem.rows)
     unit = jnp.maximum(jnp.sqrt(jnp.mean(residuals**2, axis=0)), _LEAST_SPREAD)[:, None]
-    start = _start(jnp.sqrt(classes.weight)[:, None] * classes.mean / unit.T, residuals / unit.T, search.k)
-    if search.init is not None:
-        start = widened(unit * problem.standard(search.init), start)
-    position, info = search.run(lambda position: loss(problem.mapped(position / unit)), start)
-    return problem.report(problem.principal(position / unit), info)
+    return jnp.sqrt(classes.weight)[:, None] * classes.mean / unit.T, residuals / unit.T, unit
 
 
-def _start(between: Array, within: Array, k: int) -> Array:
-    """Orthogonal axes of one length, led by those of the class means.
-
-    That length lets classmates' squared distances vary by about 1, or by less where the rows are few. With more, each
-    row would see only a few neighbours, and NCA would overfit or stall.
-    """
+def _class_axes(between: Array, within: Array, k: int) -> tuple[Array, Array]:
+    """Orthonormal axes, led by those of the class means, and the total variance within classes along them."""
     values, axes, *_ = leading_axes(jnp.vstack([between, _WITHIN * within]), k)
     axes *= ~is_null(values)[None]
-    variance = jnp.maximum(jnp.sum((within @ axes) ** 2) / len(within), _LEAST_SPREAD)
-    return axes * jnp.sqrt(np.clip(len(within) / _MANY_ROWS, 1 / 8, 1) * (k / 8) ** 0.5 / variance)
+    return axes, jnp.maximum(jnp.sum((within @ axes) ** 2) / len(within), _LEAST_SPREAD)
+
+
+def _descend(
+    loss: Callable[[Rows], Array],
+    problem: Problem,
+    search: Search,
+    start: Array,
+    unit: Array,
+    whiten: Whitener | None = None,
+) -> tuple[Info, Parameters]:
+    """Search over maps of the rows in `unit`s, or of those once whitened."""
+
+    def standard(position: Array) -> Array:
+        return (position if whiten is None else whiten(position, _SHRINKAGE**-0.5)) / unit
+
+    if search.init is not None:
+        given = unit * problem.standard(search.init)
+        start = widened(given if whiten is None else whiten.undo(given, _SHRINKAGE**-0.5), start)
+    position, info = search.run(lambda position: loss(problem.mapped(standard(position))), start)
+    return problem.report(problem.principal(standard(position)), info)

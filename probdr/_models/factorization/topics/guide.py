@@ -22,7 +22,7 @@ from probdr._models.variates import as_proportions, dirichlet
 
 _LEARNING_RATE = 0.05
 _BOOST = 3
-_N_CHECKS = 25
+_STEPS_FOR_A_PAIR = 10
 
 
 class _Dirichlet(dist.Dirichlet):
@@ -67,19 +67,20 @@ class Dirichlets(Struct):
         engine.init(key)  # NumPyro sets an engine up only as it makes a first state.
         return engine.update(state)[0]
 
-    def drift(self, key: Array, state: Any) -> Array:
+    def drift(self, key: Array, state: Any, n_checks: Array) -> Array:
         """The root mean square of the natural gradient. Two independent estimates multiply to cancel their noise."""
         logs = self._logs(state)
 
         def gradient(key: Array) -> Parameters:
             return jax.grad(lambda params: TraceMeanField_ELBO().loss(key, params, self._model, self._guide))(logs)
 
-        def add(totals: Any, keys: Array) -> tuple[Any, None]:
-            return jax.tree.map(lambda total, new: total + new / _N_CHECKS, totals, lax.map(gradient, keys)), None
+        def add(i: Array, totals: Any) -> Any:
+            pair = lax.map(gradient, jax.random.split(jax.random.fold_in(key, i)))
+            return jax.tree.map(lambda total, new: total + new / n_pairs, totals, pair)
 
-        zeros = jax.tree.map(lambda leaf: jnp.zeros((2, *leaf.shape)), logs)
-        with pausable(_N_CHECKS * sum(leaf.size for leaf in jax.tree.leaves(zeros))):
-            means = lax.scan(add, zeros, jax.random.split(key, (_N_CHECKS, 2)))[0]
+        zeros, n_pairs = jax.tree.map(lambda leaf: jnp.zeros((2, *leaf.shape)), logs), 1 + n_checks // _STEPS_FOR_A_PAIR
+        with pausable(100 * sum(leaf.size for leaf in jax.tree.leaves(zeros))):
+            means = lax.fori_loop(0, n_pairs, add, zeros)
         squares = []
         for name in ("log_topics", "log_z"):
             a = jnp.exp(logs[name])
