@@ -1,6 +1,7 @@
-"""How well ICA and the metric learners do, beside their peers: `python benchmarks/accuracy.py [sources] [metrics]`.
+"""How well ICA and the metric learners do, beside their peers: `python benchmarks/accuracy.py [sources] [metrics] [nca]`.
 
-The metrics read the oil flow data from the folder that PROBDR_DATA names, and need METRIC_LEARN_PYTHON.
+The metrics read the oil flow data from the folder that PROBDR_DATA names, and need METRIC_LEARN_PYTHON. The
+study of NCA reads the tables of R's package mlbench from the folder that MLBENCH_DATA names.
 """
 
 import os
@@ -93,7 +94,32 @@ def metrics():
     print_table("Metric", list(tables), rows)
 
 
+def nca():
+    """On standardised tables of at most 850 rows, over three random splits that hold out a third."""
+    import rdata
+
+    def of_mlbench(name, label):
+        table = rdata.read_rda(Path(os.environ["MLBENCH_DATA"], f"{name}.rda"))[name]
+        return table.drop(columns=label).select_dtypes("number").to_numpy(float), table[label].cat.codes.to_numpy()
+
+    def accuracies(x, y):
+        kept = np.random.default_rng(0).permutation(len(x))[:850]
+        x, y = preprocessing.scale(x[kept]), y[kept]
+        for train, test in model_selection.StratifiedShuffleSplit(3, test_size=1 / 3, random_state=0).split(x, y):
+            maps = [x]
+            for k in (None, 2):
+                learners = probdr.NCA(k), neighbors.NeighborhoodComponentsAnalysis(k, random_state=0)
+                maps += [np.asarray(own.fit(x[train], y[train]).transform(x)) for own in learners]
+            yield [neighbors.KNeighborsClassifier(3).fit(z[train], y[train]).score(z[test], y[test]) for z in maps]
+
+    labels = {"Vehicle": "Class", "Sonar": "Class", "Ionosphere": "Class", "Glass": "Type", "Satellite": "classes"}
+    tables = {name: of_mlbench(name, label) for name, label in labels.items()}
+    tables |= {name: getattr(datasets, f"load_{name}")(return_X_y=True) for name in ("breast_cancer", "wine", "digits")}
+    rows = ((name, np.mean(list(accuracies(*table)), axis=0)) for name, table in tables.items())
+    print_table("Table", ["Euclidean", "`NCA()`", "scikit-learn", "`NCA(2)`", "scikit-learn, k = 2"], rows)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", probdr.DataWarning)
-    for study in sys.argv[1:] or ["sources", "metrics"]:
-        {"sources": sources, "metrics": metrics}[study]()
+    for study in sys.argv[1:] or ["sources", "metrics", "nca"]:
+        {"sources": sources, "metrics": metrics, "nca": nca}[study]()

@@ -19,7 +19,7 @@ matplotlib.use("Agg")
 
 
 def pytest_configure(config):
-    """Set up the compiler for the tests that are chosen, as nearly all of their time is its. `real_size` is left alone."""
+    """Compile quickly, as that is nearly all of the tests' time, unless they are to run as users do."""
     if config.option.markexpr == "real_size":
         return
     if jax.__version__.startswith("0.10."):  # Its older code generator takes half the time.

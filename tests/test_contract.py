@@ -182,7 +182,7 @@ def test_a_code_for_missing_is_named_before_anything_else(model, x):
 
 def test_a_fit_that_was_stepped_to_nan_fails_its_check(fit):
     broken = jax.tree.map(lambda leaf: np.nan * np.asarray(leaf) if np.asarray(leaf).dtype.kind == "f" else leaf, fit)
-    with pytest.raises(ValueError, match="is broken: its .* NaN"):
+    with pytest.raises(ValueError, match=r"is broken: its .* NaN"):
         broken.check()
 
 

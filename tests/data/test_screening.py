@@ -122,7 +122,7 @@ def test_steps_that_could_be_real_are_kept_with_a_warning(rng):
 def test_a_matrix_is_not_taken_for_rows_in_silence(rng, model):
     table = pd.DataFrame(planted(rng, d=25))
     for matrix in (table.corr(), table.cov().round(2)):
-        with pytest.raises(DataWarning, match="square and symmetric.*Pass the rows"):
+        with pytest.raises(DataWarning, match=r"square and symmetric.*Pass the rows"):
             model.fit(matrix)
     assert model._read(table[:25]).shape == model._read(np.eye(25)).shape == (25, 25)
 

@@ -1,7 +1,7 @@
 """Released programs must keep working, so the released lines of interface.txt stay for good, and each must still hold.
 
-`python tests/frozen/test_interface.py` rewrites only the lines after those: new names, and released ones that have gained
-an optional argument or a field. To release them, raise `N_RELEASED` and renew `DIGEST`.
+`python tests/frozen/test_interface.py` rewrites only the lines after those: new names, and released ones that have
+gained an optional argument or a field. To release them, raise `N_RELEASED` and renew `DIGEST`.
 """
 
 import ast
