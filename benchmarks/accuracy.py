@@ -1,4 +1,4 @@
-"""How well ICA and the metric learners do, beside their peers: `python benchmarks/accuracy.py [sources] [metrics] [nca]`.
+"""ICA and the metric learners beside their peers: `python benchmarks/accuracy.py [sources] [metrics] [nca]`.
 
 The metrics read the oil flow data from the folder that PROBDR_DATA names, and need METRIC_LEARN_PYTHON. The
 study of NCA reads the tables of R's package mlbench from the folder that MLBENCH_DATA names.

@@ -30,8 +30,8 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    """XLA optimises only for the tests that sample at length, and those at real sizes."""
-    is_optimised = any(map(item.get_closest_marker, ["monte_carlo", "real_size"]))
+    """XLA optimises only for the tests that run for long, and those at real sizes."""
+    is_optimised = any(map(item.get_closest_marker, ["optimized", "real_size"]))
     jax.config.update("jax_disable_most_optimizations", not is_optimised)
 
 
@@ -40,7 +40,7 @@ def pytest_collection_modifyitems(items):
     """A model's tests run together on one worker, where they share its compiled programs."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
-        if item.get_closest_marker("monte_carlo"):
+        if item.get_closest_marker("optimized"):
             item.add_marker("slow")
     items.sort(key=group_of)
 

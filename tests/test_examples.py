@@ -38,20 +38,20 @@ def test_the_quickstart_prints_every_gap(run):
     assert len(re.findall(r"\d to -?\d", run("quickstart.py"))) == 35
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_first_nutrimouse_pairs_hold_in_new_mice(run, data_folder):
     held_out = re.findall(r"(\S+) in new mice", run("nutrimouse.py", data_folder))
     assert min(map(float, held_out[:2])) > 0.6
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_each_of_the_big_five_gets_a_factor(run, data_folder):
     output = run("big_five.py", data_folder / "bfi.csv")
     assert "skipped 508 answers" in output
     assert sorted(re.findall(r"([ACENO])\d \+", output)) == [*"ACENO"]
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
     with pytest.warns(probdr.ConvergenceWarning, match="mixed poorly"):
         output = run("news.py")
@@ -61,7 +61,7 @@ def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
     assert "palestinian" in words[conflict].split()
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_film_ratings_are_predicted_with_honest_intervals(run, movielens):
     output = run("films.py")
     fit, posterior = map(float, re.findall(r"RMSE of the \w+: (\S+)", output))
@@ -69,7 +69,7 @@ def test_film_ratings_are_predicted_with_honest_intervals(run, movielens):
     assert 87 < float(re.search(r"hold (\S+)%", output)[1]) < 93
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_foetal_heartbeat_is_found_above_the_mothers(run, data_folder):
     beats = np.array(
         re.findall(r"repeats +(\d+) .* (\S+)$", run("foetal_ecg.py", data_folder / "foetal_ecg.csv"), re.M), float
@@ -78,32 +78,32 @@ def test_the_foetal_heartbeat_is_found_above_the_mothers(run, data_folder):
     assert 120 < beats[beats[:, 1].argmax(), 0] < 160
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_learned_metric_improves_on_both_euclidean_ones(run):
     raw, standardized, learned = map(float, re.findall(r"\d\.\d+", run("wine.py")))
     assert raw < standardized < learned
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_an_encoder_beats_the_linear_map(run):
     linear, neural = map(float, re.findall(r"\d\.\d+", run("encoder.py")))
     assert linear < 0.9 < neural
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_city_placed_afterwards_lands_where_it_would_have_been(run, data_folder):
     output = run("cities.py", data_folder / "eurodist.csv")
     assert float(re.search(r"lands (\d+) km", output)[1]) < 30
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_manifold_methods_keep_more_neighbours_than_the_linear_one(run):
     linear, *others = map(float, re.findall(r"\d\.\d+", run("manifolds.py")))
     assert len(others) == 5
     assert linear < min(others[1:])
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

@@ -15,7 +15,7 @@ from typing import Any
 import jax
 
 COUNTED, PAUSABLE = "counted_steps", "pausable_work"
-_MUCH_WORK = 2**24
+_MUCH_WORK = 2**22
 _BAR_DELAY = 2.0
 
 _bar_of_steps: contextvars.ContextVar[Any] = contextvars.ContextVar("bar_of_steps", default=None)

@@ -17,7 +17,7 @@ from probdr._data.indexes import index_of
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.padding import can_pad, over_padded
 from probdr._data.rounding import average, is_negative, is_off_zero
-from probdr._data.screening import find_stray, is_code, profile_of, warn_of_stray
+from probdr._data.screening import column_of, find_stray, profile_of, warn_of_stray
 from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
 
 
@@ -112,11 +112,7 @@ def _check_cells(values: Floats, columns: Names | None, argument: str) -> None:
 
 @where_it_lies
 def _is_finite_and_positive(values: Floats) -> Any:
-    return (
-        ((values >= 0) & (values < np.inf)).all()
-        if isinstance(values, Array)
-        else 0 <= values.min() <= values.max() < np.inf
-    )
+    return (values.min() >= 0) & (values.max() < np.inf)
 
 
 @where_it_lies
@@ -166,7 +162,7 @@ def read_square(d: Distances) -> Distances:
     if is_inspectable(faults) and np.any(np.asarray(faults) >= 0):
         _refuse(d, np.asarray(faults))
     if is_inspectable(checked.values):
-        _warn_of_a_code(checked.values, d.columns)
+        _warn_of_a_stray(checked.values, d.columns)
     return checked.replace(columns=d.columns)
 
 
@@ -182,16 +178,11 @@ def read_new(d: Distances, columns: Names | None, n: int) -> Distances:
     return jax.device_get(cleaned) if can_pad(ordered) else cleaned  # Input from the host can then be padded again.
 
 
-def _warn_of_a_code(values: Array, columns: Names | None) -> None:
-    """Of nines alone, as any other large distance may be that of a far point."""
-    largest = float(_largest(values))
-    if is_code(largest) and (stray := find_stray(profile_of(values, None), lambda j: np.asarray(values[:, j]))):
+def _warn_of_a_stray(values: Array, columns: Names | None) -> None:
+    """Of a distance that is far too large. Each column's least is the zero on the diagonal."""
+    profile = profile_of(values, None)
+    if stray := find_stray(profile._replace(low=profile.high), lambda j: column_of(values, None, j)):
         warn_of_stray("d", stray[2], f"in row {stray[0]}, {name_columns(columns, [stray[1]])}", "make it NaN")
-
-
-@where_it_lies
-def _largest(values: Floats) -> Any:
-    return values.max()
 
 
 def _may_lack_pairs(d: Distances) -> bool:

@@ -28,7 +28,7 @@ def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
     differs = np.array([(a == b) is not True for a, b in zip(mine, yours, strict=True)])
     if np.any(ours.isin(theirs) & differs):
         fault = "the same index labels in different orders"
-    elif differs.any() and list(range(len(mine))) not in (mine, yours):
+    elif differs.any() and not any(map(_is_default, (ours, theirs))):
         row = int(differs.argmax())
         fault = f"different indexes, with {mine[row]!r} beside {yours[row]!r} in row {row}"
     else:
@@ -39,3 +39,7 @@ def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
         f"{argument}.to_numpy().",
         DataWarning,
     )
+
+
+def _is_default(index: Any) -> bool:
+    return (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)

@@ -14,7 +14,7 @@ from probdr._data.batches import Stream, unpack
 from probdr._data.groups import Groups, group, group_in_blocks, group_quickly, merge_groups, select_groups
 from probdr._data.labels import Labels, in_order
 from probdr._data.names import Names, column_order
-from probdr._data.rows import Rows, check_alike, read_labelled_rows, read_paired_rows, read_rows
+from probdr._data.rows import Rows, check_alike, read_labelled_rows, read_paired_rows, read_rows, warn_if_a_matrix
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress
 
@@ -54,7 +54,8 @@ class Moments(Struct):
     @classmethod
     def from_data(cls, x: Any, y: Any = None, *, weights: Any = None) -> "Moments":
         """Summarise (n, d) rows, with (n,) labels or an (n, d_y) second view. A weight of 2 equals a repeated row."""
-        return summarize(_read(x, y, weights))
+        warn_if_a_matrix(rows := _read(x, y, weights))
+        return summarize(rows)
 
     @classmethod
     def from_batches(cls, batches: Iterable[Any]) -> "Moments":

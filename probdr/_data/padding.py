@@ -13,17 +13,14 @@ from probdr._core.pytree import is_traced
 
 T = TypeVar("T")
 
-_SMALL_SIZES = (1, 8, 64, 256, 1024)
-_STEP = 2048
-_MANY_ROWS = 2**14
+_SMALL_SIZES = (1, 8, 64, 256, 512, 1024, 2048, 4096, 6144, 10_240)
+_MANY_ROWS = _SMALL_SIZES[-1]
 _ALIGNMENT = 64
 
 
 def padded_size(n: int) -> int:
-    """The rows that n are padded to. There are ten sizes up to 10,000, and past 16,384 they add under an eighth."""
-    if n > _MANY_ROWS:
-        return round_up(n)
-    return next((size for size in _SMALL_SIZES if n <= size), -(-n // _STEP) * _STEP)
+    """The rows that n are padded to. There are ten sizes up to 10,000, and past those they add under an eighth."""
+    return next((size for size in _SMALL_SIZES if n <= size), round_up(n))
 
 
 def padded_capacity(n_entries: int, n: int) -> int:

@@ -15,9 +15,8 @@ from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances, index_order, read_new, read_square
 from probdr._data.indexes import check_indexes
 from probdr._data.names import Names, listing
-from probdr._data.rows import Rows, read_new_rows, read_rows
+from probdr._data.rows import Rows, read_new_rows, read_rows, warn_if_a_matrix
 from probdr._data.tables import is_inspectable
-from probdr._data.training import warn_if_a_matrix
 from probdr._linalg.distances import distances_between, nearest_neighbors, smallest
 from probdr._linalg.norms import one_if_zero
 

@@ -16,11 +16,20 @@ from probdr._core.devices import row_sharding
 from probdr._core.kernel import float_dtype, kernel, where_it_lies
 from probdr._core.platform import block_entries
 from probdr._core.pytree import Struct
+from probdr._core.status import DataWarning, warn
 from probdr._data.indexes import check_indexes
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
-from probdr._data.screening import find_stray, level_rounding, level_unseen_rounding, profile_of, warn_of_stray
+from probdr._data.screening import (
+    column_of,
+    find_stray,
+    is_symmetric,
+    level_rounding,
+    level_unseen_rounding,
+    profile_of,
+    warn_of_stray,
+)
 from probdr._data.tables import Floats, all_finite, is_inspectable, mask_gaps, read_floats, refuse_cells
 from probdr._linalg.shards import WHOLE, Shards
 
@@ -188,6 +197,17 @@ def check_pairing(x: Any, n: int, y: Any, n_y: int) -> None:
     check_indexes(x, y, "y")
 
 
+def warn_if_a_matrix(rows: Rows) -> None:
+    """Warn of a table that relates the columns to each other, as a correlation matrix does."""
+    if rows.is_concrete and is_symmetric(rows.values):
+        warn(
+            f"x is square and symmetric, as a matrix of correlations, covariances or distances is, but was read as "
+            f"{rows.width} rows of data. Pass the rows that it was computed from. For "
+            "distances, use a map, such as MDS, with probdr.Distances(x).",
+            DataWarning,
+        )
+
+
 def read_new_rows(x: Any, columns: Names | None, width: int, *, gaps: bool, argument: str = "x") -> Rows:
     """Check a table against the columns of a fit, and put its own in that order."""
     return in_columns(read_rows(x, gaps=gaps, training=False, argument=argument), columns, width)
@@ -266,19 +286,13 @@ def _screened(rows: Rows, gaps: bool, scaled: bool, argument: str) -> Rows:
 
     def column(j: int) -> np.ndarray:
         has_weight = rows.weights is None or not is_inspectable(rows.weights) or np.asarray(rows.weights) > 0
-        return np.where(has_weight, _column(rows.values, rows.observed, j), np.nan)
+        return np.where(has_weight, column_of(rows.values, rows.observed, j), np.nan)
 
     if stray := find_stray(profile, column):
         row, j, value = stray
         remedy = "make it NaN" if gaps else "drop the row, or make it NaN and use a model that takes gaps"
         warn_of_stray(argument, value, f"in row {row}, {name_columns(rows.columns, [j])}", remedy)
     return rows.replace(values=level_rounding(rows.values, rows.observed, profile, rows.columns)) if scaled else rows
-
-
-@where_it_lies
-def _column(values: Floats, observed: Floats | None, j: int) -> Floats:
-    xp = values.__array_namespace__()
-    return values[:, j] if observed is None else xp.where(observed[:, j], values[:, j], np.nan)
 
 
 def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:

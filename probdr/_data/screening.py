@@ -14,17 +14,20 @@ from probdr._data.names import Names, name_columns
 
 Floats = Any
 
-_CODES = np.array([(10**digits - 1) / shift for digits in range(2, 13) for shift in (1, 10, 100)])
+_CODES = np.unique([(10**digits - 1) / shift for digits in range(2, 13) for shift in (1, 10, 100)])
 _CODES = _CODES[_CODES >= 99]
 _FAR_CODE, _FAR = 5, 50
 """How many times the range of a column's other cells a code of nines lies from them, and any other stray value."""
 _MAX_SKEW = 1000
-_LEAST_OTHERS = 8
+_LEAST_OTHERS_CODE, _LEAST_OTHERS = 3, 20
+_FILL = 1e15
+"""Fill values, such as netCDF's, are larger than this."""
 _MOST_CODES = 3
+_VARIED = 0.1
 _SAMPLE = 16
 _LONG_ROW = 256
-_ROUNDING_STEPS = 8
-FINEST_STEP = 2**-10
+_ROUNDING_STEPS, _FEW_STEPS = 4, 32
+_FINEST_STEP = 2**-10
 """A column that varies in its last digit alone, and by less than this, was not recorded so."""
 
 
@@ -44,10 +47,20 @@ def profile_of(values: Floats, observed: Floats | None) -> Profile:
 @where_it_lies
 def _profile(values: Floats, observed: Floats | None) -> tuple[Floats, Floats, Floats]:
     xp, every = values.__array_namespace__(), np.s_[:: -(-len(values) // _SAMPLE)]
+    if isinstance(values, Array):  # XLA's reductions need not pass a NaN on.
+        values = jnp.where(jnp.isnan(values), jnp.inf, values)
     if observed is None:
         return _down_columns(xp.min, values), _down_columns(xp.max, values), values[every]
     low, high = xp.where(observed, values, np.inf).min(axis=0), xp.where(observed, values, -np.inf).max(axis=0)
     return low, high, xp.where(observed[every], values[every], np.nan)
+
+
+@where_it_lies
+def column_of(values: Floats, observed: Floats | None, j: int) -> Floats:
+    """With NaN in its gaps."""
+    return (
+        values[:, j] if observed is None else values.__array_namespace__().where(observed[:, j], values[:, j], np.nan)
+    )
 
 
 def _down_columns(extreme: Callable[..., Floats], values: Floats) -> Floats:
@@ -64,19 +77,29 @@ def find_stray(profile: Profile, column: Callable[[int], np.ndarray]) -> tuple[i
 
     The `profile` says which columns to look at, and `column(j)` gives one, with NaN in its gaps.
     """
-    ends, sample = np.array([profile.low, profile.high], float), np.sort(profile.sample, axis=0).astype(float)
-    last = np.maximum(np.count_nonzero(sample == sample, axis=0) - 1, 0)
-    least, lower, upper, most = sample[np.outer([0, 1, 3, 4], last) // 4, np.arange(len(last))]
-    with np.errstate(invalid="ignore"):
-        spread = np.where(upper > lower, upper - lower, most - least)
-        if not (is_known := spread > 0).all():
-            spread = np.where(is_known, spread, np.median(np.maximum(ends[1] - ends[0], 0)))
-        suspects = is_code(ends) | (np.maximum(lower - ends, ends - upper) > _FAR * spread)
-    for j, side in np.argwhere(suspects.T).tolist():
+    ends = np.array([profile.low, profile.high], float)
+    for j, side in np.argwhere((is_code(ends) | _seems_far(ends, profile.sample)).T).tolist():
         cells = np.asarray(column(j), float)
         if _is_stray(value := ends[side, j], cells[cells == cells]):
             return int(np.argmax(cells == value)), j, value
     return None
+
+
+def _seems_far(ends: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Which of the (2, d) extremes are far by the sample alone. If it is constant, the others set the scale."""
+    sample = np.sort(sample, axis=0).astype(float)
+    last = np.maximum(np.count_nonzero(sample == sample, axis=0) - 1, 0)
+    least, middle, most = sample[np.outer([0, 1, 2], last) // 2, np.arange(len(last))]
+    with np.errstate(invalid="ignore"):
+        distances = np.abs(ends - np.where(middle == middle, middle, ends.mean(axis=0)))
+        far = distances > _FAR * np.nan_to_num(np.minimum(middle - least, most - middle))
+        if far.any():
+            sides, columns = np.nonzero(far)
+            steps = np.abs(sample[:, columns] - middle[columns])
+            spreads = np.max(steps, axis=0, initial=0, where=steps < distances[far] / 2)
+            typical = np.quantile(np.maximum(ends[1] - ends[0], 0), 0.5, method="lower") if len(last) > 1 else 0
+            far[sides, columns] = distances[far] > _FAR * np.where(spreads > 0, spreads, typical)
+    return far | (np.isfinite(ends) & (np.abs(ends) > _FILL))
 
 
 def is_code(values: Any) -> Any:
@@ -90,20 +113,24 @@ def _is_stray(value: float, cells: np.ndarray) -> bool:
 
     The gap must be wider in the tail of a skewed column, and in one that is mostly zero, where large values are usual.
     """
-    if len(others := cells[cells != value]) < _LEAST_OTHERS or len(others) == len(cells):
+    is_nines, others = is_code(value), cells[cells != value]
+    least = _LEAST_OTHERS_CODE if is_nines or abs(value) > _FILL else _LEAST_OTHERS
+    if len(others) < least or len(others) == len(cells):
         return False
+    if is_nines and value < 0 <= others.min():
+        return True
     middle = np.median(others)
     distance, steps = abs(value - middle), (cells - middle) * np.sign(value - middle)
-    near = steps[np.abs(steps) < distance / 2]
-    if len(near) < _LEAST_OTHERS or len(np.unique(steps[np.abs(steps) >= distance / 2])) > _MOST_CODES:
+    is_near = np.abs(steps) < distance / 2
+    if len(near := steps[is_near]) < least or len(np.unique(steps[~is_near])) > _MOST_CODES:
         return False
-    toward, away = near.max(), -near.min()
-    if is_code(value) and not 0 < value < 999:
+    toward, away = max(near.max(), 0), max(-near.min(), 0)
+    if is_nines and (not 0 < value < 999 or np.mean(near != 0) > _VARIED):  # In a sparse column, 99 is a usual count.
         return distance > _FAR_CODE * (toward + away)
     if len(others) < len(cells) / 2 or toward + away == 0:
-        return False
+        return len(others) > len(cells) / 2 and abs(value) > _FILL
     skew = np.clip(toward / away, 1, _MAX_SKEW) if away > 0 else _MAX_SKEW
-    return distance > (_FAR_CODE if is_code(value) else _FAR) * skew * (toward + away)
+    return distance > _FAR * skew * (toward + away)
 
 
 def warn_of_stray(subject: str, value: float, place: str, remedy: str) -> None:
@@ -115,30 +142,40 @@ def warn_of_stray(subject: str, value: float, place: str, remedy: str) -> None:
 
 
 def is_only_rounding(low: Any, high: Any, dtype: Any) -> Any:
-    """Which columns, of these extremes, vary by no more than a few roundings in `dtype`."""
+    """Which columns, of these extremes, hold one number but for rounding in `dtype`.
+
+    A column of zeros is known by the roundings of 1 that it holds, as 1 less a sum of shares does.
+    """
+    eps = float(np.finfo(dtype).eps)
     with np.errstate(over="ignore", invalid="ignore"):
-        return (high > low) & (high - low <= _ROUNDING_STEPS * float(np.finfo(dtype).eps) * abs(high))
+        width = high - low
+        is_zero = (abs(low) + abs(high) <= _ROUNDING_STEPS * eps) & (low % (eps / 4) == 0) & (high % (eps / 4) == 0)
+        return (width > 0) & (width < _FINEST_STEP) & (is_zero | (width <= _ROUNDING_STEPS * eps * abs(high)))
+
+
+def varies_by_rounding(mean: Array, deviation: Array) -> Array:
+    """`is_only_rounding`, for columns that are known only by their moments."""
+    return (deviation > 0) & (deviation < jnp.minimum(jnp.finfo(mean.dtype).eps * jnp.abs(mean), _FINEST_STEP / 4))
 
 
 def level_rounding(values: Floats, observed: Floats | None, profile: Profile, columns: Names | None) -> Floats:
     """Make constant each column that is so but for rounding, such as a sum of shares. Scaling would magnify that.
 
-    A table in float64 may hold a column that was made in float32. Steps as large as people record could be real, so
-    those are kept, with a warning.
+    A table may hold a column that was made in the other precision. Steps that could be real are kept, with a warning.
     """
     low, high, sample = profile
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
+        width, size, eps = high - low, np.abs(high), np.finfo(values.dtype).eps
+        if not np.any((width > 0) & (width <= _FEW_STEPS * np.finfo(np.float32).eps * np.maximum(size, 1))):
+            return values
         is_single = (low == low.astype(np.float32)) & (high == high.astype(np.float32))
-    if not (flat := is_only_rounding(low, high, np.float32)).any():
-        return values
-    is_fine, own = high - low < FINEST_STEP, is_only_rounding(low, high, values.dtype)
-    if (doubtful := np.flatnonzero(own & ~is_fine)).size:
+    flat = is_only_rounding(low, high, np.float64) | (is_single & is_only_rounding(low, high, np.float32))
+    if (doubtful := np.flatnonzero(~flat & (width > 0) & (width <= _FEW_STEPS * eps * size))).size:
         warn(
-            f"Only the last digit that {values.dtype} holds varies in {name_columns(columns, doubtful)}. If that is "
+            f"Only the last digits that {values.dtype} holds vary in {name_columns(columns, doubtful)}. If that is "
             "rounding, drop the column, and otherwise centre it first.",
             DataWarning,
         )
-    flat &= is_fine & (own | is_single)
     if not flat.any():
         return values
     middle = np.sort(sample, axis=0)[np.count_nonzero(sample == sample, axis=0) // 2, np.arange(len(low))]
@@ -156,7 +193,7 @@ def level_unseen_rounding(values: Array, observed: Array | None) -> Array:
     """`level_rounding` for rows that are traced or sharded, which keep their derivative."""
     fixed = lax.stop_gradient(values)
     low, high = jnp.min(fixed, 0, initial=jnp.inf, where=observed), jnp.max(fixed, 0, initial=-jnp.inf, where=observed)
-    flat = is_only_rounding(low, high, values.dtype) & (high - low < FINEST_STEP)
+    flat = is_only_rounding(low, high, values.dtype)
     return values + jnp.where(flat[None] if observed is None else flat[None] & observed, low[None] - fixed, 0)
 
 

@@ -14,7 +14,7 @@ from probdr._core.kernel import float_dtype, where_it_lies
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import Names, name_columns
-from probdr._data.screening import FINEST_STEP, is_only_rounding
+from probdr._data.screening import is_only_rounding
 
 _NUMERAL = re.compile(r"[-+.eE\d]+")
 
@@ -185,7 +185,7 @@ def _cast(values: np.ndarray, columns: Names | None, argument: str, training: bo
     with np.errstate(invalid="ignore"):
         coarse = training & (high > low) & (high - low < 100 * np.maximum(limits.eps * size, limits.tiny))
         if values.dtype.kind == "f":
-            coarse &= ~(is_only_rounding(low, high, values.dtype) & (high - low < FINEST_STEP))
+            coarse &= ~is_only_rounding(low, high, values.dtype)
     suspects = np.unique(np.nonzero(coarse)[-1])
     if erased := [j for j in suspects if np.any(np.abs(cast[..., j] - values[..., j].astype(np.longdouble)) > 0)]:
         warn(

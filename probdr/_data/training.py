@@ -9,8 +9,7 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
 from probdr._data.names import name_columns
-from probdr._data.rows import Rows, contents_of, read_labelled_rows, read_paired_rows, read_rows
-from probdr._data.screening import is_symmetric
+from probdr._data.rows import Rows, contents_of, read_labelled_rows, read_paired_rows, read_rows, warn_if_a_matrix
 from probdr._data.tables import is_inspectable
 
 LEAST_COUNT = 1.999
@@ -27,17 +26,6 @@ def read_table(x: Any, weights: Any, k: int, *, gaps: bool, scaled: bool = True)
     return rows
 
 
-def warn_if_a_matrix(rows: Rows) -> None:
-    """Warn of a table that relates the columns to each other, as a correlation matrix does."""
-    if rows.is_concrete and is_symmetric(rows.values):
-        warn(
-            f"x is square and symmetric, as a matrix of correlations, covariances or distances is, but was read as "
-            f"{rows.width} rows of data. Pass the rows that it was computed from, or their probdr.Moments. For "
-            "distances, use a map, such as MDS, with probdr.Distances(x).",
-            DataWarning,
-        )
-
-
 def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Moments:
     """Two views of the same rows."""
     data: Rows | Moments
@@ -47,6 +35,7 @@ def read_views(x: Any, y: Any, weights: Any, k: int, *, gaps: bool) -> Rows | Mo
         raise TypeError("This model relates two views of the same rows, so it needs y as well as x.")
     else:
         data = check_rows(read_paired_rows(x, y, weights, gaps=gaps), k)
+        warn_if_a_matrix(data)
         _check_cells(data.y.replace(weights=data.weights), "y")
         if data.is_concrete and data.has_gaps and _counts(data) @ (data.is_seen & data.y.is_seen) < LEAST_COUNT:
             raise ValueError("Fewer than two rows have a cell in both x and y, so nothing relates the views.")

@@ -13,6 +13,7 @@ from jax import Array
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
+from probdr._core.pauses import pausable
 from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.dense import inverse_root
 from probdr._linalg.norms import one_if_zero, safe_sqrt
@@ -88,7 +89,9 @@ def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
         return jax.tree.map(lambda values: values.mean(axis=(0, 1)), align(symmetry, draws, reference))
 
     last = symmetry.reduce(jax.tree.map(lambda values: values[0, -1], draws))
-    return symmetry.standard(jax.lax.fori_loop(0, _REFINEMENTS, refine, last))
+    with pausable(sum(values.size for values in draws.values())):
+        reference = jax.lax.fori_loop(0, _REFINEMENTS, refine, last)
+    return symmetry.standard(reference)
 
 
 def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -> T:

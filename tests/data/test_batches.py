@@ -104,7 +104,7 @@ def test_ragged_batches_compile_nothing_and_none_is_held(rng, compilations):
     assert len(compilations) == before
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("size", [999, 100_001])
 def test_twenty_million_rows_near_1000_keep_their_variances(rng, size):
     sums = np.zeros((3, 3))

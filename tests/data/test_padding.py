@@ -11,7 +11,7 @@ from probdr._data.padding import padded_size
 def test_ten_sizes_hold_any_number_of_rows_up_to_ten_thousand_and_large_tables_gain_little():
     assert len({padded_size(n) for n in range(1, 10_001)}) == 10
     assert all(n <= padded_size(n) for n in range(1, 20_000))
-    assert all(n <= padded_size(n) < 1.125 * n for n in range(16_385, 10**6, 997))
+    assert all(n <= padded_size(n) < 1.125 * n for n in range(10_241, 10**6, 997))
 
 
 def test_a_thousand_numbers_of_rows_compile_ten_programs(rng, compilations):

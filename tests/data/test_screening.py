@@ -19,8 +19,8 @@ def read(x, **options):
     return read_rows(x, gaps=True, **options)
 
 
-@pytest.mark.parametrize("code", [-999, 999, 9999, -99.99, 1e7, -99999, 1e20, 9.96921e36])
-@pytest.mark.parametrize("rows", [[3], [3, 40], range(3, 30)], ids=["one", "two", "many"])
+@pytest.mark.parametrize("code", [-999, 999, -99.99, 1e7, -32768, -99999, 1e20, 9.96921e36])
+@pytest.mark.parametrize("rows", [[3], [3, 40], range(3, 23)], ids=["one", "two", "many"])
 def test_a_code_for_missing_is_named(rng, code, rows):
     x = planted(rng)
     x[rows, 2] = code
@@ -30,7 +30,10 @@ def test_a_code_for_missing_is_named(rng, code, rows):
             read(table)
 
 
-@pytest.mark.parametrize(("levels", "code"), [((1, 6), 99), ((18, 90), -999), ((0, 2), -99), ((0, 2), 9999)])
+@pytest.mark.parametrize(
+    ("levels", "code"),
+    [((1, 6), 99), ((18, 90), -999), ((0, 2), -99), ((0, 2), 99), ((2700, 6300), -999), ((0, 1), 9999)],
+)
 def test_a_code_is_found_among_whole_numbers_beside_a_column_in_larger_units(rng, levels, code):
     x = np.c_[rng.lognormal(11, 1, 500), rng.integers(*levels, 500)]
     x[7, 1] = code
@@ -112,9 +115,16 @@ def test_it_is_so_in_every_reader(rng, dtype):
     assert np.ptp(holed.values[holed.observed[:, 3], 3]) == 0
 
 
+def test_it_is_so_in_small_batches_and_about_zero(rng):
+    x = with_sums(rng, "f4")[0]
+    assert np.ptp(read(x - [0, 0, 0, 1]).values[:, 3]) == 0
+    fit = probdr.PCA(2, standardize=True).fit(probdr.Moments.from_batches(x.reshape(-1, 5, 4)))
+    assert np.abs(fit.components[:, 3]).max() < 1e-6
+
+
 def test_steps_that_could_be_real_are_kept_with_a_warning(rng):
     x = np.c_[planted(rng), 10**7 + rng.integers(4, size=60)]
-    with pytest.warns(DataWarning, match="Only the last digit that float32 holds varies in column 6"):
+    with pytest.warns(DataWarning, match="Only the last digits that float32 holds vary in column 6"):
         assert np.ptp(read(x).values[:, 6]) == 3
 
 
@@ -124,11 +134,13 @@ def test_a_matrix_is_not_taken_for_rows_in_silence(rng, model):
     for matrix in (table.corr(), table.cov().round(2)):
         with pytest.raises(DataWarning, match=r"square and symmetric.*Pass the rows"):
             model.fit(matrix)
+    with pytest.raises(DataWarning, match="square and symmetric"):
+        probdr.Moments.from_data(table.corr())
     assert model._read(table[:25]).shape == model._read(np.eye(25)).shape == (25, 25)
 
 
 def test_unordered_codes_are_not_taken_for_amounts_in_silence(rng):
-    codes, table = rng.choice([10, 20, 99], 60), pd.DataFrame(planted(rng))
+    codes, table = rng.choice([10, 20, 30], 60), pd.DataFrame(planted(rng))
     for coded in (table.assign(site=pd.Categorical(codes)), pa.table({"site": pa.array(codes).dictionary_encode()})):
         with pytest.warns(DataWarning, match="unordered categories in column 'site'"):
             read(coded)
@@ -141,7 +153,13 @@ IDS, DATES = np.arange(100, 180), pd.date_range("2020-01-01", periods=80)
 
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [(IDS, IDS[::-1].astype(str)), (DATES, DATES[::-1].astype(str)), (IDS, IDS + 500), (IDS, IDS[::-1])],
+    [
+        (IDS, IDS[::-1].astype(str)),
+        (DATES, DATES[::-1].astype(str)),
+        (IDS, IDS + 500),
+        (IDS, IDS[::-1]),
+        (IDS - 100, (IDS[::-1] - 100).astype(str)),
+    ],
 )
 def test_indexes_that_differ_warn_through_every_container(rng, ours, theirs):
     x, y = (pd.DataFrame(view, index) for view, index in zip(two_views(rng), (ours, theirs), strict=True))

@@ -44,7 +44,7 @@ def within_draws_only(post, x):
     return post.embed(x).replace(cov=post.map(lambda fit: fit.embed(x).cov).mean(axis=(0, 1)))
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("missing", [0.0, 0.2])
 def test_the_default_regions_cover_and_are_informative(study, missing):
     result = study(missing=missing)
@@ -55,13 +55,13 @@ def test_the_default_regions_cover_and_are_informative(study, missing):
     assert max(result.volume, result.new_volume) < prior_volume / 20
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("spoil", [stretched(0.9), stretched(1.1), within_draws_only], ids=["0.9", "1.1", "within"])
 def test_broken_regions_fail(study, spoil):
     assert not 0.87 <= study(spoil).coverage <= 0.93
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:. of 100 data sets.*mixed poorly")
 @pytest.mark.parametrize(
     ("make_truth", "shape", "view"),
@@ -74,7 +74,7 @@ def test_factor_analysis_and_pcca_cover(make_truth, shape, view):
     assert 0.87 <= result.new_coverage <= 0.93
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("trial", [resampling.cca, resampling.fisher], ids=["correlations", "eigenvalues"])
 def test_the_bootstrap_covers_the_first_two_with_few_rows(trial):
     assert min(resampling.coverage(trial, 50, 400)[:2]) >= 0.85
@@ -102,7 +102,7 @@ def test_the_truth_itself_is_calibrated_exactly():
     assert abs(result.standard_error / error - 1) < 0.2
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_imputation_intervals_cover_held_out_penguins(data_folder, rng):
     x = pd.read_csv(data_folder / "penguins_raw.csv").iloc[:, [9, 10, 11, 12, 14, 15]].to_numpy()
     folds, inside = np.where(np.isnan(x), -1, rng.integers(10, size=x.shape)), []

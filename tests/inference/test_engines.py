@@ -28,7 +28,7 @@ def invariants(post):
     return np.concatenate([products, post.draws.mean, np.log(post.draws.noise_variance)[..., None]], axis=-1)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("model", "share"), [(PPCA(2), 0), (PPCA(2, prior_scale=0.7, noise_prior_scale=0.2), 0.2)], ids=str
 )
@@ -39,7 +39,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, model, share):
     assert_same_distribution(ours, theirs)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_gibbs_agrees_with_importance_sampling_from_the_prior(rng):
     x = np.array([[0.3, 1.0], [-1.2, -0.4], [0.8, 1.7], [0.1, -0.6], [-0.5, 0.2], [1.4, 0.9]])
     m = 2_000_000
@@ -82,7 +82,7 @@ def test_thinning_keeps_every_nth_draw(x):
     assert_identical(thinned.draws.noise_variance, every.draws.noise_variance[:, 3::4])
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_slow_chains_go_on_with_more_thinning(rng):
     """Two columns alone carry a factor, so their noise variances trade off along a ridge."""
     loadings = np.array([[1, 1, 1, 1, 1, 1], [1.5, -1.5, 0.2, 0, 0, -0.2]])
@@ -108,7 +108,7 @@ def test_short_runs_warn(x):
         probdr.svi(PPCA(2), x, key=0, n_steps=2)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_divergences_are_counted(rng):
     with pytest.warns(probdr.ConvergenceWarning) as caught:
         post = probdr.nuts(PPCA(2), planted(rng, n=20), key=0, target_accept_prob=0.02)
@@ -178,7 +178,7 @@ def test_a_bar_shows_only_on_a_terminal(x, monkeypatch, terminal, progress):
     assert ("gibbs" in stream.getvalue()) == (terminal and progress)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_gradient_engines_survive_one_huge_column_in_float32(rng, share):
     x = punch(rng, planted(rng), share) * [1e4, 1, 1, 1, 1, 1]
@@ -187,7 +187,7 @@ def test_gradient_engines_survive_one_huge_column_in_float32(rng, share):
         assert_allclose(engine(PPCA(2), x, key=0).draws.noise_variance.mean(), expected, rtol=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
 def test_chains_do_not_start_in_the_spike_that_heavy_gaps_make(rng):
     truth = rng.normal(size=(100, 3)) @ rng.normal(size=(3, 8)) + 0.5 * rng.normal(size=(100, 8))

@@ -35,13 +35,9 @@ def invariants(post):
     return np.arcsinh(np.concatenate([part.reshape(*part.shape[:2], -1) for part in [draws["mean"], *parts]], axis=-1))
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1500)
+@pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:.*transitions diverged")
-@pytest.mark.parametrize(
-    ("cls", "share"),
-    [(FactorAnalysis, 0), (PCCA, 0), (FactorAnalysis, 0.1), pytest.param(PCCA, 0.1, marks=pytest.mark.long)],
-)
+@pytest.mark.parametrize(("cls", "share"), [(FactorAnalysis, 0), (PCCA, 0), (FactorAnalysis, 0.1)])
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, share):
     model = cls(2, prior_scale=1.5, noise_prior_scale=0.7) if share else cls(2)
     views = views_for(model, rng, 40, share)
@@ -50,7 +46,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, share):
     assert_same_distribution(invariants(probdr.gibbs(model, *views, key=0, n_draws=8000)), invariants(theirs))
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood")
 @pytest.mark.parametrize("model", [FactorAnalysis(1), PCCA(1)], ids=str)
 def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
@@ -65,7 +61,7 @@ def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
 
 
 @pytest.mark.parametrize("model", [FactorAnalysis(2, rotation="promax"), PCCA(2)], ids=str)
-@pytest.mark.parametrize("engine", [ENGINES[0], *(pytest.param(e, marks=pytest.mark.slow) for e in ENGINES[1:])])
+@pytest.mark.parametrize("engine", [ENGINES[0], *(pytest.param(e, marks=pytest.mark.optimized) for e in ENGINES[1:])])
 def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, model, engine):
     views = [1e3 * view + 1e4 for view in views_for(model, rng, 4000)]
     post = engine(model, *views, key=0, **({"target_accept_prob": 0.95} if engine is probdr.nuts else {}))

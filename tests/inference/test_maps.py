@@ -85,7 +85,7 @@ def test_what_has_no_posterior_says_why(z):
         probdr.laplace(probdr.PPCA(1), z, key=0)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("k", [2, pytest.param(3, marks=pytest.mark.filterwarnings("ignore:.*transitions diverged"))])
 def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k):
     """With k = 3, two axes are weak enough that paths reach the slice's edge. Those diverge, and must leave no bias."""
@@ -104,7 +104,7 @@ def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k)
     assert_same_distribution(features(ours), features(theirs))
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(("engine", "noise"), [(probdr.infer, 0.05), (probdr.infer, 0.4), (probdr.svi, 0.05)])
 def test_regions_cover_the_truth(rng, engine, noise):
     sites = {"z": rng.normal(size=(40, N, 2)), "noise_variance": np.full(40, noise**2)}

@@ -16,7 +16,7 @@ from support import assert_close, assert_identical, assert_same_distribution, pl
 import probdr
 from probdr import LatentDirichletAllocation, MatrixFactorization
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.optimized
 
 TOPICS = LatentDirichletAllocation(3, topic_word_prior=0.3)
 RATINGS = MatrixFactorization(2)

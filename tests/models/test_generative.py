@@ -55,7 +55,7 @@ def test_it_simulates_from_the_prior(marginalize):
     assert_allclose(draws["x"].var(), 1 + 2 + 9, rtol=0.08)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_numpyros_mcmc_agrees_with_gibbs_and_predicts_in_the_datas_units(x):
     x = x * [1, 10, 100, 1, 1, 1]
     model = PPCA(2, standardize=True)
@@ -73,7 +73,7 @@ def test_numpyros_mcmc_agrees_with_gibbs_and_predicts_in_the_datas_units(x):
     assert_allclose(replicas.std(axis=(0, 1)), np.nanstd(x, axis=0), rtol=0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_it_is_one_part_of_a_larger_model_under_svi(rng):
     z = rng.normal(size=(200, 2))
     x = z @ rng.normal(size=(2, 8)) + 0.3 * rng.normal(size=(200, 8))
@@ -101,7 +101,7 @@ def test_it_needs_data_or_a_shape(x):
         PPCA(2).generative(x, shape=(3, 3))
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_predictions_from_a_guide_are_in_the_datas_units(x):
     x, model = x * [1, 10, 100, 1e3, 0.01, 1], PPCA(2, standardize=True)
     guide = autoguide.AutoDelta(model.generative, init_loc_fn=init_to_value(values=vars(model.fit(x))))

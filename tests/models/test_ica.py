@@ -164,7 +164,7 @@ def test_what_it_cannot_do_is_refused(x):
         ICA(4, contrast="logcosh")
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_bootstrap_matches_sources_whose_order_and_sign_are_tied(rng):
     mixing = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]])
     post = probdr.infer(ICA(4), four_sources(rng, 1000) @ mixing, key=0, n_draws=100)
@@ -173,7 +173,7 @@ def test_the_bootstrap_matches_sources_whose_order_and_sign_are_tied(rng):
     assert_close(post.map(lambda fit: fit.components @ fit.loadings)[0, 7], np.eye(4), 1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_the_bootstrap_covers_the_mixing_matrix(rng):
     inside = []
     for key in range(100):

@@ -164,7 +164,7 @@ def test_a_new_point_minimises_its_own_divergence(sheet):
         assert np.argmin(np.log(odds.sum(axis=1)) - np.log(odds) @ chances) == 0
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_tsne_of_digits_is_as_good_as_opentsnes(data_folder):
     import openTSNE
 
@@ -249,3 +249,5 @@ def test_a_cell_that_would_erase_the_map_is_named(rng, model, value):
     x[3, 2] = value
     with pytest.raises(probdr.DataWarning, match="in row 3, column 2, far from all of the others"):
         model.fit(x)
+    with pytest.raises(probdr.DataWarning, match="in row 3, column 0, far from all of the others"):
+        model.fit(Distances(pdist(x)))

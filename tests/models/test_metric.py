@@ -260,7 +260,7 @@ def test_vmap_reaches_the_same_loss(x, rng, cls):
     assert_close(fits.info.objective, np.array([cls().fit(table, Y).info.objective for table in tables]), 1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("cls", ALL)
 def test_the_bootstrap_spreads_as_new_samples_do(rng, cls):
     y, new = np.arange(300) % 3, rng.normal(size=(20, 3))
@@ -274,7 +274,7 @@ def test_the_bootstrap_spreads_as_new_samples_do(rng, cls):
     assert 0.5 < post.embed(new).std.mean() / spread.mean() < 3
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("load", [datasets.load_wine, datasets.load_digits])
 def test_nca_classifies_as_well_as_scikit_learn(load):
     x, y = load(return_X_y=True)

@@ -135,7 +135,7 @@ def test_select_finds_the_rank(table):
     assert probdr.select(MatrixFactorization(1), table[0], n_components=[1, 2, 4], key=0).best == 2
 
 
-@pytest.mark.slow
+@pytest.mark.optimized
 def test_movielens(movielens):
     train, (users, items, stars) = movielens
     with pytest.warns(probdr.ConvergenceWarning):

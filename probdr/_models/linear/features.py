@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from probdr._core.arguments import Key
 from probdr._core.kernel import epsilon, kernel
+from probdr._core.pauses import pausable
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed, nan_unless
 from probdr._data.groups import Groups
@@ -124,7 +125,9 @@ def _by_reconstruction(data: Rows | Moments, k: int) -> tuple[Info, Array, Array
         residuals, images = (part - jnp.outer(part[:, best], overlaps) for part in (residuals, images))
         return (residuals, images, rounding + overlaps**2 * rounding[best]), (best, gains[best])
 
-    _, (indices, gains) = lax.scan(step, (root, compress(root.T) @ root, table.units.rounding**2), length=k)
+    start = root, compress(root.T) @ root, table.units.rounding**2
+    with pausable(k * root.size):
+        _, (indices, gains) = lax.scan(step, start, length=k)
     rank = jnp.where(table.status == int(Status.CONVERGED), jnp.count_nonzero(gains), -1)
     return _result(flag(Status.INVALID_INPUT, rank < k, table.status), rank, indices, gains / jnp.sum(root**2))
 

@@ -13,6 +13,7 @@ from probdr._core.status import Status, flag
 from probdr._data.centring import centre, input_rounding, row_weights
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
+from probdr._data.screening import varies_by_rounding
 from probdr._data.training import LEAST_COUNT
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.shards import WHOLE, Shards
@@ -100,6 +101,8 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     """
     if isinstance(data, Moments):
         count, mean, rows, observed = data.count, data.mean, data._root, None
+        if standardize:  # Each batch may hold another rounding of a column that is constant.
+            rows = jnp.where(varies_by_rounding(mean, column_norms(rows) / jnp.sqrt(count))[None], 0, rows)
         weights, shards = jnp.ones(len(rows)), WHOLE
     else:
         data = data.joined()

@@ -67,7 +67,7 @@ class NeighborFit(PointsFit):
         if is_traced((self, points)):
             return points
         if self._points is None:
-            is_outside = _all_beyond(points.values, float(self._unit))
+            is_outside = _all_beyond(points.values, 2 * float(self._unit))  # No two training points are so far apart.
         else:
             if self not in _BALLS:
                 _BALLS[self] = tuple(map(np.asarray, _enclosing_ball(self._points, self._unit)))

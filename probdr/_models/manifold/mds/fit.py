@@ -143,4 +143,4 @@ def _embed(fit: MDSFit, draws: Parameters, rows: Points, prior_scale: Any, kind:
         between = embedding_of(means[None], kind)
         return Embedding(fit._unit * between.mean, fit._unit**2 * (between.cov + covs.mean(axis=0)), kind)
 
-    return over_valid(of_block, rows, 8 * fit._scratch)
+    return over_valid(of_block, rows, 64 * fit._scratch)  # Small blocks, as each goes through every draw.

@@ -1,0 +1,20 @@
+"""Gibbs against NUTS for PCCA with gaps, which takes minutes: `python benchmarks/agreement.py`.
+
+The tests do the same for the other latent models. It fails if a mean or a variance differs by 4 standard errors.
+"""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import probdr
+
+TESTS = Path(__file__).parents[1] / "tests"
+
+if __name__ == "__main__":
+    sys.path.append(str(TESTS))
+    check = runpy.run_path(str(TESTS / "inference" / "test_latent_family.py"))
+    check["test_gibbs_and_nuts_agree_within_monte_carlo_error"](np.random.default_rng(0), probdr.PCCA, 0.1)
+    print("They agree.")
