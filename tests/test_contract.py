@@ -116,6 +116,7 @@ def test_a_fit_on_the_host_says_so_and_its_result_can_be_traced(model, fit, x):
     assert_close(jax.vmap(fit.transform)(new.reshape(2, 15, 6)).reshape(30, 2), fit.transform(new), 1e-4)
 
 
+@pytest.mark.slow
 @traceable
 def test_jit_gives_the_eager_fit(model, x):
     model = in_few_steps(model)
@@ -124,6 +125,7 @@ def test_jit_gives_the_eager_fit(model, x):
     assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
 
 
+@pytest.mark.slow
 @traceable
 def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     tables = suited(model, np.stack([planted(rng) for _ in range(3)]))
@@ -315,7 +317,7 @@ def test_a_bad_size_is_refused(model, k, error):
         type(model)(k)
 
 
-@pytest.mark.parametrize("kind", ["constant", "repeated", "square"])
+@pytest.mark.parametrize("kind", ["constant", "repeated", pytest.param("square", marks=pytest.mark.slow)])
 def test_degenerate_tables_give_finite_results(model, x, rng, kind):
     table = {"constant": np.ones_like(x), "repeated": np.tile(x[:30], (2, 1)), "square": rng.normal(size=(30, 2))}[kind]
     table = suited(model, table)
@@ -339,6 +341,7 @@ def test_every_export_has_its_own_docstring(export):
         assert all(member.__doc__ for member in public if callable(member) or isinstance(member, property))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [probdr.PCA, probdr.PPCA, probdr.CCA, probdr.PCCA, probdr.FisherDiscriminant, probdr.PullPush],

@@ -59,6 +59,7 @@ def test_each_loss_is_its_definition_whatever_the_offset(z, name):
     assert_close(LOSSES[name](moved), by_definition(moved.astype(float))[name], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
 def test_gradients_are_right_and_finite_at_coincident_points(z, rng, x64, name):
     z[1] = z[3] = z[0]

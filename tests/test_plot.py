@@ -85,6 +85,7 @@ def test_a_categorical_keeps_its_order(points, ax):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["low", "mid", "high"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [probdr.CCA, probdr.PCCA])
 def test_a_canonical_pair_has_its_correlation_and_its_intervals(rng, cls):
     x, y = two_views(rng, 200)

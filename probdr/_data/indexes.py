@@ -16,7 +16,7 @@ def index_of(x: Any) -> Any:
 
 
 def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
-    """Warn if two objects of one length name their rows differently.
+    """Warn if two objects of one length name their rows differently. A label agrees with its own text.
 
     The default index, 0 to n − 1, names nothing, unless the other holds some of those numbers in other places.
     """
@@ -26,6 +26,7 @@ def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
     ours, theirs = ours.to_flat_index(), theirs.to_flat_index()
     mine, yours = ours.tolist(), theirs.tolist()
     differs = np.array([(a == b) is not True for a, b in zip(mine, yours, strict=True)])
+    differs &= np.asarray(ours.map(str) != theirs.map(str))
     if np.any(ours.isin(theirs) & differs):
         fault = "the same index labels in different orders"
     elif differs.any() and not any(map(_is_default, (ours, theirs))):

@@ -106,7 +106,7 @@ def nearest_neighbors(
     centred_queries, centred_points = _centred(queries, points), _centred(points, points)
 
     def exactly(own: Array) -> Array:
-        return map_blocks(lambda block: squared_differences(block, points), own, points.size)
+        return map_blocks(lambda block: squared_differences(block, points), own, 2 * points.size)
 
     def of_block(rows: Array) -> tuple[Array, Array]:
         own = queries[rows]

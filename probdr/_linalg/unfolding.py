@@ -13,7 +13,22 @@ _PATIENCE = 30
 _JITTER = 0.1
 
 
-def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float) -> tuple[np.ndarray, int, bool]:
+def unfold(
+    edges: Edges, copies: np.ndarray | None, start: np.ndarray, rank: int, max_iter: int, tol: float
+) -> tuple[np.ndarray, int, bool]:
+    """`_unfold`, in which equal points are one heavier point. `copies` numbers the first point that equals each."""
+    if copies is None:
+        return _unfold(edges, np.ones(edges.n), start, rank, max_iter, tol)
+    firsts, groups, masses = np.unique(copies, return_inverse=True, return_counts=True)
+    apart = groups[edges.first] != groups[edges.second]
+    merged = Edges(len(firsts), groups[edges.first[apart]], groups[edges.second[apart]], edges.lengths[apart])
+    points, n_iter, settled = _unfold(merged.distinct(), masses, start[firsts], rank, max_iter, tol)
+    return points[groups], n_iter, settled
+
+
+def _unfold(
+    edges: Edges, masses: np.ndarray, start: np.ndarray, rank: int, max_iter: int, tol: float
+) -> tuple[np.ndarray, int, bool]:
     """The centred (n, rank) Y of greatest ‖Y‖² that lengthens no link, the steps taken, and if it settled.
 
     By alternating directions (Boyd and others, 2011): each link is cut back to its length on its own, and then one
@@ -31,14 +46,14 @@ def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float
 
     def solve(forces: np.ndarray) -> np.ndarray:
         points = np.vstack([np.zeros_like(forces[:1]), grounded(forces[1:])])
-        return points - points.mean(axis=0)
+        return points - masses @ points / masses.sum()
 
     # A column of zeros would stay so. In the Gram matrix the problem is convex, so this noise leaves no trace.
     points = np.random.default_rng(0).normal(size=(edges.n, rank))
     points *= _JITTER / np.median(_lengths(strain @ points))
     points[:, : start.shape[1]] += start / (np.median(_lengths(strain @ start)) or 1)
-    points -= points.mean(axis=0)
-    push = np.sqrt(m) / np.linalg.norm(strain @ solve(points)) / _STIFFNESS
+    points -= masses @ points / masses.sum()
+    push = np.sqrt(m) / np.linalg.norm(strain @ solve(masses[:, None] * points)) / _STIFFNESS
     links = allowed = strain @ points
     tension = np.zeros_like(links)
     for n_iter in range(1, max_iter + 1):
@@ -48,7 +63,7 @@ def unfold(edges: Edges, start: np.ndarray, rank: int, max_iter: int, tol: float
         tension = wanted - allowed
         if sizes.max() > 1 + _MAX_TENSION and n_iter % _PATIENCE == 0:
             push, tension = push / 2, tension / 2  # A link under more tension would swing to and fro.
-        earlier, points = points, solve(push * points + gather @ (allowed - tension))
+        earlier, points = points, solve(push * masses[:, None] * points + gather @ (allowed - tension))
         links = strain @ points
         report_steps(1)
         stretch, motion = _lengths(links).max(), np.linalg.norm(points - earlier) / np.linalg.norm(points)

@@ -26,9 +26,9 @@ def test_every_model_but_one_has_an_estimator():
     assert models - set(probdr.sklearn.__all__) == {"Model", "MatrixFactorization"}
 
 
-@each_estimator
-def test_the_api_checks_pass(name):
-    checks.check_estimator(getattr(probdr.sklearn, name)(), legacy=False)
+def test_the_api_checks_pass():
+    """The slow tests below include these, for every estimator."""
+    checks.check_estimator(probdr.sklearn.PCA(), legacy=False)
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ def assert_same(first, second, names, tol=1e-9):
         assert_close(getattr(first, name), getattr(second, name), tol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "name", "peer", "classifier", "grid"),
     [
@@ -48,6 +49,7 @@ def test_a_grid_search_gives_scikit_learns_scores(data, name, peer, classifier, 
     assert_array_equal(scores(getattr(ours, name)), scores(peer))
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_scores_in_float64(rng):
     x = planted(rng, n=90) + 1e9
     searches = [GridSearchCV(ours.PPCA(), {"n_components": [1, 2]}, cv=3, n_jobs=n).fit(x) for n in (1, 2)]
@@ -74,6 +76,7 @@ def test_null_components_are_orthonormal_and_a_share_drops_them_quietly(rng):
     assert ours.PCA(0.999, whiten=True).fit(x).n_components_ == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [(30, 40, 50), (70, 50)])
 def test_fisher_has_scikit_learns_attributes_and_methods(rng, sizes):
     x, y = in_classes(rng, sizes)
@@ -128,6 +131,7 @@ def test_distances_may_be_precomputed(rng):
     assert_close(mds.stress_, np.sum((pdist(mds.embedding_) - pdist(x)) ** 2), 1e-9)
 
 
+@pytest.mark.slow
 def test_a_seed_is_the_models_key_and_held_out_scores_prefer_the_true_topics(rng):
     counts, held_out = np.split(planted_topics(rng, n=400)[0].astype("f4"), 2)
     topics = ours.LatentDirichletAllocation(3, random_state=5).fit(counts)

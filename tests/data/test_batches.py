@@ -16,6 +16,7 @@ def cut(*views, size=10):
         yield tuple(None if view is None else view[start : start + size] for view in views)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["PCA", "PPCA", "FactorAnalysis", "CCA", "PCCA", "FisherDiscriminant"])
 def test_a_short_last_batch_gives_the_fit_of_all_rows(rng, name):
     if name == "FisherDiscriminant":

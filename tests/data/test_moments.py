@@ -14,7 +14,7 @@ def test_merged_batches_give_the_mean_and_covariance_despite_an_offset(rng):
     x = (planted(rng, n=101) + 1e4).astype("f4")
     total = functools.reduce(Moments.merge, (Moments.from_data(x[i : i + 10]) for i in range(0, 101, 10)))
     assert total.count == 101
-    assert_close(total.mean, x.mean(axis=0, dtype=float), 1e-7)
+    assert_close(total.mean, x.mean(axis=0, dtype=float), 2 * np.finfo("f4").eps)  # It is rounded to float32.
     assert_close(total.covariance, np.cov(x.T), 1e-5)
 
 
@@ -50,6 +50,7 @@ def test_moments_refuse_what_they_cannot_do(rng):
         Moments.from_data(np.zeros((2, 40_000)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "given"),
     [

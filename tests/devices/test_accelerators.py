@@ -28,7 +28,7 @@ def as_if_on_a_gpu(monkeypatch):
 
 def for_cuda(function, *shapes):
     arguments = (jax.ShapeDtypeStruct(shape, "f4") for shape in shapes)
-    return jax.jit(function).trace(*arguments).lower(lowering_platforms=["cuda"]).as_text()
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
 
 
 def test_a_stack_of_wide_tables_has_no_loop_over_its_rows_or_tables_and_no_long_svd():

@@ -14,6 +14,7 @@ import probdr
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_sharded_tests_pass_on_four_devices():
     """The number of devices is fixed when JAX starts, so they need a process of their own."""
     command = [

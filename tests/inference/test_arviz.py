@@ -92,6 +92,7 @@ def test_a_large_log_likelihood_is_refused_and_can_be_left_out(post):
         probdr.set_memory_limit(previous)
 
 
+@pytest.mark.slow
 def test_two_views_are_scored_together(rng):
     x, y = two_views(rng)
     post = probdr.gibbs(probdr.PCCA(2), x, pd.DataFrame(y, columns=[("u", 1), ("u", 2), ("v", 1)]), **SHORT, max_thin=1)
@@ -102,6 +103,7 @@ def test_two_views_are_scored_together(rng):
     assert_close(data.log_likelihood["x"][1, 3].values, expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_ratings_carry_their_ids(rng):
     grid = planted_ratings(rng)[0]
     users, items = np.nonzero(~np.isnan(grid))
@@ -115,18 +117,21 @@ def test_ratings_carry_their_ids(rng):
     assert_close(values.values, stats.norm.logpdf(grid[users, items], expected, fit.noise_variance**0.5), 1e-5)
 
 
+@pytest.mark.slow
 def test_topics_carry_their_words(rng):
     counts = probdr.Counts(planted_topics(rng)[0], words=[f"w{j}" for j in range(30)])
     post = probdr.gibbs(probdr.LatentDirichletAllocation(3), counts, **SHORT, max_thin=1)
     assert_close(post.to_arviz().posterior["topics"].sel(word="w4").values, post.draws.topics[..., 4], 0)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_carries_classes_and_has_no_likelihood(rng):
     data = probdr.bootstrap(probdr.FisherDiscriminant(2), *in_classes(rng), key=0, n_draws=25).to_arviz()
     assert data.posterior["class"].values.tolist() == ["cat", "owl", "yak"]
     assert not hasattr(data, "log_likelihood")
 
 
+@pytest.mark.slow
 def test_nuts_reports_its_transitions_and_each_known_pair(rng):
     pairs = 300 * np.abs(pdist(rng.normal(size=(12, 2))) + 0.1 * rng.normal(size=66))
     weights = rng.uniform(0.5, 2, 66) * (np.arange(66) != 5)

@@ -56,6 +56,7 @@ def test_gibbs_agrees_with_importance_sampling_from_the_prior(rng):
     assert_allclose(np.mean(actual, axis=(1, 2)), expected, rtol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, engine):
     x = planted(rng, n=4000) * 1e3 + 1e5
@@ -67,6 +68,7 @@ def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, engine):
     assert_allclose(np.std(np.asarray(post.draws.mean, float), axis=(0, 1)), stats.sem(x), rtol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", [probdr.gibbs, probdr.svi, probdr.bootstrap])
 def test_the_key_alone_decides_the_draws_and_nothing_recompiles(x, engine, compilations):
     first = engine(PPCA(2), x, key=0)

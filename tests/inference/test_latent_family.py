@@ -60,6 +60,7 @@ def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
     assert_same_distribution(invariants(probdr.gibbs(model, *views, key=0, n_draws=8000)), invariants(theirs))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [FactorAnalysis(2, rotation="promax"), PCCA(2)], ids=str)
 @pytest.mark.parametrize("engine", [ENGINES[0], *(pytest.param(e, marks=pytest.mark.optimized) for e in ENGINES[1:])])
 def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, model, engine):
@@ -113,6 +114,7 @@ def test_pccas_two_forms_of_generative_have_the_documented_likelihood(rng):
     assert_close(likelihood(p | {"z": z}), explicit, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("marginalize", [True, False])
 def test_pcca_simulates_from_given_parameters(rng, marginalize):
     fit = PCCA(2).fit(*two_views(rng))

@@ -41,6 +41,7 @@ def test_it_simulates_what_distances_takes():
     assert Predictive(MODEL.generative, num_samples=3)(jax.random.key(0), shape=(N,))["x"].min() > 0
 
 
+@pytest.mark.slow
 def test_laplace_gives_the_errors_of_least_squares_and_of_one_new_point(rng, z):
     post = probdr.laplace(MODEL, Distances(measured(rng, pdist(z), 0.01)), key=0, n_draws=4000)
     found, variance = np.asarray(post.reference.coordinates, float), np.mean(post.draws.noise_variance)

@@ -101,6 +101,7 @@ def test_what_a_posterior_cannot_do_is_explained(post, table):
         probdr.set_memory_limit(previous)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [probdr.PPCA(2), probdr.FactorAnalysis(2, rotation="promax")])
 @pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
 def test_a_larger_models_sites_turn_with_the_loadings(rng, model):

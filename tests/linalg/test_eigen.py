@@ -31,6 +31,7 @@ def test_the_iterative_route_finds_a_planted_spectrum(rng, singular):
     assert_close(vectors.T @ vectors, np.eye(4), 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(12, 6), (6, 12)])
 @pytest.mark.parametrize("singular", [[3, 2, 1, 1, 1], [3, 2]], ids=["tied", "null"])
 def test_two_derivatives_survive_ties(x64, rng, shape, singular):

@@ -171,6 +171,7 @@ def test_the_second_view_is_matched_by_name(rng, tmp_path):
         CCA(2).fit(x, table.assign(q=np.nan))
 
 
+@pytest.mark.slow
 def test_the_bootstrap_aligns_both_views_and_corrects_the_correlations(rng):
     x, y = two_views(rng, n=3000)
     post = probdr.infer(CCA(2), x, y, key=0)

@@ -83,6 +83,7 @@ def test_no_step_lowers_the_likelihood(rng, x64, share):
     assert objectives[-1] < objectives[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rotation", ROTATIONS)
 def test_its_methods_match_a_dense_gaussian_whatever_the_rotation(rng, rotation):
     x = questionnaire(rng)
@@ -123,6 +124,7 @@ def test_promax_follows_its_definition(rng, x64):
     assert_close(fit.factor_correlation, np.linalg.inv(turn.T @ turn), 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rotation", ROTATIONS)
 @pytest.mark.parametrize("share", [0, 0.2])
 def test_units_and_column_order_do_not_matter(rng, rotation, share):
@@ -179,7 +181,9 @@ def test_each_rotated_draw_meets_the_criterion_by_its_own_loadings(rng, rotation
     model = FactorAnalysis(2, rotation=rotation)
     reference = model.fit(questionnaire(rng))
     turns = np.linalg.qr(rng.normal(size=(1, 4, 2, 2)))[0]
-    loadings = reference._factors.loadings * rng.uniform(0.8, 1.2, (1, 4, *reference.loadings.shape)) @ turns
+    loadings = (
+        np.asarray(reference._factors.loadings) * rng.uniform(0.8, 1.2, (1, 4, *reference.loadings.shape)) @ turns
+    )
     sites = {name: np.tile(getattr(reference, name), (1, 4, 1)) for name in ("mean", "noise_variance")}
     with pytest.warns(probdr.ConvergenceWarning):
         draws = probdr.Posterior.from_samples(model, sites | {"loadings": loadings}, reference=reference).draws

@@ -64,6 +64,7 @@ def test_it_solves_the_generalised_eigenproblem_and_applies_bayes_rule(rng, d, s
     assert_close(fit.predict_proba(between), scipy.special.softmax(scores + np.log(counts), axis=1), 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "d"), [(15, 5), (15, 80), (20_000, 80)])
 def test_auto_shrinkage_is_ledoit_and_wolfs(rng, size, d):
     x, y = in_classes(rng, sizes=[size] * 3, d=d)

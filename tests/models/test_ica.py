@@ -38,6 +38,7 @@ def by_picard(x):
     return unmixing @ whitening / np.std(x @ (unmixing @ whitening).T, axis=0)[:, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("contrast", "peer", "ratio"),
     [
@@ -72,6 +73,7 @@ def test_the_fit_is_a_stationary_point_of_the_public_loss(x, contrast):
     assert np.abs(slope).max() < 1e-4
 
 
+@pytest.mark.slow
 @each_contrast
 def test_optax_reaches_the_same_optimum(x, contrast):
     optimizer = optax.lbfgs() if contrast == "negentropy" else optax.adam(optax.exponential_decay(0.05, 100, 0.5))
@@ -131,6 +133,7 @@ def test_rank_deficient_signals(rng):
     assert_close(fit.inverse_transform(fit.transform(x)), x, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_rank_is_exact_however_much_of_it_is_lacking(rng):
     for _ in range(20):
         repeated = rng.random((5, 12))[np.arange(200) % 5]
@@ -142,7 +145,8 @@ def test_the_rank_is_exact_however_much_of_it_is_lacking(rng):
 
 def test_a_nearly_null_direction_is_white_too(rng):
     x = four_sources(rng) * [1, 1e-2, 1e-3, 1e-4] @ np.linalg.qr(rng.normal(size=(4, 4)))[0]
-    assert_close(np.cov(ICA(4, contrast="negentropy").fit(x).transform(x).T, ddof=0), np.eye(4), 1e-3)
+    rounding = np.finfo("f4").eps * np.linalg.cond(x)  # What applying the exact whitening matrix would lose.
+    assert_close(np.cov(ICA(4, contrast="negentropy").fit(x).transform(x).T, ddof=0), np.eye(4), 2 * rounding)
 
 
 @each_contrast

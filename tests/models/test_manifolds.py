@@ -57,7 +57,8 @@ def test_lle_equals_scikit_learns(x64, n):
     assert_close(fit.info.objective, theirs.reconstruction_error_, 1e-5)
 
 
-@pytest.mark.parametrize("shape", ["roll", pytest.param("cloud", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["roll", "cloud"])
 def test_mvu_reaches_the_optimum_of_its_semidefinite_program(rng, shape):
     x = datasets.make_swiss_roll(100, random_state=0)[0] / 10 if shape == "roll" else rng.normal(size=(100, 10))
     fit, (i, j), gram = probdr.MVU(2).fit(x), links(x, 6), cvxpy.Variable((100, 100), PSD=True)
@@ -182,6 +183,7 @@ def test_tsne_of_digits_is_as_good_as_opentsnes(data_folder):
     assert ours > peer - 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [probdr.ClassicalMDS(2), *GRAPHS, TSNE], ids=repr)
 def test_the_bootstrap_of_a_map_is_aligned_and_places_new_points(sheet, model, tmp_path):
     x = sheet[0]

@@ -93,6 +93,7 @@ def test_published_optima_are_reached(data_folder, eurodist):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_weighted_fit_is_a_minimum_of_its_stated_stress(rng, noisy, kind):
     weights, pairs = rng.uniform(0.2, 3, len(noisy)), np.round(2 * noisy + 0.5)  # With many ties.
@@ -191,6 +192,7 @@ def test_vmap_gives_each_table_of_distances_its_own_status(noisy):
         assert_close(fits.coordinates[0], model.fit(Distances(noisy)).coordinates, 1e-3)
 
 
+@pytest.mark.slow
 def test_another_optimizer_or_start_reaches_a_minimum(noisy):
     table, model = Distances(noisy), probdr.MDS(2)
     best = model.fit(table)

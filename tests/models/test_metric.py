@@ -45,10 +45,13 @@ def semidefinite_program(d):
 @pytest.mark.parametrize("y", [Y, Pairs(SIMILAR, DISSIMILAR)], ids=["labels", "pairs"])
 @pytest.mark.parametrize("push", [2, 1])
 def test_pull_push_is_the_generalised_eigenproblem(x, y, push):
+    x = x.astype("f4").astype(float)  # The scatter's condition number is 3e4, so rounding the table moves the answer.
     values, vectors = scipy.linalg.eigh(scatter(x, DISSIMILAR), scatter(x, SIMILAR))
     fit, spread = PullPush(push=push).fit(x, y), np.outer(x.std(axis=0), x.std(axis=0))
     assert_close(fit.eigenvalues, values[::-1], 1e-4)
-    assert_close(fit.metric * spread, vectors * np.maximum(push * values - 1, 0) @ vectors.T * spread, 1e-4)
+    expected, pushed = (vectors * own @ vectors.T * spread for own in (np.maximum(push * values - 1, 0), push * values))
+    rounding = x.shape[1] * np.finfo("f4").eps * np.linalg.cond(scatter(x, SIMILAR) / spread) ** 0.5  # That of a QR.
+    assert_allclose(fit.metric * spread, expected, rtol=0, atol=rounding * np.abs(pushed).max())
 
 
 def test_pull_push_has_a_gradient(x, rng, x64):

@@ -75,7 +75,8 @@ def test_a_table_that_is_large_both_ways_forms_no_square(rng, shape):
 
 
 def test_a_large_offset(rng):
-    x, expected = rng.normal(size=(1000, 3)) * [3, 2, 1], [8.844, 3.731, 1.044]
+    x = rng.normal(size=(1000, 3)) * [3, 2, 1]
+    expected = np.linalg.eigvalsh(np.cov(x.T))[::-1]
     assert_allclose(PCA(3).fit((x + 1e4).astype("f4")).explained_variance, expected, atol=1e-3)
     with pytest.warns(probdr.DataWarning, match="erases the spread of columns 0, 1, 2"):
         PCA(3).fit(x + 1e9)
@@ -99,6 +100,7 @@ def test_variances_out_of_range_are_an_error(rng, unit):
         PCA(2).fit(unit * planted(rng))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [PCA, probdr.PPCA])
 @pytest.mark.parametrize("kind", ["plain", "constant columns", "wide", "standardised", "tied"])
 def test_the_gradient_agrees_with_finite_differences(x64, rng, cls, kind):

@@ -147,6 +147,7 @@ def test_views_that_say_nothing_are_refused(rng):
         PCCA(2).fit(x, y).embed(x, y[:3])
 
 
+@pytest.mark.slow
 def test_a_few_ragged_rows_among_many_match_a_dense_gaussian(rng):
     x, y = two_views(rng, 300, d=30)
     fit = PCCA(2).fit(x, y)

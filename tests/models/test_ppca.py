@@ -60,6 +60,7 @@ def test_with_gaps_it_reaches_the_maximum(rng, double, noise, share):
     assert_array_equal(fit.loadings.max(axis=0), np.abs(fit.loadings).max(axis=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "columns", "k"), [("penguins_raw.csv", [9, 10, 11, 12, 14, 15], 2), ("bfi.csv", range(1, 26), 5)]
 )

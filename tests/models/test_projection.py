@@ -48,6 +48,7 @@ def test_the_hadamard_kind_has_orthogonal_rows():
     assert_allclose(matrix @ matrix.T, 256 / 20 * np.eye(20), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sparse", "hadamard"])
 def test_a_huge_sparse_table_is_never_made_dense(rng, kind):
     n, d = 20_000, 10**6

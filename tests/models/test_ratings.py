@@ -3,8 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
-from support import assert_close, assert_identical, planted_ratings
+from numpyro import handlers
+from numpyro.infer.util import log_density
+from scipy import sparse, stats
+from support import assert_close, assert_identical, batched_lapack_calls, planted_ratings
 
 import probdr
 from probdr import MatrixFactorization, Ratings
@@ -64,6 +66,7 @@ def test_a_whole_table_gives_the_truncated_svd(table, rng, precision, tol):
         assert fit.mean == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("unit", "offset"), [(1e-6, 0), (1e6, 0), (20, 1e3)])
 def test_the_chosen_ridge_follows_the_scale_of_the_ratings(fit, table, unit, offset):
     other = fit.model.fit(table[0] * unit + offset, key=0)
@@ -71,6 +74,7 @@ def test_the_chosen_ridge_follows_the_scale_of_the_ratings(fit, table, unit, off
     assert_close((everything(other) - offset) / unit, everything(fit), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_chosen_ridge_follows_the_noise(fit, table, rng):
     assert fit.model.fit(table[0] + 2 * rng.normal(size=(60, 40)), key=0).ridge > 5 * fit.ridge
 
@@ -147,6 +151,7 @@ def test_movielens(movielens):
     assert 0.87 <= np.mean((low <= stars) & (stars <= high)) <= 0.93
 
 
+@pytest.mark.slow
 def test_new_users_keep_a_ridge_where_known_users_hardly_need_one(rng):
     x, truth = planted_ratings(rng, n_users=500, n_items=50, share=0.6, noise=0.5)
     two_each = np.where(rng.random((200, 50)).argsort(axis=1) < 2, rng.normal(truth[300:], 0.5), np.nan)
@@ -155,3 +160,32 @@ def test_new_users_keep_a_ridge_where_known_users_hardly_need_one(rng):
         baseline = np.asarray(fit.mean + fit.item_bias)
         predicted = baseline + np.asarray(fit.transform(two_each) @ fit.item_factors.T)
         assert np.std(predicted - truth[300:]) < 0.8 * np.std(baseline - truth[300:])
+
+
+def test_the_items_prior_has_scipys_density_and_moments():
+    model, sites = MatrixFactorization(2, prior_scale=0.7), ("item_precision", "item_slope")
+
+    def draw(key):
+        trace = handlers.trace(handlers.seed(model.generative, key)).get_trace(shape=(4, 3, 8))
+        return [(trace[name]["value"], trace[name]["fn"].log_prob(trace[name]["value"])) for name in sites]
+
+    keys = jax.random.split(jax.random.key(0), 4000)
+    (precisions, of_precisions), (slopes, of_slopes) = jax.device_get(jax.jit(jax.vmap(draw))(keys))
+    wishart = stats.wishart(5, np.eye(2) / 0.7**2)
+    assert_close(of_precisions[:5], wishart.logpdf(precisions[:5].T), 1e-5)
+    assert_close(
+        of_slopes[0], stats.multivariate_normal.logpdf(slopes[0], cov=np.linalg.inv(0.7**2 * precisions[0])), 1e-5
+    )
+    assert np.all(np.abs(precisions.mean(axis=0) - wishart.mean()) < 4 * np.sqrt(wishart.var() / 4000))
+    distances = 0.7**2 * np.einsum("ni,nij,nj->n", slopes, precisions, slopes)
+    assert stats.kstest(distances, stats.chi2(2).cdf).pvalue > 1e-3
+
+
+def test_a_users_vmap_of_the_numpyro_model_batches_no_factorisation(table):
+    def density(key):
+        sites = handlers.seed(MatrixFactorization(2).generative, key)(table[0])
+        return jax.grad(lambda sites: log_density(MatrixFactorization(2).generative, (table[0],), {}, sites)[0])(sites)
+
+    assert (
+        list(batched_lapack_calls(jax.make_jaxpr(jax.vmap(density))(jax.random.split(jax.random.key(0))).jaxpr)) == []
+    )

@@ -85,6 +85,7 @@ def test_an_empty_document_gets_the_prior(fit, corpus):
     )
 
 
+@pytest.mark.slow
 def test_regions_hold_their_share_of_the_simplex(fit, corpus, rng):
     points = fit.embed(corpus[0])
     draws = np.array([rng.dirichlet(row, 20) for row in np.asarray(points.concentration)]).swapaxes(0, 1)

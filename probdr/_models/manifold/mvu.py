@@ -22,7 +22,6 @@ from probdr._models.manifold.neighborhoods import (
     LocalFit,
     connected_graph,
     first_copies,
-    mean_of_copies,
     stored,
 )
 
@@ -70,9 +69,8 @@ class MVU(IterativeModel, GraphModel):
         n, k, unit = data.shape[0], self.n_components, unit_of(data)
         edges, was_split = connected_graph(data, unit, self.n_neighbors)
         start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if init is None else init, float)
-        factor, n_iter, settled = unfold(edges, start, min(n, k + _SPARE_RANK), self.max_iter, float(self.tol or 1e-3))
-        if (copies := first_copies(edges)) is not None:
-            factor = mean_of_copies(factor, copies)
+        rank, tol = min(n, k + _SPARE_RANK), float(self.tol or 1e-3)
+        factor, n_iter, settled = unfold(edges, first_copies(edges), start, rank, self.max_iter, tol)
         info, fields = _finish(factor, unit, n_iter, settled, was_split, k)
         return MVUFit(self, info, data.columns, _unit=unit, **stored(data), **fields)
 

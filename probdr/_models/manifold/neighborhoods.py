@@ -180,13 +180,6 @@ def first_copies(edges: Edges) -> np.ndarray | None:
     return np.unique(groups, return_index=True)[1][groups].astype(np.int32)
 
 
-def mean_of_copies(values: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """(n, k) values, with equal points at their mean."""
-    totals = np.zeros_like(values)
-    np.add.at(totals, copies, values)
-    return totals[copies] / np.bincount(copies)[copies, None]
-
-
 def connected_graph(points: Points, unit: Array, n_neighbors: int) -> tuple[Edges, bool]:
     """Each pair of which either is among the other's neighbours, and whether parts had to be joined."""
     edges = edges_to(*find_neighbors(points, unit, n_neighbors))

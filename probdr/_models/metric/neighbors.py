@@ -176,10 +176,11 @@ def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
     problem = pose(rows)
     between, within, unit = _class_scatter(problem)
     if search.k == rows.width:
-        start = unit * jnp.eye(search.k) * min(1, (_SHARPEST / search.k) ** 0.5)
+        start = unit * jnp.diag(problem.rows.values.any(axis=0)) * min(1, (_SHARPEST / search.k) ** 0.5)
         return _descend(neighbor_loss, problem, search, start, unit)
     whiten = whitener(within * ((1 - _SHRINKAGE) / len(within)) ** 0.5, _SHRINKAGE, jnp.zeros(rows.width))
-    axes, variance = _class_axes(*(whiten(own.T, _SHRINKAGE**-0.5).T for own in (between, within)), search.k)
+    between, within = (whiten(own.T, _SHRINKAGE**-0.5).T for own in (between, within))
+    axes, variance = _class_axes(between, within, search.k)
     return _descend(neighbor_loss, problem, search, axes * jnp.sqrt(search.k / 2 / variance), unit, whiten)
 
 

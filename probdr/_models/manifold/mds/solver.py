@@ -57,7 +57,7 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     if start is None:
         classical = classical_scaling(filled**2, search.k)
         start, degenerate = classical.coordinates, classical.status == Status.DEGENERATE
-    start += jnp.where(degenerate, 0, _nudge(start, filled, everyone=search.start is None))
+    start += jnp.where(degenerate, 0, _nudge(start, filled, is_classical=search.start is None))
     own = criterion(targets, weights, search.kind)
 
     # Each point moves in steps that suit the weight on it, and the whole map has a spread of 1.
@@ -82,11 +82,12 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     return Solution(z, squares / known, curve, Info(status, info.n_iter, stress))
 
 
-def _nudge(start: Array, targets: Array, everyone: bool) -> Array:
+def _nudge(start: Array, targets: Array, is_classical: bool) -> Array:
     """A small, fixed push off any saddle point. Points that the classical start puts together have no gradient apart.
 
     It is in proportion to the start's errors, so an exact map gets none, and it is a function of a point's distances,
-    so copies stay together. Unless it is for `everyone`, it moves only points that coincide and should not.
+    so copies stay together. It moves the points that coincide and should not. If the distances may have a symmetry,
+    which the classical start would keep, it moves all. Points that a symmetry exchanges have equal sums of distances.
     """
     lengths = distances_between(start, start)
     errors = jnp.sqrt(jnp.mean((lengths - targets) ** 2))
@@ -94,7 +95,9 @@ def _nudge(start: Array, targets: Array, everyone: bool) -> Array:
         targets @ jax.random.normal(jax.random.key(0), start.shape, jnp.float32) / one_if_zero(targets.mean())
     )
     is_stuck = jnp.any(lengths < _NUDGE * targets, axis=1, keepdims=True)
-    return _NUDGE * errors * directions * (everyone | is_stuck)
+    sums = jnp.sort(targets.sum(axis=1))
+    is_symmetric = is_classical & jnp.any(jnp.diff(sums) <= 4 * epsilon() * sums[1:])
+    return _NUDGE * errors * directions * (is_symmetric | is_stuck)
 
 
 def _by_shortest_paths(targets: Array, weights: Array) -> Array:
