@@ -1,10 +1,12 @@
-"""What a long-lived process holds and compiles: `python benchmarks/longevity.py shapes|rows`. It needs Linux.
+"""What a long-lived process holds and compiles: `python benchmarks/longevity.py shapes|rows|latency`. It needs Linux.
 
 `shapes` runs `infer` on 300 tables of different shapes, and reports the memory mappings and the resident memory.
 `rows` gives each row-wise method 1,000 different numbers of rows, up to 10,000, and counts its compilations.
+`latency` times a warm `transform` of few rows and of many.
 """
 
 import sys
+import timeit
 import warnings
 from pathlib import Path
 
@@ -67,6 +69,15 @@ def rows():
         print(f"| {name} | {len(compiled)} |", flush=True)
 
 
+def latency():
+    print("| Model | Rows | Milliseconds |\n|---|---|---|")
+    x = table(100_000, 50).astype("f4")
+    for fit in (model.fit(x[:1000]) for model in (probdr.PCA(5), probdr.PPCA(5))):
+        for n, repeat in [(1, 2000), (100_000, 30)]:
+            times = timeit.repeat(lambda: fit.transform(x[:n]).block_until_ready(), number=1, repeat=repeat)  # noqa: B023
+            print(f"| {type(fit.model).__name__} | {n:,} | {1000 * np.median(times):.3f} |")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    {"shapes": shapes, "rows": rows}[sys.argv[1]]()
+    {"shapes": shapes, "rows": rows, "latency": latency}[sys.argv[1]]()

@@ -127,7 +127,7 @@ def x64():
         yield
 
 
-@pytest.fixture(params=[False, True], ids=["float32", "float64"])
+@pytest.fixture(params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["float32", "float64"])
 def double(request):
     with jax.enable_x64(request.param):
         yield request.param

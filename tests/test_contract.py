@@ -196,6 +196,7 @@ def test_new_rows_are_independent(fit, x):
     assert_close(np.delete(spoiled, [3, 5], axis=0), np.delete(z, [3, 5], axis=0), 1e-5)
 
 
+@pytest.mark.slow
 @of_features
 def test_transform_has_a_gradient(fit, x):
     row, step = x[0], np.float32(0.01) * x[1]

@@ -82,6 +82,7 @@ def test_a_bad_vocabulary_is_refused(words, message):
         Counts(TABLE, words)
 
 
+@pytest.mark.slow
 def test_a_huge_empty_table_costs_only_its_entries():
     x = sparse.coo_array(([1.0, 2.0], ([5, 999_999], [999_999, 3])), (10**6, 10**6))
     assert Counts(x).values.tolist() == [1, 2]

@@ -96,6 +96,7 @@ def test_the_noise_prior_has_its_stated_marginals_and_density(rng):
     assert_allclose(NoisePrior(scale[:2]).log_density(np.array([[1, 0.3], [0.3, 2]])), expected, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_pccas_two_forms_of_generative_have_the_documented_likelihood(rng):
     x, y = views_for(PCCA(2), rng, 30, 0.1)
     fit, z = PCCA(2).fit(x, y), rng.normal(size=(30, 2))

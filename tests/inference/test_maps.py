@@ -57,6 +57,7 @@ def test_laplace_gives_the_errors_of_least_squares_and_of_one_new_point(rng, z):
     assert np.all((alone < np.diag(point.cov[0])) & (np.diag(point.cov[0]) < 1.3 * alone))
 
 
+@pytest.mark.slow
 def test_too_few_components_warn(rng, z):
     table = Distances(measured(rng, pdist(np.c_[z, 0.5 * rng.normal(size=N)]), 0.1))
     with pytest.warns(probdr.DataWarning, match="n_components=2 is too small"):

@@ -161,6 +161,7 @@ def test_bad_labels_are_refused(rng):
             FisherDiscriminant(2, shrinkage=shrinkage)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_gives_the_large_sample_errors(rng):
     x, y = in_classes(rng, sizes=(1000, 1000, 2000))
     post = probdr.infer(FisherDiscriminant(2), x, y, key=0)

@@ -123,6 +123,7 @@ def test_the_likelihood_avoids_its_poor_optima(rng):
         assert amari_distance(ICA(4).fit(sources / sources.std(axis=0) @ mixing.T).components, mixing) < 0.03
 
 
+@pytest.mark.slow
 def test_rank_deficient_signals(rng):
     x = rng.laplace(size=(2000, 4)) @ rng.normal(size=(4, 4))
     x -= x.mean(axis=1, keepdims=True)

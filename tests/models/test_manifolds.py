@@ -41,6 +41,7 @@ def test_isomap_equals_scikit_learns(sheet):
     assert procrustes_error(by_stress.transform(new), fit.transform(new)) < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mds", ["classical", "metric"])
 def test_landmarks_give_nearly_the_whole_map(sheet, mds):
     few, whole = (probdr.Isomap(2, n_landmarks=count, mds=mds).fit(sheet[0]) for count in (20, None))
@@ -79,6 +80,7 @@ def test_a_swiss_roll_is_unrolled(model):
         assert isinstance(model, probdr.LLE) or abs(spearmanr(z[:, 1], x[rows, 1])[0]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", GRAPHS, ids=repr)
 def test_distances_an_offset_a_unit_or_more_columns_change_nothing(sheet, model):
     x, new = (np.round(1024 * part) / 1024 for part in sheet)  # Exact in float32, with the offset.

@@ -4,6 +4,7 @@ import optax
 import pandas as pd
 import pytest
 import scipy.linalg
+from numpy.testing import assert_allclose
 from sklearn import datasets, model_selection, neighbors
 from support import assert_close, finite_difference, pairs_of
 

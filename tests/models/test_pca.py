@@ -63,6 +63,7 @@ def test_a_big_table_can_be_closed_over_by_jit(rng):
     assert_allclose(jax.jit(lambda: PCA(1).fit(x))().explained_variance, [64], rtol=1e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2100, 2000), (2000, 2100)])
 def test_a_table_that_is_large_both_ways_forms_no_square(rng, shape):
     jaxpr = jax.make_jaxpr(PCA(3).fit)(jax.ShapeDtypeStruct(shape, "f4")).jaxpr

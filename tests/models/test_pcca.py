@@ -65,6 +65,7 @@ def test_a_view_that_is_sometimes_absent_gives_andersons_estimate(rng):
     assert_close(fit.predict_y(x).std[0], np.std(y[:80] - design[:80] @ slopes, axis=0), 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [None, "cells", "views"])
 @pytest.mark.parametrize("d", [4, 40])
 def test_its_methods_match_a_dense_gaussian(rng, gaps, d):

@@ -25,6 +25,7 @@ def test_min_components_is_the_bound_rounded_up():
         RandomProjection.min_components(100, 1.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["one-hot", "smooth"])
 def test_all_distances_are_kept(kind, rows):
     x = np.eye(2000)[:100] if rows == "one-hot" else scipy.linalg.hadamard(2048)[:100]

@@ -44,6 +44,7 @@ def test_a_planted_matrix_comes_back(fit, table):
     assert_close(everything(fit), parts, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_fit_is_a_minimum_of_the_stated_objective(table):
     x, fit = table[0], MatrixFactorization(2, ridge=2, bias_ridge=3).fit(table[0], key=0)
     errors = np.nan_to_num(x - everything(fit))

@@ -96,7 +96,7 @@ class _Normal(dist.Distribution):
 
     @precise
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        steps = jax.random.normal(key, self.shape(sample_shape)) @ lapack.invert_upper(self.root.T).T
+        steps = jax.random.normal(key, self.shape(sample_shape)) @ lapack.invert_upper(self.root).T
         return jnp.broadcast_to(self.loc, steps.shape) + steps
 
     @precise
