@@ -24,9 +24,18 @@ def pytest_configure(config):
         return
     if jax.__version__.startswith("0.10."):  # Its older code generator takes half the time.
         os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The workers already fill the cores.
+    if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+        take_a_share_of_the_cores()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     jax.config.update("jax_traceback_in_locations_limit", 0)
     gc.set_threshold(100_000)
+
+
+def take_a_share_of_the_cores():
+    """Each worker's XLA would start a thread for every core. They then wait on each other, for a third of the time."""
+    cores, n_workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    worker = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+    os.sched_setaffinity(0, cores[worker % len(cores) :: n_workers])
 
 
 def pytest_runtest_setup(item):

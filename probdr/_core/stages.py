@@ -65,12 +65,15 @@ class _Devices(NamedTuple):
 
         each = PartitionSpec(self.mesh.axis_names)
         specifications: dict[str, Any] = {"in_specs": inputs or each, "out_specs": outputs or each}
-        mapped = jax.shard_map(of_device, mesh=self.mesh, check_vma=False, **specifications)
-        return jax.jit(mapped, in_shardings=None if inputs else jax.NamedSharding(self.mesh, each))
+        return jax.jit(jax.shard_map(of_device, mesh=self.mesh, check_vma=False, **specifications))
 
-    def constant(self, value: Any, dtype: Any) -> np.ndarray:
+    def constant(self, value: Any, dtype: Any) -> np.ndarray | Array:
+        """A value that is the same on every device. A mesh with explicit axes takes it only if it is already split."""
         array = np.asarray(value, dtype)
-        return array if self.mesh is None else np.broadcast_to(array, (self.mesh.size, *array.shape))
+        if self.mesh is None:
+            return array
+        each = jax.NamedSharding(self.mesh, PartitionSpec(self.mesh.axis_names))
+        return jax.device_put(np.broadcast_to(array, (self.mesh.size, *array.shape)), each)
 
 
 def _mark(equation: JaxprEqn) -> str | None:

@@ -15,7 +15,9 @@ from jax import Array, lax
 from probdr._core.kernel import epsilon
 
 _SIZES = (48, 128, 192, 256, 320, 400, 512, 640, 800, 1024)
-_SPACING = 0.5
+_FINE_SPACING, _COARSE_SPACING = 1 / 3, 1 / 2
+"""The coarse one raises t-SNE's divergence by about 2%, but spares the wide maps of many points their largest FFTs."""
+_MANY_POINTS = 10_000
 
 
 def cauchy_sum(z: Array) -> tuple[Array, Array]:
@@ -24,17 +26,18 @@ def cauchy_sum(z: Array) -> tuple[Array, Array]:
     The smallest grid that holds the points is used. The first and the last are stretched to fit them.
     """
     n, k = z.shape
+    usual = _COARSE_SPACING if n > _MANY_POINTS else _FINE_SPACING
     extent = jnp.maximum(jnp.ptp(z, axis=0).max(), epsilon() ** 2)
-    choice = jnp.sum(extent > _SPACING * (np.array(_SIZES[:-1]) - 4))
+    choice = jnp.sum(extent > usual * (np.array(_SIZES[:-1]) - 4))
     size = jnp.array(_SIZES)[choice]
-    spacing = jnp.where((size == _SIZES[0]) | (size == _SIZES[-1]), extent / (size - 4), _SPACING)
+    spacing = jnp.where((size == _SIZES[0]) | (size == _SIZES[-1]), extent / (size - 4), usual)
     places = (z - z.min(axis=0, keepdims=True)).T / spacing
     cells, fractions = lax.optimization_barrier((places.astype(int), places - jnp.floor(places)))
     nodes = size ** np.arange(k)[::-1] @ cells
     nodes = nodes[None] + (_corners(k) @ size ** np.arange(k)[::-1])[:, None]
 
     shares, pull_back = jax.vjp(_shares, fractions)
-    branches = [functools.partial(_potentials, size, k) for size in _SIZES]
+    branches = [functools.partial(_potentials, size, k, usual) for size in _SIZES]
     potentials = lax.switch(choice, branches, nodes, shares, spacing)
     return n * (n - 1.0) + jnp.sum(shares * potentials), 2 * pull_back(potentials)[0].T / spacing
 
@@ -54,7 +57,7 @@ def _shares(fractions: Array) -> Array:
     return functools.reduce(lambda a, b: (a[:, None] * b[None]).reshape(-1, a.shape[1]), map(spline, fractions))
 
 
-def _potentials(size: int, k: int, nodes: Array, shares: Array, spacing: Array) -> Array:
+def _potentials(size: int, k: int, usual_spacing: float, nodes: Array, shares: Array, spacing: Array) -> Array:
     """What the other points put at each point's nodes."""
     charges, padded = jnp.zeros(size**k).at[nodes].add(shares).reshape((size,) * k), (2 * size,) * k
     axes, gaps = tuple(range(-k, 0)), tuple(np.abs(_corners(k).T[:, :, None] - _corners(k).T[:, None]))
@@ -65,7 +68,7 @@ def _potentials(size: int, k: int, nodes: Array, shares: Array, spacing: Array) 
         spectrum = of_kernel.real / _blur(size, k)
         field, sharpened = jnp.fft.irfftn(jnp.stack([of_charges * spectrum, spectrum]), padded, axes)
     else:
-        spectrum = np.fft.rfftn(_kernel(np, size, k, _SPACING)).real / _blur(size, k)
+        spectrum = np.fft.rfftn(_kernel(np, size, k, usual_spacing)).real / _blur(size, k)
         field = jnp.fft.irfftn(jnp.fft.rfftn(charges, padded) * spectrum, padded)
         sharpened = np.fft.irfftn(spectrum, padded, axes)
     return field[(slice(size),) * k].ravel()[nodes] - sharpened[gaps] @ shares

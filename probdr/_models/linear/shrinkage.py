@@ -16,7 +16,13 @@ from probdr._models.linear.streaming import is_worth_streaming
 def ledoit_wolf(rows: Rows, groups: Groups) -> Array:
     """The share that minimises the expected squared error of the within-class correlation matrix."""
     blocks = rows.blocks() if is_worth_streaming(rows) else [rows]
-    return _intensity(groups, sum(_fourth_moment(groups, block) for block in blocks))
+    return _intensity(groups.root, groups.count.sum(), sum(_fourth_moment(groups, block) for block in blocks))
+
+
+def ledoit_wolf_of_residuals(residuals: Array) -> Array:
+    """The same, from (n, d) rows less their classes' means."""
+    standardized = residuals / one_if_zero(column_norms(residuals))[None]
+    return _intensity(residuals, len(residuals), jnp.sum(jnp.sum(standardized**2, axis=1) ** 2))
 
 
 @reducing_kernel()
@@ -26,9 +32,9 @@ def _fourth_moment(groups: Groups, rows: Rows) -> Array:
 
 
 @kernel()
-def _intensity(groups: Groups, fourth_moment: float | Array) -> Array:
-    sizes = column_norms(groups.root)
-    root = groups.root / one_if_zero(sizes)[None]
-    total = jnp.sum(gram(root.T) ** 2)
-    error, distance = fourth_moment - total / groups.count.sum(), total - jnp.count_nonzero(sizes)
+def _intensity(root: Array, n_rows: int | Array, fourth_moment: float | Array) -> Array:
+    sizes = column_norms(root)
+    root = root / one_if_zero(sizes)[None]
+    total = jnp.sum(gram(root if len(root) > len(sizes) else root.T) ** 2)
+    error, distance = fourth_moment - total / n_rows, total - jnp.count_nonzero(sizes)
     return jnp.where(distance > 0, jnp.clip(error / jnp.where(distance > 0, distance, 1), 0, 1), 1)

@@ -18,6 +18,7 @@ from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
 from probdr._linalg.orthogonal import size_ratio
 from probdr._linalg.whitening import Whitener, whitener
+from probdr._models.linear.shrinkage import ledoit_wolf_of_residuals
 from probdr._models.metric.base import IterativeMetricModel, MapRotation, MetricFit
 from probdr._models.metric.problem import Problem, Search, leading_axes, pose, widened
 from probdr._models.symmetry import Parameters
@@ -28,7 +29,8 @@ _WITHIN = 0.3
 _LEAST_SPREAD = 0.01
 _MANY_ROWS = 1000
 _SHRINKAGE = 0.3
-"""Of the correlations within classes toward zero, before they are whitened."""
+"""Of the correlations within classes toward zero, in the coordinates that NCA searches. With less, it overfits."""
+_LEAST_SHRINKAGE = 1e-3
 _SHARPEST = 64
 """The most total variance to start from. With more, a row would see only one neighbour, and NCA would stall."""
 
@@ -179,9 +181,20 @@ def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
         start = unit * jnp.diag(problem.rows.values.any(axis=0)) * min(1, (_SHARPEST / search.k) ** 0.5)
         return _descend(neighbor_loss, problem, search, start, unit)
     whiten = whitener(within * ((1 - _SHRINKAGE) / len(within)) ** 0.5, _SHRINKAGE, jnp.zeros(rows.width))
-    between, within = (whiten(own.T, _SHRINKAGE**-0.5).T for own in (between, within))
-    axes, variance = _class_axes(between, within, search.k)
-    return _descend(neighbor_loss, problem, search, axes * jnp.sqrt(search.k / 2 / variance), unit, whiten)
+    start = whiten.undo(_discriminants(between, within, whiten, search.k), _SHRINKAGE**-0.5)
+    return _descend(neighbor_loss, problem, search, start, unit, whiten)
+
+
+def _discriminants(between: Array, within: Array, whiten: Whitener, k: int) -> Array:
+    """The (d, k) leading discriminants, each with a variance of about ½ within classes.
+
+    They take Ledoit and Wolf's shrinkage where that is less than the search's, which would hide a direction of little
+    spread. Both share the factorisation in `whiten`.
+    """
+    shrinkage = jnp.clip(ledoit_wolf_of_residuals(within), _LEAST_SHRINKAGE, _SHRINKAGE)
+    whiten = whiten._replace(values=whiten.values * (1 - shrinkage) / (1 - _SHRINKAGE), ridge=shrinkage)
+    axes, variance = _class_axes(*(whiten(own.T, shrinkage**-0.5).T for own in (between, within)), k)
+    return whiten(axes * jnp.sqrt(k / 2 / variance), shrinkage**-0.5)
 
 
 @kernel("n_neighbors")
