@@ -1,6 +1,6 @@
-"""Gibbs against NUTS for PCCA with gaps, which takes minutes: `python benchmarks/agreement.py`.
+"""Gibbs against NUTS for FactorAnalysis and PCCA with gaps: `python benchmarks/agreement.py`.
 
-The tests do the same for the other latent models. It fails if a mean or a variance differs by 4 standard errors.
+It takes minutes. The tests do the same with no gaps. It fails if a mean or a variance differs by 4 standard errors.
 """
 
 import runpy
@@ -16,5 +16,6 @@ TESTS = Path(__file__).parents[1] / "tests"
 if __name__ == "__main__":
     sys.path.append(str(TESTS))
     check = runpy.run_path(str(TESTS / "inference" / "test_latent_family.py"))
-    check["test_gibbs_and_nuts_agree_within_monte_carlo_error"](np.random.default_rng(0), probdr.PCCA, 0.1)
-    print("They agree.")
+    for model in (probdr.FactorAnalysis, probdr.PCCA):
+        check["test_gibbs_and_nuts_agree_within_monte_carlo_error"](np.random.default_rng(0), model, 0.1)
+        print(f"They agree for {model.__name__}.", flush=True)

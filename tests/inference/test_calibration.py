@@ -3,7 +3,6 @@
 import types
 import warnings
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,16 +14,27 @@ from benchmarks import resampling, truths
 from probdr import PPCA
 
 
+def remembering_infer():
+    """`infer`, which gives the same posterior again when it meets the same table."""
+    posteriors = {}
+
+    def engine(model, x, *y, key):
+        name = np.asarray(x).tobytes()
+        posteriors[name] = posteriors.get(name) or probdr.infer(model, x, *y, key=key)
+        return posteriors[name]
+
+    return engine
+
+
 @pytest.fixture(scope="module")
 def study():
     """Calibrate at n = 30 with `spoil(post, x)` giving the regions. Posteriors are shared between calls."""
     truth = ppca_with(np.random.default_rng(0).normal(size=(200, 20, 3)), 0.25)
-    posteriors = {}
+    infer = remembering_infer()
 
     def run(spoil=probdr.Posterior.embed, missing=0.0):
         def engine(model, x, key):
-            name = missing, jax.random.key_data(key).tobytes()
-            post = posteriors[name] = posteriors.get(name) or probdr.infer(model, x, key=key)
+            post = infer(model, x, key=key)
             return types.SimpleNamespace(reference=post.reference, embed=lambda rows: spoil(post, rows))
 
         return probdr.calibrate(PPCA(3), shape=(30, 20), key=0, truth=truth, engine=engine, missing=missing)
@@ -64,14 +74,17 @@ def test_broken_regions_fail(study, spoil):
 @pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:. of 100 data sets.*mixed poorly")
 @pytest.mark.parametrize(
-    ("make_truth", "shape", "view"),
-    [(truths.factors, (100, 20), None), (truths.two_views, (100, 6, 5), None), (truths.two_views, (100, 6, 5), "y")],
+    ("make_truth", "shape", "views"),
+    [(truths.factors, (100, 20), [None]), (truths.two_views, (100, 6, 5), [None, "y"])],
 )
-def test_factor_analysis_and_pcca_cover(make_truth, shape, view):
-    truth = make_truth(100)
-    result = probdr.calibrate(truth.model, shape=shape, key=0, truth=truth, n_datasets=100, view=view)
-    assert 0.87 <= result.coverage <= 0.93
-    assert 0.87 <= result.new_coverage <= 0.93
+def test_factor_analysis_and_pcca_cover(make_truth, shape, views):
+    truth, engine = make_truth(100), remembering_infer()
+    for view in views:
+        result = probdr.calibrate(
+            truth.model, shape=shape, key=0, truth=truth, engine=engine, n_datasets=100, view=view
+        )
+        assert 0.87 <= result.coverage <= 0.93
+        assert 0.87 <= result.new_coverage <= 0.93
 
 
 @pytest.mark.optimized

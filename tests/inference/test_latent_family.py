@@ -37,8 +37,9 @@ def invariants(post):
 
 @pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:.*transitions diverged")
-@pytest.mark.parametrize(("cls", "share"), [(FactorAnalysis, 0), (PCCA, 0), (FactorAnalysis, 0.1)])
+@pytest.mark.parametrize(("cls", "share"), [(FactorAnalysis, 0), (PCCA, 0)])
 def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, share):
+    """With gaps it takes minutes, and benchmarks/agreement.py runs it."""
     model = cls(2, prior_scale=1.5, noise_prior_scale=0.7) if share else cls(2)
     views = views_for(model, rng, 40, share)
     theirs = probdr.nuts(model, *views, key=0, n_draws=1500, target_accept_prob=0.95)

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.optimized
 
 TOPICS = LatentDirichletAllocation(3, topic_word_prior=0.3)
 RATINGS = MatrixFactorization(2)
+SHORT_GIBBS = functools.partial(probdr.gibbs, n_chains=2, max_thin=1)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +110,7 @@ def test_an_empty_document_gets_the_spread_of_the_prior(corpus, topic_draws):
 @pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning", "ignore:.*closer to another topic")
 def test_intervals_of_proportions_cover_and_conditional_ones_do_not(topic_draws):
     options = {"shape": (40, 12, 40), "truth": topic_draws.reference, "n_datasets": 20, "joint": False, "key": 0}
-    sampled = probdr.calibrate(TOPICS, engine=functools.partial(probdr.gibbs, max_thin=1), **options)
+    sampled = probdr.calibrate(TOPICS, engine=SHORT_GIBBS, **options)
     assert 0.87 <= sampled.coverage <= 0.93
     assert probdr.calibrate(TOPICS, engine=lambda model, x, key: model.fit(x, key=key), **options).coverage < 0.87
 
@@ -164,9 +165,7 @@ def test_regions_of_users_cover():
     """The users of one table share most of their error, so it takes 300 tables to bring the standard error to 0.01."""
     model = MatrixFactorization(2, prior_scale=1, noise_prior_scale=0.5)
     with pytest.warns(probdr.ConvergenceWarning):
-        result = probdr.calibrate(
-            model, shape=(30, 20, 360), key=0, n_datasets=300, engine=functools.partial(probdr.gibbs, max_thin=1)
-        )
+        result = probdr.calibrate(model, shape=(30, 20, 360), key=0, n_datasets=300, engine=SHORT_GIBBS)
     assert 0.87 <= result.coverage <= 0.93
 
 
