@@ -2,13 +2,16 @@
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from itertools import islice
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 
 from probdr._core.programs import CACHE
+from probdr._core.pytree import Struct
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -54,18 +57,47 @@ def kernel(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             named = dict(zip(names, args, strict=False)) | kwargs
             fixed = {name: named.pop(name) for name in static if name in named}
-            leaves, structure = jax.tree.flatten(trim(named))
+            flat = {name: _flatten(named[name]) for name in sorted(named)}
+            structures = {name: own.structure for name, own in flat.items()}
 
             def of_leaves(*leaves: Any) -> T:
-                return traceable(**jax.tree.unflatten(structure, leaves), **fixed)
+                rest = iter(leaves)
+                trees = {name: own.unflatten(islice(rest, own.num_leaves)) for name, own in structures.items()}
+                return traceable(**trees, **fixed)
 
             of_leaves.__name__ = function.__name__
-            signature = function, *fixed.items(), structure, *map(jax.typeof, leaves), float_dtype()
-            return CACHE.run(signature, of_leaves, leaves)
+            types = (own.types for own in flat.values())
+            signature = function, *fixed.items(), *structures.items(), *types, float_dtype()
+            return CACHE.run(signature, of_leaves, [leaf for own in flat.values() for leaf in own.leaves])
 
         return call
 
     return decorate
+
+
+class _Flat(NamedTuple):
+    """An argument as a kernel receives it: its arrays, how they nest, and their shapes and dtypes."""
+
+    leaves: list[Any]
+    structure: Any
+    types: tuple[Any, ...]
+
+
+_FLAT_FITS: weakref.WeakKeyDictionary[Struct, _Flat] = weakref.WeakKeyDictionary()
+"""A Fit never changes, and flattening it again would take a third of the time of a small call."""
+
+
+def _flatten(argument: Any) -> _Flat:
+    is_fit = isinstance(argument, Trimmed) and isinstance(argument, Struct)
+    if is_fit and argument in _FLAT_FITS:
+        return _FLAT_FITS[argument]
+    leaves, structure = jax.tree.flatten(argument, _is_trimmed)
+    if any(map(_is_trimmed, leaves)):
+        leaves, structure = jax.tree.flatten(trim(argument))
+    flat = _Flat(leaves, structure, tuple(map(jax.typeof, leaves)))
+    if is_fit and all(isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        _FLAT_FITS[argument] = flat
+    return flat
 
 
 def where_it_lies(function: Callable[P, T]) -> Callable[P, T]:

@@ -218,7 +218,7 @@ def in_columns(rows: Rows, columns: Names | None, width: int) -> Rows:
     if (order := column_order(columns, width, rows.columns, rows.width)) is not None:
         values, observed = _reordered(rows.values, rows.observed, np.array(order))
         rows = rows.replace(values=values, observed=observed)
-    return rows.replace(columns=columns or rows.columns)
+    return rows.replace(columns=columns) if columns else rows
 
 
 @where_it_lies

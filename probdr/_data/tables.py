@@ -24,7 +24,7 @@ Floats = Any
 
 def is_inspectable(x: Any) -> bool:
     """Whether the host may look at the values. Tracers and sharded arrays are checked on the device."""
-    return not is_traced(x) and not is_spread(x)
+    return x is None or isinstance(x, np.ndarray) or not (is_traced(x) or is_spread(x))
 
 
 def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Floats, Names | None]:

@@ -193,7 +193,8 @@ def _discriminants(between: Array, within: Array, whiten: Whitener, k: int) -> A
     """
     shrinkage = jnp.clip(ledoit_wolf_of_residuals(within), _LEAST_SHRINKAGE, _SHRINKAGE)
     whiten = whiten._replace(values=whiten.values * (1 - shrinkage) / (1 - _SHRINKAGE), ridge=shrinkage)
-    axes, variance = _class_axes(*(whiten(own.T, shrinkage**-0.5).T for own in (between, within)), k)
+    between, within = (whiten(own.T, shrinkage**-0.5).T for own in (between, within))
+    axes, variance = _class_axes(between, within, k)
     return whiten(axes * jnp.sqrt(k / 2 / variance), shrinkage**-0.5)
 
 
