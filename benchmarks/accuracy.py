@@ -121,5 +121,6 @@ def nca():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", probdr.DataWarning)
+    warnings.filterwarnings("ignore", "Unknown encoding")
     for study in sys.argv[1:] or ["sources", "metrics", "nca"]:
         {"sources": sources, "metrics": metrics, "nca": nca}[study]()

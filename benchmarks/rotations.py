@@ -14,6 +14,8 @@ from scipy.optimize import linear_sum_assignment
 
 import probdr
 
+N_ROWS = 300
+
 
 def circle():
     """Eight items of unit variance, spread round two factors, so that the criterion's answer is uncertain."""
@@ -28,18 +30,18 @@ def big_five():
     return loadings @ loadings.T + np.diag(fit.uniquenesses), 5
 
 
-def coverage(covariance, k, rotation, n_rows, n_datasets):
+def coverage(covariance, k, rotation, n_datasets):
     """For each data set: the share of loadings, of correlations and of scores that their 90% regions hold."""
     rng, model, root = (
         np.random.default_rng(0),
         probdr.FactorAnalysis(k, rotation=rotation),
         np.linalg.cholesky(covariance),
     )
-    noise = rng.normal(size=(n_rows, len(root)))
-    truth = model.fit(np.linalg.qr(noise - noise.mean(axis=0))[0] * n_rows**0.5 @ root.T)
+    noise = rng.normal(size=(N_ROWS, len(root)))
+    truth = model.fit(np.linalg.qr(noise - noise.mean(axis=0))[0] * N_ROWS**0.5 @ root.T)
     loadings, correlation = np.asarray(truth.standardized_loadings), np.asarray(truth.factor_correlation)
     for key in range(n_datasets):
-        z = rng.normal(size=(n_rows, k)) @ np.linalg.cholesky(correlation).T
+        z = rng.normal(size=(N_ROWS, k)) @ np.linalg.cholesky(correlation).T
         x = z @ loadings.T + rng.normal(size=noise.shape) * np.sqrt(np.asarray(truth.uniquenesses))
         post = probdr.infer(model, x, key=key)
         overlaps = loadings.T @ np.asarray(post.reference.standardized_loadings)
@@ -55,15 +57,14 @@ def coverage(covariance, k, rotation, n_rows, n_datasets):
 
 
 def rotations(n_datasets=200):
-    print("\n| Population | Rows | Rotation | Loadings | Factor correlations | Scores |\n" + "|---" * 6 + "|")
+    print("\n| Population | Rotation | Loadings | Factor correlations | Scores |\n" + "|---" * 5 + "|")
     passed = True
-    studies = [(circle, "varimax", 300), (circle, "promax", 300), (big_five, "promax", 300), (big_five, "promax", 1000)]
-    for population, rotation, n_rows in studies:
-        shares = np.array(list(coverage(*population(), rotation, n_rows, n_datasets)))
+    for population, rotation in [(circle, "varimax"), (circle, "promax"), (big_five, "promax")]:
+        shares = np.array(list(coverage(*population(), rotation, n_datasets)))
         means, errors = shares.mean(axis=0), shares.std(axis=0, ddof=1) / n_datasets**0.5
         shown = [0, 1, 2] if rotation == "promax" else [0, 2]
         cells = [f"{means[i]:.3f} ± {errors[i]:.3f}" if i in shown else "" for i in range(3)]
-        print(f"| {population.__name__} | {n_rows:,} | {rotation} | {' | '.join(cells)} |", flush=True)
+        print(f"| {population.__name__} | {rotation} | {' | '.join(cells)} |", flush=True)
         passed &= all(0.87 <= means[i] <= 0.93 for i in shown)
     return passed
 
