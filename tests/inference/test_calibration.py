@@ -11,19 +11,8 @@ from support import ppca_with
 
 import probdr
 from benchmarks import resampling, truths
+from benchmarks.engines import remembering_infer
 from probdr import PPCA
-
-
-def remembering_infer():
-    """`infer`, which gives the same posterior again when it meets the same table."""
-    posteriors = {}
-
-    def engine(model, x, *y, key):
-        name = np.asarray(x).tobytes()
-        posteriors[name] = posteriors.get(name) or probdr.infer(model, x, *y, key=key)
-        return posteriors[name]
-
-    return engine
 
 
 @pytest.fixture(scope="module")
