@@ -15,7 +15,8 @@ from typing import Any
 import jax
 
 COUNTED, PAUSABLE = "counted_steps", "pausable_work"
-_MUCH_WORK = 2**22
+_MUCH_WORK = 2**25
+"""Fewer numbers take under a second, which is not worth the two further programs that a pause costs."""
 _BAR_DELAY = 2.0
 
 _bar_of_steps: contextvars.ContextVar[Any] = contextvars.ContextVar("bar_of_steps", default=None)
