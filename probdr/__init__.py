@@ -1,6 +1,6 @@
 """Probabilistic dimensionality reduction in JAX: embeddings with error bars."""
 
-from probdr import losses, metrics, plot
+from probdr import losses, metrics, plot, symmetries, testing
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
 from probdr._data.counts import Counts
@@ -19,19 +19,23 @@ from probdr._inference.resampling import bootstrap
 from probdr._inference.selection import Selection, select
 from probdr._inference.variational import laplace, svi
 from probdr._io import load, save
-from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding
 from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
 from probdr._models.factorization.topics import LatentDirichletAllocation, LatentDirichletAllocationFit
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.prediction import Prediction
+from probdr._models.general.fit import LatentFit
+from probdr._models.general.model import LatentModel
 from probdr._models.linear.cca import CCA, CCAFit, Significance
-from probdr._models.linear.factor_analysis import FactorAnalysis, FactorAnalysisFit
 from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
 from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
 from probdr._models.linear.ica import ICA, ICAFit
 from probdr._models.linear.pca import PCA, PCAFit
-from probdr._models.linear.pcca import PCCA, PCCAFit
-from probdr._models.linear.ppca import PPCA, PPCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
+from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
+from probdr._models.linear_latent.pcca import PCCA, PCCAFit
+from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
 from probdr._models.manifold.isomap import Isomap, IsomapFit
 from probdr._models.manifold.lle import LLE, LLEFit
@@ -41,7 +45,6 @@ from probdr._models.manifold.tsne import TSNE, TSNEFit
 from probdr._models.metric.mmc import MMC, MMCFit
 from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
 from probdr._models.metric.pull_push import PullPush, PullPushFit
-from probdr._models.prediction import Prediction
 
 __version__ = "0.1.0"
 
@@ -84,6 +87,8 @@ __all__ = [
     "Labels",
     "LatentDirichletAllocation",
     "LatentDirichletAllocationFit",
+    "LatentFit",
+    "LatentModel",
     "MDSFit",
     "MMCFit",
     "MVUFit",
@@ -122,6 +127,8 @@ __all__ = [
     "select",
     "set_memory_limit",
     "svi",
+    "symmetries",
+    "testing",
 ]
 
 

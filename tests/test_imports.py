@@ -9,6 +9,7 @@ import probdr
 
 ROOT = Path(probdr.__file__).parent
 LAYERS = ["_core", "_linalg", "_data", "losses", "_models", "_inference", "_io", "metrics", "plot", "sklearn"]
+LAYERS += ["symmetries", "testing"]
 
 
 def import_graph():
@@ -30,7 +31,7 @@ def import_graph():
 
 def test_each_layer_imports_only_from_those_before_it():
     graph = import_graph()
-    assert "probdr._core.pytree" in graph["probdr._models.base"]
+    assert "probdr._core.pytree" in graph["probdr._models.framework.model"]
     for name, targets in graph.items():
         for target in targets if name != "probdr" else []:
             assert LAYERS.index(target.split(".")[1]) <= LAYERS.index(name.split(".")[1]), f"{name} imports {target}"
@@ -41,10 +42,10 @@ def test_there_are_no_cycles():
     assert set(graphlib.TopologicalSorter(graph).static_order()) == set(graph)
 
 
-def test_engines_know_no_concrete_model():
+def test_the_engines_and_the_framework_know_no_concrete_model():
     for name, targets in import_graph().items():
-        if name.startswith("probdr._inference"):
-            assert not [target for target in targets if target.startswith("probdr._models.") and target.count(".") > 2]
+        if name.startswith(("probdr._inference", "probdr._models.framework")):
+            assert {target.split(".")[2] for target in targets if target.startswith("probdr._models.")} <= {"framework"}
 
 
 def test_factorisations_live_in_the_linear_algebra_core():

@@ -9,7 +9,7 @@ from support import assert_close, planted, two_views
 
 import probdr
 from probdr import plot
-from probdr._models.proportions import DirichletRows
+from probdr._models.framework.proportions import DirichletRows
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Where arrays lie, and how independent jobs are dealt out among the devices."""
+"""Where arrays lie, and how independent jobs are shared among the devices."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -73,7 +73,7 @@ def workers(n_jobs: int | None, data: Any) -> Mesh | None:
     return Mesh(np.array(devices[:count]), ("workers",)) if count > 1 else None
 
 
-def deal(function: Callable[[Any, Any], T], mesh: Mesh | None, shared: Any, jobs: Any) -> T:
+def shard_over_devices(function: Callable[[Any, Any], T], mesh: Mesh | None, shared: Any, jobs: Any) -> T:
     """`function(shared, jobs)`, with each of the `workers` taking its part of the first axis of the jobs."""
     if mesh is None:
         return function(shared, jobs)

@@ -152,12 +152,12 @@ def neighbors_within(points: Points, unit: Array, n: int) -> tuple[Array, Array]
 
 
 @kernel()
-def nearest_stranger(points: Points, unit: Array, rows: Any, groups: Any) -> tuple[Array, Array]:
+def nearest_impostor(points: Points, unit: Array, rows: Any, groups: Any) -> tuple[Array, Array]:
     """For each of `rows`, its nearest point in another group. A point of group −1 is in none."""
     own = jax.tree.map(lambda table: table[rows], points)
 
-    def is_stranger(block: Array) -> Array:
+    def is_impostor(block: Array) -> Array:
         return (groups[rows[block]][:, None] != groups[None]) & (groups[None] >= 0)
 
-    squared, found = neighbors_of(own, features(points), unit, 1, is_stranger)
+    squared, found = neighbors_of(own, features(points), unit, 1, is_impostor)
     return squared[:, 0], found[:, 0]

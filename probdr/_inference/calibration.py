@@ -3,7 +3,7 @@
 import collections
 import warnings
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,11 +16,11 @@ from probdr._core.pytree import Struct
 from probdr._core.status import warn
 from probdr._data.distances import Distances
 from probdr._inference.default import infer
-from probdr._inference.prepare import require_model
-from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding
-from probdr._models.protocols import Generative, Maps, SimulatesMaps
-from probdr._models.symmetry import Parameters, Symmetry
+from probdr._inference.prepare import require_model, warn_of_overrides
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters, Symmetry
 
 
 class Calibration(Struct):
@@ -86,16 +86,17 @@ def calibrate(
     True
     """
     require_model(model)
-    if not isinstance(model, Generative):
+    if not (declared := model._capabilities).generative:
         raise TypeError(f"{type(model).__name__} has no generative model to simulate from, as PPCA has.")
     if not callable(engine):
         raise TypeError(f"engine must be a function, such as probdr.gibbs, not {engine!r}.")
     if not 0 <= missing < 1:
         raise ValueError(f"missing must be at least 0 and below 1, not {missing}.")
-    if missing and model._is_sparse:
+    if missing and not declared.takes_gaps:
         raise ValueError(f"missing does not apply to {type(model).__name__}. Ask for fewer entries in shape.")
+    warn_of_overrides("calibrate", model)
     joint = as_switch("joint", joint)
-    as_choice("view", view, (None, "x", "y") if model._takes_y else (None, "x"))
+    as_choice("view", view, (None, "x", "y") if declared.takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
     truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(list)
     with progress_bar(n_datasets, "calibrate", progress) as bar:
@@ -119,7 +120,7 @@ def _one_for_each(truth: Fit | None, n_datasets: int) -> list[Fit | None]:
     if truth._stack_shape != (n_datasets,):
         raise ValueError(f"truth is a stack of shape {truth._stack_shape}, but n_datasets is {n_datasets}.")
     stacks = jax.device_get(truth._parameters)
-    return [truth.replace(**{name: stack[i] for name, stack in stacks.items()}) for i in range(n_datasets)]
+    return [truth._with({name: stack[i] for name, stack in stacks.items()}) for i in range(n_datasets)]
 
 
 def _trial(
@@ -136,19 +137,17 @@ def _trial(
     """The coverage and mean volume, for one training set and for one set of new rows."""
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
     truth, z, views = model._simulate(train_key, shape, truth)
-    if is_map := isinstance(model, Maps):
-        new_z, new_views = cast(SimulatesMaps, model)._simulate_new(new_key, truth)
-    else:
-        _, new_z, new_views = model._simulate(new_key, shape, truth)
+    new_z, new_views = model._simulate_new(new_key, shape, truth)
     if missing:
-        views, new_views = (_hide_pairs if is_map else _hide)(gaps_key, views, new_views, missing)
+        hide = _hide_pairs if isinstance(views[0], Distances) else _hide
+        views, new_views = hide(gaps_key, views, new_views, missing)
 
     result = engine(model, *views, key=engine_key)
-    if not hasattr(result, "embed"):
+    if not callable(getattr(result, "embed", None)):  # Any object with `embed` and `reference` serves.
         raise TypeError(f"engine returned a {type(result).__name__}, which has no regions to check.")
     reference = result if isinstance(result, Fit) else result.reference
     scores = []
-    for parts, coordinates in [([] if is_map else views, z), (new_views, new_z)]:
+    for parts, coordinates in [([] if model._capabilities.has_coordinates else views, z), (new_views, new_z)]:
         points = result.embed(None, parts[1]) if view == "y" else result.embed(*parts[: 1 if view else None])
         aligned = _carry(model._symmetry, truth._parameters, reference._parameters, coordinates)
         scores.append(_measure(points, aligned, prob, joint))

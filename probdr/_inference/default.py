@@ -9,7 +9,7 @@ from probdr._inference.posterior import Posterior
 from probdr._inference.prepare import engines_of
 from probdr._inference.resampling import bootstrap
 from probdr._inference.variational import svi
-from probdr._models.base import Model
+from probdr._models.framework.model import Model
 
 _ENGINES: dict[str, Callable[..., Posterior]] = {
     "gibbs": gibbs,

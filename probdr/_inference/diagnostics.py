@@ -6,15 +6,14 @@ import numpy as np
 
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, warn
-from probdr._models.base import Fit, Model
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters
 
 _MAX_R_HAT = 1.05
 MIN_ESS = 100
 _MIN_DRAWS = 4
 _BLOCK = 256
-_N_WATCHED = 500
-_MODES = ". Text and ratings often allow several sets of components, and intervals span only those the chains found"
 
 
 class Diagnostics(Struct):
@@ -74,9 +73,9 @@ def diagnose_chains(draws: Parameters, reference: Fit, info: Diagnostics) -> Dia
 
     def watched(name: str) -> np.ndarray:
         values = np.asarray(draws[name])
-        if not reference.model._is_sparse:
+        if (n_monitored := reference.model._capabilities.n_monitored) is None:
             return values
-        largest = np.argsort(-np.abs(np.ravel(reference._parameters[name])))[:_N_WATCHED]
+        largest = np.argsort(-np.abs(np.ravel(reference._parameters[name])))[:n_monitored]
         return values.reshape(*values.shape[:2], -1)[:, :, largest]
 
     r_hats, sizes = zip(*(mixing(watched(name)) for name in draws), strict=True)
@@ -91,10 +90,9 @@ def mixed_well(info: Any) -> bool:
 
 def warn_unless_mixed(info: Diagnostics, model: Model) -> None:
     if not mixed_well(info):
-        remedy = _MODES if model._is_sparse else ", standardise the columns, or enable float64"
         warn(
             f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
             f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "
-            f"not help, ask for fewer components{remedy}.",
+            f"not help, ask for fewer components{model._capabilities.mixing_advice}.",
             ConvergenceWarning,
         )

@@ -1,4 +1,4 @@
-"""Work over a stack of draws, in blocks: aligning them, and averaging what they say about rows."""
+"""Work over a stack of draws, in blocks: aligning them, and mapping a function over them."""
 
 import itertools
 import math
@@ -10,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pauses import pausable
-from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.dense import inverse_root
-from probdr._linalg.norms import one_if_zero, safe_sqrt
-from probdr._models.base import Fit
-from probdr._models.symmetry import Parameters, Symmetry
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import merge_chains
+from probdr._models.framework.symmetry import Parameters, Symmetry
 
 T = TypeVar("T")
 
@@ -29,11 +28,6 @@ _MAPPED_ENTRIES = 2**23
 
 def _stack_shape(draws: Parameters) -> tuple[int, ...]:
     return next(iter(draws.values())).shape[:2]
-
-
-def flatten(draws: Parameters) -> Parameters:
-    """Merge the axes (chain, draw)."""
-    return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
 
 
 def unflatten(tree: T, shape: tuple[int, ...]) -> T:
@@ -50,7 +44,7 @@ def align(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Param
         return symmetry.move(draw, symmetry.between(draw, reference))
 
     width = _SCRATCH * sum(values.size for values in reference.values())
-    return unflatten(map_blocks(jax.vmap(move), flatten(draws), width), _stack_shape(draws))
+    return unflatten(map_blocks(jax.vmap(move), merge_chains(draws), width), _stack_shape(draws))
 
 
 def align_in_parts(symmetry: Symmetry, draws: Parameters, reference: Parameters) -> Parameters:
@@ -82,6 +76,13 @@ def carry(symmetry: Symmetry, draws: Parameters, reference: Parameters, values: 
 
 
 @kernel("symmetry")
+def invariants(symmetry: Symmetry, draws: Parameters) -> Parameters:
+    """The symmetry's `invariants` of each of the (chain, draw, ...) draws."""
+    width = _SCRATCH * sum(values[0, 0].size for values in draws.values())
+    return unflatten(map_blocks(jax.vmap(symmetry.invariants), merge_chains(draws), width), _stack_shape(draws))
+
+
+@kernel("symmetry")
 def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
     """A reference for draws that come without one: their mean, once they are aligned to it (Gower, 1975)."""
 
@@ -96,10 +97,10 @@ def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
 
 def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -> T:
     """A user's function of each draw. It is not compiled, and its largest array sets the size of a block."""
-    shape, flat = _stack_shape(draws), flatten(draws)
+    shape, flat = _stack_shape(draws), merge_chains(draws)
 
     def of_draw(draw: Parameters) -> T:
-        return function(reference.replace(**draw))
+        return function(reference._with(draw))
 
     traced, results = jax.make_jaxpr(of_draw, return_shape=True)(reference._parameters)
     n_floats = math.prod(shape) * sum(leaf.size for leaf in jax.tree.leaves(results))
@@ -111,43 +112,3 @@ def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -
         for start in range(0, math.prod(shape), size)
     ]
     return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
-
-
-@rowwise_kernel()
-def mixture_of_locations(reference: Fit, draws: Parameters, rows: Any) -> tuple[Array, Array]:
-    """The mean and covariance of each row's coordinates: the mean covariance plus the covariance of the means."""
-    origin, _ = reference._locate(rows)
-
-    def moments(fit: Fit) -> tuple[Array, Array]:
-        mean, covariance = fit._locate(rows)
-        step = mean - origin
-        return step, step[:, :, None] * step[:, None] + (0 if covariance is None else covariance)
-
-    step, second = _average(moments, reference, draws, rows)
-    return origin + step, second - step[:, :, None] * step[:, None]
-
-
-@rowwise_kernel()
-def mixture_of_fills(reference: Any, draws: Parameters, rows: Any) -> Any:
-    """The `Prediction` of each cell. Squares are taken in units of the first draw's deviation."""
-    origin, unit = reference.replace(**jax.tree.map(lambda values: values[0, 0], draws))._fill(rows)
-    unit = one_if_zero(unit)
-
-    def moments(fit: Any) -> tuple[Array, Array]:
-        mean, deviation = fit._fill(rows)
-        step = (mean - origin) / unit
-        return step, step**2 + (deviation / unit) ** 2
-
-    step, second = _average(moments, reference, draws, rows)
-    return reference._as_predictions(origin + unit * step, unit * safe_sqrt(second - step**2))
-
-
-def _average(function: Callable[[Any], T], reference: Fit, draws: Parameters, rows: Any) -> T:
-    def total(block: Parameters, real: Array) -> T:
-        results = jax.vmap(lambda draw: function(reference.replace(**draw)))(block)
-        return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
-
-    k = reference.model.n_components or reference._width
-    width = jax.tree.leaves(rows)[0].size + rows.shape[0] * k**2 + reference._size
-    totals = sum_blocks(total, flatten(draws), width)
-    return jax.tree.map(lambda leaf: leaf / math.prod(_stack_shape(draws)), totals)

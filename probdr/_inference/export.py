@@ -1,6 +1,7 @@
 """A posterior as ArviZ's labelled arrays."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,25 +13,34 @@ from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._data.names import Names
 from probdr._data.observations import Observations
-from probdr._inference.draws import flatten
-from probdr._models.base import Fit
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import merge_chains
+from probdr._models.framework.symmetry import Parameters
 
 _STACK = ("chain", "draw")
 
 
-def to_arviz(draws: Fit, reference: Fit, stats: Parameters, seen: Observations | None, attrs: dict[str, Any]) -> Any:
+def to_arviz(
+    draws: Fit,
+    reference: Fit,
+    sites: Mapping[str, Any],
+    stats: Parameters,
+    seen: Observations | None,
+    attrs: dict[str, Any],
+) -> Any:
     """An `InferenceData` before ArviZ 1.0, and a `DataTree` since."""
     arviz, xarray = (import_extra(name, "arviz") for name in ("arviz", "xarray"))
     stack = {name: np.arange(size) for name, size in zip(_STACK, draws._stack_shape, strict=True)}
     groups = {name: xarray.Dataset(attrs=attrs) for name in ("posterior", "constant_data")}
     for name, axes in draws._listed.items():
-        values = np.asarray(getattr(draws, name))
+        values = np.asarray(draws._value(name))
         array = xarray.DataArray(values, stack | _coordinates(reference, axes, values.shape[2:]))
         if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
             groups["posterior"][name] = array
         else:
             groups["constant_data"][name] = array.isel(chain=0, draw=0, drop=True)
+    for name, own in sites.items():
+        groups["posterior"][name] = xarray.DataArray(*_label_site(draws, name, np.asarray(own), stack))
     groups["sample_stats"] = xarray.Dataset(
         {name: (_STACK, np.asarray(own)) for name, own in stats.items()}, stack, attrs
     )
@@ -45,13 +55,24 @@ def to_arviz(draws: Fit, reference: Fit, stats: Parameters, seen: Observations |
 def _coordinates(fit: Fit, axes: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
     """An array's dimensions need distinct names, so an axis that comes twice gains a 2."""
     return {
-        _dimension(fit, axis) + "2" * (axis in axes[:i]): _labels(fit._names(axis), size)
+        axis + "2" * (axis in axes[:i]): _labels(fit._names(axis), size)
         for i, (axis, size) in enumerate(zip(axes, shape, strict=True))
     }
 
 
-def _dimension(fit: Fit, axis: str) -> str:
-    return "word" if axis == "column" and hasattr(fit, "words") else axis
+def _label_site(draws: Fit, name: str, values: np.ndarray, stack: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+    """A user's own site and its coordinates. A last axis of length k runs over the components."""
+    if name in draws._listed:
+        raise ValueError(f"sites[{name!r}] has the name of one of the model's parameters. Rename it, or leave it out.")
+    if values.shape[:2] != draws._stack_shape:
+        raise ValueError(
+            f"sites[{name!r}] must have the leading axes (chain, draw) of sizes {draws._stack_shape}, but has shape "
+            f"{values.shape}. Use get_samples(group_by_chain=True)."
+        )
+    axes = [f"{name}_dim_{i}" for i in range(values.ndim - 2)]
+    if values.shape[2:][-1:] == (draws.model.n_components,):
+        axes[-1] = "component"
+    return values, stack | {axis: np.arange(size) for axis, size in zip(axes, values.shape[2:], strict=True)}
 
 
 def _labels(names: Names | None, size: int) -> np.ndarray:
@@ -67,7 +88,7 @@ def _labels(names: Names | None, size: int) -> np.ndarray:
 
 def _label_observations(fit: Any, places: np.ndarray) -> tuple[str, dict[str, Any]]:
     """The dimension of the observations, and its coordinates."""
-    axis, *parts = fit._observed_axes
+    axis, *parts = fit.model._capabilities.observation_axes
     if not parts:
         return axis, {axis: places[:, 0]}
     labels: dict[str, Any] = {axis: np.arange(len(places))}
@@ -80,13 +101,13 @@ def _label_observations(fit: Any, places: np.ndarray) -> tuple[str, dict[str, An
 def _log_likelihood(reference: Fit, draws: Parameters, seen: Observations) -> np.ndarray:
     shape = *next(iter(draws.values())).shape[:2], len(seen.values)
     require_memory(math.prod(shape), "The pointwise log-likelihood", "Pass log_likelihood=False")
-    return np.asarray(_of_each_draw(reference, flatten(draws), seen)).reshape(shape)
+    return np.asarray(_of_each_draw(reference, merge_chains(draws), seen)).reshape(shape)
 
 
 @kernel()
 def _of_each_draw(reference: Any, draws: Parameters, seen: Observations) -> Any:
     def of_draw(draw: Parameters) -> Any:
-        return reference.replace(**draw)._log_likelihood(seen)
+        return reference._with(draw)._log_likelihood(seen)
 
     width = seen.values.size + len(seen.values) * reference.model.n_components**2 + reference._size
     return map_blocks(jax.vmap(of_draw), draws, width)

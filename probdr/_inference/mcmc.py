@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
-from probdr._core.devices import deal, workers
+from probdr._core.devices import shard_over_devices, workers
+from probdr._core.hoisting import hoisted
 from probdr._core.kernel import kernel
 from probdr._core.pauses import counted, showing_steps
 from probdr._core.platform import on_cpu
@@ -19,14 +20,14 @@ from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well, warn_unless_mixed
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
-from probdr._models.base import Fit, Model
-from probdr._models.protocols import Chain, Density, HasDensity, HasGibbs
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.protocols import Chain, Density, HasDensity, HasGibbs
+from probdr._models.framework.symmetry import Parameters
 
 _CHUNK = 50
 _CHUNK_ENTRIES = 2**22
 _MAX_THIN = 16
-_LARGE_TABLE = 5_000
 _LARGE_STATE = 2**13
 """Past so many parameters, one chain fills a CPU's cache, and chains are quicker in turn than under `vmap`."""
 
@@ -62,7 +63,7 @@ def gibbs(
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     max_thin = None if max_thin is None else as_count("max_thin", max_thin)
     rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept, progress)
-    max_thin = max_thin or (1 if model._is_sparse and len(rows.values) > _LARGE_TABLE else _MAX_THIN)
+    max_thin = max_thin or (1 if len(rows.values) > model._capabilities.most_entries_to_thin else _MAX_THIN)
     chain = cast(HasGibbs, model)._gibbs(rows, reference)
     state = _start(chain, as_key(key), schedule.n_chains)
     while True:
@@ -99,11 +100,10 @@ def nuts(
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     stats = Transitions(*(draws.pop(field.name) for field in fields_of(Transitions)))
     if n_divergent := int(stats.diverging[:, -1].sum()):
-        warn(
-            f"{n_divergent} transitions diverged, so the draws may be biased. Raise target_accept_prob, or ask "
-            f"for fewer components{', or use gibbs' * ('gibbs' in model._engines)}.",
-            ConvergenceWarning,
-        )
+        remedy = "Raise target_accept_prob, or ask for fewer components"
+        if "gibbs" in model._capabilities.engines:
+            remedy += ", or use gibbs"
+        warn(f"{n_divergent} transitions diverged, so the draws may be biased. {remedy}.", ConvergenceWarning)
     post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), rows, chains=True)
     warn_unless_mixed(post.info, model)
     return post.replace(_transitions=stats.replace(diverging=np.diff(stats.diverging, prepend=0) > 0))
@@ -127,7 +127,7 @@ class _Schedule(Struct):
         """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
         kept: dict[str, Any] = {}
         size = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size)
-        in_turn = on_cpu() and (reference.model._is_sparse or reference._size > _LARGE_STATE)
+        in_turn = on_cpu() and (not reference.model._capabilities.vectorized_chains or reference._size > _LARGE_STATE)
         mesh = workers(self.n_chains, chain)
         state = state if mesh is None else jax.device_put(state, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
         with showing_steps(self.n_warmup + self.n_draws * self.thin, label, progress):
@@ -156,7 +156,7 @@ def _advance(
     def of_device(shared: tuple[Chain, int, int], states: Any) -> tuple[Any, Parameters]:
         return _run(*shared, size, in_turn, states)
 
-    return deal(of_device, mesh, (chain, count, thin), states)
+    return shard_over_devices(of_device, mesh, (chain, count, thin), states)
 
 
 def _run(chain: Chain, count: int, thin: int, size: int, in_turn: bool, states: Any) -> tuple[Any, Parameters]:
@@ -207,7 +207,7 @@ class _NoUTurn(Struct):
         """A first state, and the transition. NumPyro sets up the transition only as it makes a first state."""
         from numpyro.infer.hmc import hmc
 
-        initialize, sample = hmc(lambda position: -self.density.log_density(position), algo="NUTS")
+        initialize, sample = hmc(hoisted(lambda own: -self.density.log_density(own), position), algo="NUTS")
         settings = {
             "step_size": 0.3,
             "target_accept_prob": self.target_accept_prob,

@@ -1,7 +1,8 @@
 """Aligned draws of a model's Fit."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from jax import Array
@@ -11,15 +12,19 @@ from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.observations import Observations
 from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains, warn_unless_mixed
-from probdr._inference.draws import align_in_parts, consensus, map_draws, mixture_of_fills, mixture_of_locations
+from probdr._inference.draws import align_in_parts, consensus, invariants, map_draws
 from probdr._inference.export import to_arviz
-from probdr._inference.samples import align_sites, check_samples
+from probdr._inference.prepare import read_data, require_host, require_model
+from probdr._inference.samples import align_sites, check_samples, read_symmetry
 from probdr._inference.summary import Text, tabulate_draws
-from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding, central_quantiles, embedding_of
-from probdr._models.prediction import Prediction
-from probdr._models.protocols import Generative, Imputes, Maps, Pointwise, Recommends, SamplesRows
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.embedding import Embedding, central_quantiles
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.model import Model, is_built_in
+from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.protocols import Pointwise
+from probdr._models.framework.site_symmetries import SiteSymmetry
+from probdr._models.framework.symmetry import Parameters
 
 T = TypeVar("T")
 
@@ -47,10 +52,18 @@ class Posterior(Struct):
     method: str = static()
     _transitions: Transitions | None = None
     _observations: Observations | None = None
+    _chosen_symmetry: SiteSymmetry | None = static(default=None)
+    """The symmetry that `from_samples` was given in place of the model's."""
 
     @classmethod
     def from_samples(
-        cls, model: Model, samples: Mapping[str, Any], *, reference: Fit | None = None, method: str = "mcmc"
+        cls,
+        model: Model,
+        samples: Mapping[str, Any],
+        *,
+        reference: Fit | None = None,
+        method: str = "mcmc",
+        symmetry: SiteSymmetry | None = None,
     ) -> "Posterior":
         """Align the draws of your own sampler of `model.generative`.
 
@@ -61,14 +74,21 @@ class Posterior(Struct):
             reference: A Fit to align to, such as `model.fit(x)`, which also brings the column names. The
                 default is the draws' own mean.
             method: The name to report.
+            symmetry: One of `probdr.symmetries`, in place of the model's own, where your larger model has less.
+                `Identity()` moves nothing, for a prior that already fixes the frame.
         """
-        if not isinstance(model, Generative):
+        require_model(model)
+        if not model._capabilities.generative:
             raise TypeError(f"{type(model).__name__} has no generative model to have been sampled.")
-        draws = model._from_sites(dict(samples))
+        draws = cast(Any, model)._from_sites(dict(samples), reference)
         check_samples(draws, reference)
+        if symmetry is not None:
+            symmetry = read_symmetry(symmetry, draws, dict(samples))
+            draws = draws._with(invariants(model._symmetry, draws._parameters))
         if reference is None:
-            reference = draws.replace(**consensus(model._symmetry, draws._parameters))
-        post = assemble(draws._parameters, reference.replace(model=model), method, Diagnostics(), chains=True)
+            reference = draws._with(consensus(symmetry or model._symmetry, draws._parameters))
+        reference = reference.replace(model=model)
+        post = assemble(draws._parameters, reference, method, Diagnostics(), chains=True, symmetry=symmetry)
         warn_unless_mixed(post.info, model)
         return post
 
@@ -82,7 +102,9 @@ class Posterior(Struct):
             coordinates: Sites whose last axis holds points of the latent space, such as "z".
             coefficients: Sites whose last axis multiplies such points, as the slopes in `z @ slopes` do.
         """
-        return align_sites(self.reference, dict(samples), coordinates, coefficients)
+        return align_sites(
+            self.reference, self._chosen_symmetry or self.model._symmetry, dict(samples), coordinates, coefficients
+        )
 
     @property
     def model(self) -> Model:
@@ -95,65 +117,51 @@ class Posterior(Struct):
         PCCA places a row from either view or both, and CCA from either. With no argument, the posterior of a map,
         such as MDS or TSNE, gives its training points.
         """
-        if x is None and y is None:
-            if isinstance(self.model, Maps):
-                return embedding_of(self.draws.coordinates, self.method)
-            raise TypeError(
-                f"A {type(self.model).__name__} posterior places the rows that it is given. Call post.embed(x)."
-            )
-        rows = self.reference._read(x, y)
+        points = self._ask("embed", x, y)
         self._warn_if_narrow()
-        if isinstance(self.reference, SamplesRows):
-            return self.reference._embed_under(self.draws._parameters, rows, self.method)
-        return Embedding(*mixture_of_locations(self.reference, self.draws._parameters, rows), self.method)
+        return points
 
     def impute(self, x: Any = None, y: Any = None) -> Any:
         """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair."""
-        reference = self.reference
-        if not isinstance(self.reference, Imputes):
-            remedy = "post.predict" if isinstance(self.reference, Recommends) else "PPCA, FactorAnalysis or PCCA"
-            raise TypeError(f"{type(self.model).__name__} has no model of missing cells. Use {remedy}.")
-        return reference._with_names(mixture_of_fills(reference, self.draws._parameters, reference._read(x, y)))
+        return self._ask("impute", x, y)
 
     def predict(self, users: Any, items: Any) -> Prediction:
         """The rating of each pair of a user and an item, with the noise and the uncertainty of the parameters.
 
         An unknown user or item gets the baseline, with the spread that the known ones have about it.
         """
-        cells = self._recommender._find_cells(users, items)
-        return cells.map(lambda flat: mixture_of_fills(self.reference, self.draws._parameters, flat))
+        return self._ask("predict", users, items)
 
     def recommend(self, user: Any, n: int = 10) -> list[Any]:
         """The ids of at most `n` items that `user` has not rated, in order of expected rating."""
-        return self._recommender._recommend(user, n, lambda items: self.predict(user, items).mean)
-
-    @property
-    def _recommender(self) -> Recommends:
-        if not isinstance(self.reference, Recommends):
-            raise TypeError(f"{type(self.model).__name__} predicts no ratings. Use MatrixFactorization.")
-        return self.reference
+        return self._ask("recommend", user, n)
 
     def top_words(self, n: int = 10) -> list[list[Any]]:
         """Each topic's `n` words of highest posterior mean."""
-        return self._with_mean_topics().top_words(n)
-
-    def _with_mean_topics(self) -> Any:
-        if not hasattr(self.reference, "top_words"):
-            raise TypeError(f"{type(self.model).__name__} has no topics. Use LatentDirichletAllocation.")
-        return self.reference.replace(topics=np.mean(np.asarray(self.draws.topics), axis=(0, 1)))
+        return self._ask("top_words", n)
 
     def predict_y(self, x: Any) -> Prediction:
         """The second view of each of (n, d) rows of the first, with the uncertainty of the parameters."""
-        return self._both_views(x, None)[1]
+        return self._ask("predict_y", x)
 
     def predict_x(self, y: Any) -> Prediction:
         """The first view of each of (n, d_y) rows of the second, with the uncertainty of the parameters."""
-        return self._both_views(None, y)[0]
+        return self._ask("predict_x", y)
 
-    def _both_views(self, x: Any, y: Any) -> tuple[Prediction, Prediction]:
-        if not hasattr(self.reference, "predict_y"):
-            raise TypeError(f"{type(self.model).__name__} does not predict one view from another. Use PCCA.")
-        return self.impute(x, y)
+    @property
+    def _mixture(self) -> Mixture:
+        return self.model._capabilities.mixture(self.reference, self.draws._parameters, self.method)
+
+    def _ask(self, query: str, *arguments: Any) -> Any:
+        """The one route by which a question about data reaches the model."""
+        if query not in (mixture := self._mixture).queries:
+            *others, last = _models_that_answer(query)
+            models = f"{', '.join(others)} or {last}" if others else last
+            raise TypeError(
+                f"The posterior of {type(self.model).__name__} has no {query}, but only "
+                f"{', '.join(f'post.{own}' for own in mixture.queries)}. Use {models}."
+            )
+        return getattr(mixture, query)(*arguments)
 
     def interval(self, name: str, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws.
@@ -165,24 +173,24 @@ class Posterior(Struct):
         self._warn_if_narrow()
         if name in (corrected := self._corrected):
             return central_quantiles(corrected[name], prob)
-        draws = getattr(self.draws, name)
-        if self.method == "bootstrap" and not self.model._resamples_subsets:
+        draws = self.draws._value(name)
+        if self.method == "bootstrap" and self.model._capabilities.resampling == "rows":
             self._warn_if_biased(name, draws)
         return central_quantiles(draws, prob)
 
     def _warn_if_narrow(self) -> None:
-        if self.method == "svi" and self.model._is_sparse:
+        if self.method in self.model._capabilities.narrow_engines:
             warn(
-                f"The regions and intervals that svi gives for {type(self.model).__name__} are too small, as it leaves "
-                "out how the factors depend on each other. Use probdr.gibbs for error bars.",
+                f"The regions and intervals that {self.method} gives for {type(self.model).__name__} are too small, as "
+                "it leaves out how the factors depend on each other. Use probdr.gibbs for error bars.",
                 DataWarning,
             )
 
     def _warn_if_biased(self, name: str, resamples: Array) -> None:
-        estimate, (least, most) = getattr(self.reference, name), central_quantiles(resamples, 0.9)
+        estimate, (least, most) = self.reference._value(name), central_quantiles(resamples, 0.9)
         strays = (estimate < least) | (estimate > most)
         if not is_traced(strays) and np.mean(strays) > 0.05:
-            remedy = " The gibbs engine copes." if "gibbs" in self.model._engines else ""
+            remedy = " The gibbs engine copes." if "gibbs" in self.model._capabilities.engines else ""
             warn(
                 f"The bootstrap is biased for {name}: the estimate lies outside the middle 90% of its own "
                 f"resamples, so these intervals mislead. x has too few rows for it.{remedy}",
@@ -200,23 +208,35 @@ class Posterior(Struct):
     def summary(self, prob: float = 0.9, *, max_rows: int = 20) -> str:
         """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""
         arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
-        return Text(f"{self!r}\n{tabulate_draws(self.draws.replace(**self._corrected), *arguments)}")
+        return Text(f"{self!r}\n{tabulate_draws(self.draws._with(self._corrected), *arguments)}")
 
-    def to_arviz(self, *, log_likelihood: bool = True) -> Any:
+    def to_arviz(
+        self, x: Any = None, y: Any = None, *, log_likelihood: bool = True, sites: Mapping[str, Any] | None = None
+    ) -> Any:
         """The aligned draws for ArviZ: an `InferenceData` before its version 1.0, and an `xarray.DataTree` since.
 
         Dimensions carry your column names, words, classes and ids. `posterior` has the parameters, `constant_data`
         those that no draw changes, and `sample_stats` the statistics of `nuts`. `info` is in the attributes.
 
         Args:
-            log_likelihood: Add that of each training row, rating or distance under each draw, for `arviz.loo`.
-                There is none for topics, for the bootstrap or for `from_samples`.
+            x, y: The data that was sampled, for the log-likelihood of a posterior that does not hold it, as one from
+                `from_samples` does not.
+            log_likelihood: Add that of each training row, rating or distance under each draw, for `arviz.loo`. A
+                row's z is integrated out. There is none for topics.
+            sites: Further (chain, draw, ...) arrays for the group `posterior`, such as those that `align` returns.
         """
         attrs = {"inference_library": "probdr", "method": self.method, "model": repr(self.model)}
         attrs |= {name: value for name, value in vars(self.info).items() if value is not None}
-        seen = self._observations if as_switch("log_likelihood", log_likelihood) else None
+        seen = self._observations if x is None and y is None else self._observe(x, y)
+        seen = seen if as_switch("log_likelihood", log_likelihood) else None
         stats = vars(self._transitions) if self._transitions else {}
-        return to_arviz(self.draws.replace(**self._corrected), self.reference, stats, seen, attrs)
+        return to_arviz(self.draws._with(self._corrected), self.reference, sites or {}, stats, seen, attrs)
+
+    def _observe(self, x: Any, y: Any) -> Observations:
+        if not self.model._capabilities.observation_axes:
+            raise TypeError(f"{type(self.model).__name__} has no pointwise log-likelihood, so to_arviz takes no data.")
+        require_host("to_arviz", self.model, x, y, None)
+        return self.reference._observations(read_data("to_arviz", self.model, x, y))
 
     def __repr__(self) -> str:
         size = " × ".join(map(str, self.draws._stack_shape))
@@ -224,21 +244,39 @@ class Posterior(Struct):
 
 
 def assemble(
-    draws: Parameters, reference: Fit, method: str, info: Diagnostics, data: Any = None, *, chains: bool
+    draws: Parameters,
+    reference: Fit,
+    method: str,
+    info: Diagnostics,
+    data: Any = None,
+    *,
+    chains: bool,
+    symmetry: SiteSymmetry | None = None,
 ) -> Posterior:
     """Align raw (chain, draw, ...) draws, and warn if that is doubtful.
 
-    `data` is what they are conditioned on, and `chains` asks for their mixing in `info`.
+    `data` is what they are conditioned on, and `chains` asks for their mixing in `info`. `symmetry` replaces the
+    model's own.
     """
-    symmetry = reference.model._symmetry
-    aligned = align_in_parts(symmetry, draws, reference._parameters)
+    group = symmetry or reference.model._symmetry
+    aligned = align_in_parts(group, draws, reference._parameters)
     if not all(np.isfinite(chain).all() for values in aligned.values() for chain in np.asarray(values)):
         raise ValueError(
             f"{method} gave draws that are not finite. Ask for fewer components, standardise the columns, or "
             "enable float64."
         )
-    if doubt := symmetry.doubt(aligned, reference._parameters):
-        warn(doubt, DataWarning)
+    if message := group.alignment_warning(aligned, reference._parameters):
+        warn(message, DataWarning)
     info = diagnose_chains(aligned, reference, info) if chains else info
-    seen = reference._observations(data) if data is not None and isinstance(reference, Pointwise) else None
-    return Posterior(reference.replace(**aligned), reference, info, method, _observations=seen)
+    is_pointwise = data is not None and reference.model._capabilities.observation_axes
+    seen = cast(Pointwise, reference)._observations(data) if is_pointwise else None
+    return Posterior(reference._with(aligned), reference, info, method, _observations=seen, _chosen_symmetry=symmetry)
+
+
+def _models_that_answer(query: str) -> list[str]:
+    """The names of the built-in models whose posterior has this method."""
+    classes: list[Any] = [Model]
+    for cls in classes:
+        classes += [child for child in cls.__subclasses__() if is_built_in(child) and child not in classes]
+    models = [cls(1) for cls in reversed(classes) if not inspect.isabstract(cls)]
+    return [type(model).__name__ for model in models if query in model._capabilities.mixture.queries]

@@ -1,5 +1,6 @@
 """What every engine does first."""
 
+import inspect
 from typing import Any
 
 from probdr._core.arguments import as_key
@@ -7,9 +8,11 @@ from probdr._core.devices import gathered
 from probdr._core.limits import require_memory
 from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced
+from probdr._core.status import warn
 from probdr._data.moments import Moments
 from probdr._data.rows import require_rows
-from probdr._models.base import Fit, Model
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model, own_method
 
 
 def require_model(model: Any) -> None:
@@ -18,9 +21,22 @@ def require_model(model: Any) -> None:
         raise TypeError(f"model must be a Model, such as probdr.PPCA(2), not {type(model).__name__}.{hint}")
 
 
+def warn_of_overrides(job: str, model: Model) -> None:
+    """A job reaches a model through its private hooks, and so never calls a subclass's own `fit` or `generative`."""
+    cls = type(model)
+    built_in = {name: own_method(cls, name) for name in ("fit", "generative")}
+    if names := [name for name, own in built_in.items() if own and inspect.getattr_static(cls, name) is not own]:
+        warn(
+            f"{cls.__name__} overrides {' and '.join(names)}, but {job} ignores that, and uses the model that it "
+            "inherits. For a prior or a likelihood of your own, subclass probdr.LatentModel, and write them in its "
+            "prior and decode.",
+            UserWarning,
+        )
+
+
 def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
     """Refuse a y that the model has no use for, and anything traced."""
-    if y is not None and not model._takes_y:
+    if y is not None and not model._capabilities.takes_y:
         raise TypeError(f"{type(model).__name__} takes no y.")
     if is_staging() or is_traced((model, x, y, key)):
         raise TypeError(f"{job} checks its results on the host, so it cannot run under jit, vmap or grad.")
@@ -35,15 +51,16 @@ def read_data(job: str, model: Model, x: Any, y: Any) -> Any:
 def engines_of(model: Any) -> tuple[str, ...]:
     """The model's engines, best first."""
     require_model(model)
-    if not model._engines:
-        raise ValueError(f"{type(model).__name__} has no engine, {model._no_engine}.")
-    return model._engines
+    if not (declared := model._capabilities).engines:
+        raise ValueError(f"{type(model).__name__} has no engine, {declared.why_no_engine}.")
+    return declared.engines
 
 
 def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int, progress: bool) -> tuple[Any, Fit]:
     """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory."""
-    if engine not in engines_of(model):
-        raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(model._engines)}.")
+    if engine not in (engines := engines_of(model)):
+        raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(engines)}.")
+    warn_of_overrides(engine, model)
     require_host(engine, model, x, y, key)
     rows = read_data(engine, model, x, y)
     model._check_posterior(rows)

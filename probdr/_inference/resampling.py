@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from probdr._core.arguments import Key, as_count, as_key
-from probdr._core.devices import deal, workers
+from probdr._core.devices import shard_over_devices, workers
 from probdr._core.kernel import kernel
 from probdr._core.pauses import progress_bar
 from probdr._core.platform import block_entries
@@ -20,10 +20,11 @@ from probdr._data.labels import Labels
 from probdr._data.rows import Rows
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
-from probdr._inference.prepare import prepare
-from probdr._models.base import Fit, Model
-from probdr._models.protocols import Maps
-from probdr._models.symmetry import Parameters
+from probdr._inference.prepare import prepare, require_model
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.protocols import RefitsSubsets
+from probdr._models.framework.symmetry import Parameters
 
 _MAX_BATCH = 25
 _BATCH_ENTRIES = 2**20
@@ -43,20 +44,19 @@ def bootstrap(
         model, x, y, key, progress: As for `gibbs`.
         n_draws: The resamples, held as one chain. The default is 500, but 100 for a map.
     """
-    is_map = isinstance(model, Maps)
+    require_model(model)
+    is_map = model._capabilities.resampling == "points"
     n_draws = (100 if is_map else 500) if n_draws is None else as_count("n_draws", n_draws)
     rows, reference = prepare("bootstrap", model, x, y, key, n_draws, progress)
     reference._check_resampling()
     rows, key = jax.device_put(rows), as_key(key)
-    size = (
-        1
-        if model._resamples_subsets
-        else min(_MAX_BATCH, math.ceil(block_entries(_BATCH_ENTRIES) / math.prod(rows.shape)))
-    )
+    size = 1
+    if model._capabilities.resampling == "rows":
+        size = min(_MAX_BATCH, math.ceil(block_entries(_BATCH_ENTRIES) / math.prod(rows.shape)))
     mesh = None if is_map else workers(None, rows)
     size *= 1 if mesh is None else mesh.size
     batches: list[tuple[np.ndarray, Parameters]] = []
-    n_kept, refit = 0, _refit_map if is_map else functools.partial(_refit, mesh=mesh)
+    n_kept, refit = 0, cast(Any, _refit_map) if is_map else functools.partial(_refit, mesh=mesh)
     with progress_bar(n_draws, "bootstrap", progress) as bar:
         while n_kept < n_draws:
             if len(batches) * size > 4 * max(n_draws, _MAX_BATCH):
@@ -94,12 +94,13 @@ def _refit(
             return jax.vmap(replicate)(indices)
         return jax.tree.map(lambda leaf: leaf[None], replicate(indices[0]))
 
-    return deal(of_device, mesh, (model, reference, rows, key), indices)
+    return shard_over_devices(of_device, mesh, (model, reference, rows, key), indices)
 
 
 def _replicate(model: Model, reference: Fit, rows: Rows, key: Array, index: Array) -> tuple[Array, Parameters]:
-    n, own_key, start = rows.shape[0], jax.random.fold_in(key, index), reference._for_resamples()
-    if model._resamples_subsets:
+    n, own_key = rows.shape[0], jax.random.fold_in(key, index)
+    start = reference if model._capabilities.refits_from_estimate else None
+    if model._capabilities.resampling == "class_halves":
         fit = model._solve(_half_of_each_class(rows, own_key), start)
         return fit.info.status, fit._parameters
     counts = jnp.bincount(jax.random.randint(own_key, (n,), 0, n, jnp.int32), length=n)
@@ -107,7 +108,7 @@ def _replicate(model: Model, reference: Fit, rows: Rows, key: Array, index: Arra
     return flag(Status.INVALID_INPUT, _lacks_a_class(rows, counts), fit.info.status), fit._parameters
 
 
-def _refit_map(model: Any, reference: Fit, rows: Any, key: Array, indices: Any) -> tuple[Array, Parameters]:
+def _refit_map(model: RefitsSubsets, reference: Fit, rows: Any, key: Array, indices: Any) -> tuple[Array, Parameters]:
     """One at a time, on the host, where graphs are built."""
     n = rows.shape[0]
     kept = np.asarray(jax.random.permutation(jax.random.fold_in(key, indices[0]), n))[: int(_KEPT_SHARE * n)]

@@ -10,8 +10,9 @@ from jax import Array
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._inference.draws import carry
-from probdr._models.base import Fit
-from probdr._models.protocols import Generative
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.site_symmetries import SiteSymmetry
+from probdr._models.framework.symmetry import Symmetry
 
 _FAR = 10
 
@@ -22,7 +23,7 @@ def check_samples(draws: Fit, reference: Fit | None) -> None:
         raise TypeError("from_samples runs on the host. Call it outside jit and vmap.")
     sizes = {"component": draws.model.n_components}
     for name, axes in draws._axes.items():
-        expected, values = ("chain", "draw", *axes), getattr(draws, name)
+        expected, values = ("chain", "draw", *axes), draws._parameters[name]
         if values.ndim != len(expected) or any(
             sizes.setdefault(axis, size) != size for axis, size in zip(expected, values.shape, strict=True)
         ):
@@ -33,7 +34,7 @@ def check_samples(draws: Fit, reference: Fit | None) -> None:
         if not np.isfinite(values).all():
             raise ValueError(f"samples[{name!r}] is not finite.")
         if reference is not None and (
-            type(reference) is not type(draws) or getattr(reference, name).shape != values.shape[2:]
+            type(reference) is not type(draws) or np.shape(reference._parameters.get(name, [])) != values.shape[2:]
         ):
             raise ValueError(f"reference must be a {type(draws).__name__} whose {name} has shape {values.shape[2:]}.")
     if reference is not None and not all(_is_near(draws, reference, name) for name in ("mean", "scale")):
@@ -46,19 +47,38 @@ def check_samples(draws: Fit, reference: Fit | None) -> None:
 
 def _is_near(draws: Fit, reference: Fit, name: str) -> bool:
     """For a parameter that no symmetry moves."""
-    if name not in draws._axes:
+    if name not in draws._axes or "component" in draws._axes[name]:
         return True
-    values, own = np.asarray(getattr(draws, name), float), np.asarray(getattr(reference, name))
+    values, own = np.asarray(draws._parameters[name], float), np.asarray(reference._parameters[name])
     return np.all(np.abs(values.mean(axis=(0, 1)) - own) <= _FAR * values.std(axis=(0, 1)) + 1e-3 * np.abs(own)).item()
 
 
+def read_symmetry(symmetry: Any, draws: Fit, samples: dict[str, Any]) -> SiteSymmetry:
+    """A user's choice of symmetry, for those of its sites that are the Fit's parameters. `align` moves the others."""
+    if not isinstance(symmetry, SiteSymmetry):
+        raise TypeError(f"symmetry must be one of probdr.symmetries, such as Identity(), not {symmetry!r}.")
+    if unknown := [name for name in symmetry.moved if name not in samples and name not in draws._axes]:
+        raise ValueError(f"symmetry names the site {unknown[0]!r}, which samples lacks.")
+    own = symmetry.restricted_to(draws._axes)
+    if symmetry.moved and not own.sites:
+        raise ValueError(f"symmetry must name one of the model's own parameters, which are {list(draws._axes)}.")
+    for name, axes in draws._axes.items():
+        if name in own.moved and axes[-1:] != ("component",):
+            raise ValueError(f"symmetry names {name!r}, but its last axis does not run over the components.")
+        if own.moved and name not in own.moved and axes.count("component") == 1 and len(axes) > 1:
+            raise ValueError(f"symmetry must name {name!r} too, as it moves with z.")
+    return own
+
+
 def align_sites(
-    reference: Fit, samples: dict[str, Any], coordinates: Sequence[str], coefficients: Sequence[str]
+    reference: Fit, symmetry: Symmetry, samples: dict[str, Any], coordinates: Sequence[str], coefficients: Sequence[str]
 ) -> dict[str, Array]:
-    model, symmetry, aligned = reference.model, reference.model._symmetry, {}
-    if not isinstance(model, Generative) or not symmetry.is_linear:
+    """The named sites in the reference's frame, as `Posterior.align` describes."""
+    model: Any = reference.model
+    aligned = {}
+    if not model._capabilities.generative or not symmetry.is_linear:
         raise TypeError(f"No linear map carries a sampler's z to the form of {type(model).__name__}. Use post.embed.")
-    check_samples(draws := model._from_sites(samples), None)
+    check_samples(draws := model._from_sites(samples, reference), None)
     for names, is_dual in [(coordinates, False), (coefficients, True)]:
         for name in [names] if isinstance(names, str) else names:
             values, k = jnp.asarray(samples[name], float), reference.model.n_components

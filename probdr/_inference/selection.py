@@ -13,9 +13,11 @@ from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, warn
 from probdr._data.labels import Labels
 from probdr._data.ratings import Ratings
-from probdr._inference.prepare import read_data, require_host, require_model
-from probdr._models.base import Fit, Model
-from probdr._models.protocols import Scored
+from probdr._data.rows import Rows
+from probdr._inference.prepare import read_data, require_host, require_model, warn_of_overrides
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.protocols import Scored
 
 _DROP = "Drop the columns that have few observed cells, or the classes that have few rows, or ask for fewer components."
 
@@ -76,13 +78,14 @@ def select(
     2
     """
     require_model(model)
-    if not model._has_score:
+    if not model._capabilities.held_out_score:
         raise TypeError(f"{type(model).__name__} has no held-out score to choose its size by.")
+    warn_of_overrides("select", model)
     require_host("select", model, x, y, key)
     sizes = _read_candidates(n_components)
     rows = read_data("select", model.replace(n_components=sizes[-1]), x, y)
     key = as_key(key)
-    folds = _deal(rows, key, as_count("n_folds", n_folds, minimum=2))
+    folds = _assign_folds(rows, key, as_count("n_folds", n_folds, minimum=2))
 
     scores, unconverged = np.empty((len(sizes), len(folds))), set()
     degenerate: dict[int, Fit] = {}
@@ -94,7 +97,7 @@ def select(
                 own[folds == fold] = np.asarray(cast(Scored, fit)._score(rows))[folds == fold]
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
                     candidate._solve(rows, key=key).check()  # The fault may not lie with the fold.
-                    remedy = "It has too few entries." if model._is_sparse else _DROP
+                    remedy = _DROP if isinstance(rows, Rows) else "It has too few entries."
                     raise ValueError(f"With a fold held out, x cannot be fitted with {k} components. {remedy}")
                 if fit.info.status == int(Status.MAX_ITER):
                     unconverged.add(k)
@@ -118,13 +121,13 @@ def _read_candidates(n_components: Any) -> list[int]:
     return sizes
 
 
-def _deal(rows: Any, key: Array, n_folds: int) -> np.ndarray:
+def _assign_folds(rows: Any, key: Array, n_folds: int) -> np.ndarray:
     """The fold of each row, or of each rating."""
     n, unit = (len(rows.values), "ratings") if isinstance(rows, Ratings) else (rows.shape[0], "rows")
     if n_folds > n:
         raise ValueError(f"n_folds is {n_folds}, but x has only {n} {unit}.")
     order = np.asarray(jax.random.permutation(key, n))
-    if isinstance(getattr(rows, "y", None), Labels):
+    if isinstance(rows, Rows) and isinstance(rows.y, Labels):
         order = order[np.argsort(np.asarray(rows.y.codes)[order], kind="stable")]
     return np.argsort(order) % n_folds
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from probdr._inference.diagnostics import mixing
-from probdr._models.base import Fit
+from probdr._models.framework.fit import Fit
 
 
 class Text(str):
@@ -19,7 +19,7 @@ def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) ->
     tails = [(1 - prob) / 2, (1 + prob) / 2]
     table = [["", "mean", "std", *(f"{100 * tail:.4g}%" for tail in tails), *["r_hat", "ess"] * with_mixing]]
     for name in draws._listed:
-        values = np.asarray(getattr(draws, name))
+        values = np.asarray(draws._value(name))
         if np.ptp(values, axis=(0, 1)).any() or values.shape[:2] == (1, 1):
             table += _lines(draws, name, values, tails, max_rows, with_mixing)
     widths = [max(len(line[j]) for line in table if j < len(line)) for j in range(len(table[0]))]

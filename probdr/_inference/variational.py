@@ -15,9 +15,9 @@ from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
-from probdr._models.base import Model
-from probdr._models.protocols import Approximation, Density, HasApproximation, HasDensity
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.model import Model
+from probdr._models.framework.protocols import Approximation, Density, HasApproximation, HasDensity
+from probdr._models.framework.symmetry import Parameters
 
 _N_PARTICLES = 4
 _N_CHECKS = 250
@@ -51,8 +51,8 @@ def svi(
     """
     n_draws, n_steps = as_count("n_draws", n_draws), as_count("n_steps", n_steps)
     rows, reference = prepare("svi", model, x, y, key, n_draws, progress)
-    if isinstance(model, HasApproximation):
-        family = model._approximation(rows, reference)
+    if model._capabilities.own_approximation:
+        family = cast(HasApproximation, model)._approximation(rows, reference)
     else:
         family = _Normals(cast(HasDensity, model)._density(rows, reference))
     start_key, train_key, check_key, draw_key = jax.random.split(as_key(key), 4)
@@ -63,7 +63,7 @@ def svi(
     if not drift <= _MAX_DRIFT:
         warn(
             f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
-            f"Raise n_steps, or use {model._engines[0]}.",
+            f"Raise n_steps, or use {model._capabilities.engines[0]}.",
             ConvergenceWarning,
         )
     return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), rows, chains=False)

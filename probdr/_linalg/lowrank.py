@@ -1,7 +1,10 @@
-"""Low-rank Gaussians: t = D z + e, with z and e standard normal, for many targets t with gaps.
+"""Low-rank Gaussians: t = D z + e for many targets t, where z is standard normal and each cell of e has a precision.
 
-This is the latent posterior and the density of a linear Gaussian model, once its noise is divided out. It
-is equally a Bayesian linear regression on the design D.
+This is the latent posterior and the density of a linear Gaussian model, and equally a Bayesian linear regression on the
+design D. With working responses and weights, it is also one Newton step for any other likelihood.
+
+`precision` is (m, p), and zero in a gap. A boolean mask is the case of unit noise with gaps, and `None` that of unit
+noise with none.
 """
 
 import math
@@ -15,10 +18,12 @@ from probdr._core.blocks import map_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
 from probdr._linalg import lapack, small
+from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.orthogonal import orthonormalize
 
 _LARGE_DESIGN = 2**13
 _MILD_CANCELLATION = 32
+_LOG_TWO_PI = math.log(2 * math.pi)
 
 
 class Conditional(NamedTuple):
@@ -27,14 +32,14 @@ class Conditional(NamedTuple):
     Attributes:
         mean: (m, k).
         root: (k, k, m) inverse roots of the precisions, or (k, k, 1) where all targets share one.
-        residual: (m, p), t − D·mean, and zero in the gaps.
-        n_observed: (m,).
+        residual: (m, p), t − D·mean in units of each cell's noise, and zero in the gaps.
+        noise_normalizer: (m,), log det(2π Cov[e]) over each target's observed cells.
     """
 
     mean: Array
     root: Array
     residual: Array
-    n_observed: Array
+    noise_normalizer: Array
 
     @property
     def covariance(self) -> Array:
@@ -49,8 +54,8 @@ class Conditional(NamedTuple):
 
     @property
     def log_normalizer(self) -> Array:
-        """log det(2π(I + DDᵀ)), over the observed entries of each target."""
-        return small.log_determinant(self.root) + self.n_observed * math.log(2 * math.pi)
+        """log det(2π(Cov[e] + DDᵀ)), over the observed entries of each target."""
+        return small.log_determinant(self.root) + self.noise_normalizer
 
     def weigh(self, left: Array, right: Array) -> Array:
         """The (m, p) products leftⱼᵀ Cov[z] rightⱼ, for the rows of two (p, k) matrices."""
@@ -63,24 +68,29 @@ class Conditional(NamedTuple):
         return self.mean + small.colour(self.root, noise.T).T
 
 
-def condition(design: Array, targets: Array, observed: Array | None = None) -> Conditional:
-    """Condition on (m, p) `targets` under a (p, k) `design`, ignoring entries that are not `observed`."""
+def condition(design: Array, targets: Array, precision: Array | None = None) -> Conditional:
+    """Condition on (m, p) `targets` under a (p, k) `design`. A cell of no `precision` may hold anything."""
     m, p = targets.shape
-    if observed is None:
+    if precision is None:
         mean, root = _complete(design, targets)
-        return Conditional(mean, root, targets - mean @ design.T, jnp.full(m, p, targets.dtype))
-    targets = jnp.where(observed, targets, 0)
-    mask = observed.astype(targets.dtype)
-    mean, root = _with_gaps(design, targets, mask)
-    return Conditional(mean, root, targets - mask * (mean @ design.T), mask.sum(axis=1))
+        return Conditional(mean, root, targets - mean @ design.T, jnp.full(m, p * _LOG_TWO_PI, targets.dtype))
+    scales = _inverse_deviations(precision, targets.dtype)
+    targets = jnp.where(scales > 0, targets, 0)
+    mean, root = _weighted(design, targets, precision.astype(targets.dtype))
+    terms = (
+        scales * _LOG_TWO_PI
+        if precision.dtype == bool
+        else (scales > 0) * (_LOG_TWO_PI - jnp.log(one_if_zero(precision)))
+    )
+    return Conditional(mean, root, scales * (targets - mean @ design.T), terms.sum(axis=1))
 
 
-def regress(design: Array, targets: Array, observed: Array | None, gains: Array, noise: Array) -> Array:
+def regress(design: Array, targets: Array, precision: Array | None, gains: Array, noise: Array) -> Array:
     """Draw z for each target, where target i has the design D·diag(gains[i]). One row of gains serves all."""
     if len(gains) == 1:
-        return condition(design * gains, targets, observed).draw(noise)
-    mask = jnp.ones((1, len(design))) if observed is None else observed.astype(targets.dtype)
-    mean, root = _with_gaps(design, targets * mask, mask, gains)
+        return condition(design * gains, targets, precision).draw(noise)
+    weights = jnp.ones((1, len(design))) if precision is None else precision.astype(targets.dtype)
+    mean, root = _weighted(design, targets, weights, gains)
     return mean + small.colour(root, noise.T).T
 
 
@@ -91,24 +101,35 @@ def leverages(design: Array) -> Array:
 
 
 @jax.custom_jvp
-def evidence(design: Array, targets: Array, observed: Array | None) -> tuple[Array, Array]:
+def evidence(design: Array, targets: Array, precision: Array | None) -> tuple[Array, Array]:
     """Each target's `distance` and `log_normalizer`, with a derivative that skips the factorisation."""
-    latent = condition(design, targets, observed)
+    latent = condition(design, targets, precision)
     return latent.distance, latent.log_normalizer
 
 
 @evidence.defjvp
 @precise
 def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    (design, _, observed), (d_design, d_targets, _) = primals, tangents
+    (design, _, precision), (d_design, d_targets, d_precision) = primals, tangents
     latent = condition(*primals)
-    # Along the design the residual is tiny, and mostly rounding, until it is refined to satisfy Dᵀr = mean.
-    excess = small.colour(latent.root, small.whiten(latent.root, (latent.residual @ design - latent.mean).T))
-    residual = latent.residual - excess.T @ design.T
+    scales = 1 if precision is None else _inverse_deviations(precision, design.dtype)
+    # Along the design the residual is tiny, and mostly rounding, until it is refined to satisfy DᵀWr = mean.
+    pull = scales * latent.residual
+    excess = small.colour(latent.root, small.whiten(latent.root, (pull @ design - latent.mean).T))
+    pull -= scales**2 * (excess.T @ design.T)
     # The distance is a minimum over z, so the mean's own movement adds nothing.
-    d_distance = 2 * jnp.sum(residual * (d_targets - latent.mean @ d_design.T), axis=1, where=observed)
-    d_normalizer = 2 * jnp.sum(latent.weigh(design, d_design), axis=1, where=observed)
+    is_observed = None if precision is None else scales > 0
+    d_distance = 2 * jnp.sum(pull * (d_targets - latent.mean @ d_design.T), axis=1, where=is_observed)
+    d_normalizer = 2 * jnp.sum(scales**2 * latent.weigh(design, d_design), axis=1)
+    if precision is not None and precision.dtype != bool:
+        variances = 1 / one_if_zero(precision)
+        d_distance += jnp.sum(d_precision * latent.residual**2 * variances, axis=1)
+        d_normalizer += jnp.sum(d_precision * (latent.weigh(design, design) - variances), axis=1, where=is_observed)
     return (latent.distance, latent.log_normalizer), (d_distance, d_normalizer)
+
+
+def _inverse_deviations(precision: Array, dtype: Any) -> Array:
+    return precision.astype(dtype) if precision.dtype == bool else safe_sqrt(precision)
 
 
 def _row_outer(left: Array, right: Array) -> Array:
@@ -133,10 +154,10 @@ def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
     return (targets @ basis) @ root, root[:, :, None]
 
 
-def _with_gaps(design: Array, targets: Array, mask: Array, gains: Array | None = None) -> tuple[Array, Array]:
+def _weighted(design: Array, targets: Array, weights: Array, gains: Array | None = None) -> tuple[Array, Array]:
     """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots."""
     p, k = design.shape
-    precision, pull = (_row_outer(design, design).T @ mask.T).reshape(k, k, -1), design.T @ targets.T
+    precision, pull = (_row_outer(design, design).T @ weights.T).reshape(k, k, -1), design.T @ (weights * targets).T
     if gains is not None:
         precision, pull = precision * gains.T[None] * gains.T[:, None], pull * gains.T
     precision += jnp.eye(k)[:, :, None]
@@ -149,20 +170,21 @@ def _with_gaps(design: Array, targets: Array, mask: Array, gains: Array | None =
             return _gram_schmidt(design if row[2] is None else design * row[2][None], *row[:2])
 
         means, roots = map_blocks(
-            jax.vmap(solve), (targets, jnp.broadcast_to(mask, targets.shape), gains), (p + k) * (k + 1)
+            jax.vmap(solve), (targets, jnp.broadcast_to(safe_sqrt(weights), targets.shape), gains), (p + k) * (k + 1)
         )
         return means, jnp.moveaxis(roots, 0, -1)
 
     return redo_if(jnp.any(cancellation > epsilon() ** -0.5), jax.checkpoint(orthogonally), (mean, root))
 
 
-def _gram_schmidt(design: Array, target: Array, mask: Array) -> tuple[Array, Array]:
+def _gram_schmidt(design: Array, target: Array, scales: Array) -> tuple[Array, Array]:
     """Orthogonalise the columns of [D t; I 0]. The lower block turns into [Tᵀ −mean] (Björck, 1967).
 
+    `scales` are the roots of the cells' precisions, by which the upper block is multiplied.
     This stays accurate for a row with fewer observed entries than k, however small the noise.
     """
     p, k = design.shape
-    columns = jnp.hstack([jnp.vstack([design.T * mask[None], target[None]]), jnp.eye(k + 1, k)])
+    columns = jnp.hstack([jnp.vstack([design.T, target[None]]) * scales[None], jnp.eye(k + 1, k)])
     index = jnp.arange(k + 1)[:, None]
 
     def sweep(j: Array, columns: Array) -> Array:

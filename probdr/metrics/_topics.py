@@ -10,6 +10,7 @@ from probdr._data.counts import Counts, read_counts
 from probdr._data.names import listing
 from probdr._inference.posterior import Posterior
 from probdr._models.factorization.topics import LatentDirichletAllocationFit
+from probdr._models.factorization.topics.fit import TopicMixture
 
 
 def topic_coherence(topics: Any, x: Any, *, n: int = 10, measure: str = "npmi") -> np.ndarray:
@@ -31,7 +32,11 @@ def topic_coherence(topics: Any, x: Any, *, n: int = 10, measure: str = "npmi") 
     from scipy.sparse import csc_array
 
     n, measure = as_count("n", n, minimum=2), as_choice("measure", measure, ("npmi", "umass"))
-    fit = topics._with_mean_topics() if isinstance(topics, Posterior) else topics
+    fit = topics
+    if isinstance(topics, Posterior):
+        if not isinstance(mixture := topics._mixture, TopicMixture):
+            raise TypeError(f"{type(topics.model).__name__} has no topics. Use LatentDirichletAllocation.")
+        fit = mixture.with_mean_topics()
     if is_traced((fit, x)):
         raise TypeError("topic_coherence runs on the host. Call it outside jit and vmap.")
     if isinstance(fit, LatentDirichletAllocationFit):

@@ -6,7 +6,7 @@ import numpy as np
 
 from probdr._core.extras import import_extra
 from probdr._inference.posterior import Posterior
-from probdr._models.base import Fit
+from probdr._models.framework.fit import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

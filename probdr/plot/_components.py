@@ -80,7 +80,7 @@ def loadings(
 def _first_field(result: Any, *names: str) -> str:
     fit = single_fit(result)
     for name in names:
-        if hasattr(fit, name):
+        if name in fit._public:
             return name
     raise TypeError(f"{type(fit).__name__} has no {' or '.join(names)} to plot.")
 
@@ -88,6 +88,6 @@ def _first_field(result: Any, *names: str) -> str:
 def _estimate(result: Any, name: str, prob: float) -> tuple[np.ndarray, np.ndarray | None]:
     """A fit's value, or the median of a posterior's draws with their interval."""
     if not isinstance(result, Posterior):
-        return np.asarray(getattr(result, name)), None
-    draws = result._corrected.get(name, getattr(result.draws, name))
+        return np.asarray(result._value(name)), None
+    draws = result._corrected.get(name, result.draws._value(name))
     return np.median(draws, axis=(0, 1)), np.array(result.interval(name, prob))

@@ -8,8 +8,8 @@ import numpy as np
 from probdr._core.arguments import as_probability
 from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
-from probdr._models.embedding import Embedding, squared_radius
-from probdr._models.proportions import Proportions
+from probdr._models.framework.embedding import Embedding, squared_radius
+from probdr._models.framework.proportions import Proportions
 from probdr.plot._canvas import axes_or_new, literal, read_components
 from probdr.plot._colors import paint, read_labels
 

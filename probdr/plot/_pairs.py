@@ -6,7 +6,7 @@ import numpy as np
 
 from probdr._data.rows import check_pairing
 from probdr._inference.posterior import Posterior
-from probdr._models.embedding import Embedding
+from probdr._models.framework.embedding import Embedding
 from probdr.plot._canvas import axes_or_new, literal, read_components, single_fit
 from probdr.plot._colors import paint, read_labels
 
@@ -35,7 +35,7 @@ def canonical_pair(
         ax: The axes to draw on.
     """
     fit = single_fit(result)
-    if not hasattr(fit, "correlations"):
+    if not ("correlations" in fit._public and fit.model._capabilities.takes_y):
         raise TypeError(f"{type(fit.model).__name__} has no canonical pairs. Use CCA or PCCA.")
     j, *others = read_components(component, fit.model.n_components)
     if others:
@@ -60,7 +60,7 @@ def canonical_pair(
 
 
 def _place(result: Any, x: Any, y: Any) -> Embedding:
-    if isinstance(result, Posterior) or hasattr(result, "embed"):
+    if isinstance(result, Posterior) or result.model._capabilities.generative:
         return result.embed(x, y)
     mean = result.transform(x) if y is None else result.transform_y(y)
     return Embedding(mean, mean[:, :, None] * mean[:, None] * 0, "conditional")

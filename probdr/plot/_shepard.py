@@ -44,8 +44,8 @@ def shepard(result: Any, x: Any, *, ax: "Axes | None" = None) -> "Axes":
     ax = axes_or_new(ax)
     faint = min(0.7, 20 / len(given) ** 0.5)
     ax.scatter(given, _lengths(z, first, second), s=10, alpha=faint, linewidths=0, rasterized=True)
-    if (curve := getattr(fit, "_curve", None)) is not None:
-        ax.plot(*np.asarray(curve), color="black", linewidth=1, label="disparities")
+    if isinstance(fit, MDSFit) and fit._curve is not None:
+        ax.plot(*np.asarray(fit._curve), color="black", linewidth=1, label="disparities")
     elif not fit.model._symmetry.scales:
         ax.plot([0, given.max()], [0, given.max()], color="black", linewidth=1, label="equality")
     if ax.get_legend_handles_labels()[0]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probdr._inference.posterior import Posterior
-from probdr._models.embedding import central_quantiles
+from probdr._models.framework.embedding import central_quantiles
 from probdr.plot._canvas import axes_or_new, literal, read_components, single_fit
 
 if TYPE_CHECKING:
@@ -35,12 +35,12 @@ def top_words(
         ax: The axes to fill with the panels, which become its `child_axes`.
     """
     fit = single_fit(result)
-    if not hasattr(fit, "top_words"):
+    if "top_words" not in fit.model._capabilities.mixture.queries:
         raise TypeError(f"{type(fit).__name__} has no topics to plot.")
     k, is_drawn = len(fit.topics), isinstance(result, Posterior)
     shown = read_components(range(min(k, _MAX_TOPICS)) if components is None else components, k)
     if is_drawn:
-        fit = result._with_mean_topics()
+        fit = result._mixture.with_mean_topics()
     columns, words = fit._top_columns(n), fit.top_words(n)
     n_down = math.ceil(len(shown) / _MAX_ACROSS)
     n_across, height = math.ceil(len(shown) / n_down), 0.6 + 0.27 * columns.shape[1]

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from probdr._core.arguments import as_key
 from probdr._core.pytree import fields_of
 from probdr._data.training import LEAST_COUNT
-from probdr._models.base import Model
+from probdr._models.framework.model import Model
 from probdr.sklearn._input import is_double, read_table, read_weights
 
 

@@ -15,7 +15,8 @@ from probdr._data.rows import Rows
 from probdr._linalg.dense import inverse_root
 from probdr._linalg.eigen import is_null, with_positive_peaks
 from probdr._linalg.orthogonal import orthonormalize
-from probdr._models.linear import factor_analysis, ica, pca, ppca, projection
+from probdr._models.linear import ica, pca, projection
+from probdr._models.linear_latent import factor_analysis, ppca
 from probdr.sklearn._adapter import Adapter, Invertible, Iterative, Weighted, field, on_host, result
 from probdr.sklearn._streaming import Streaming
 
@@ -189,7 +190,7 @@ def _completed(components: Array, null: Array) -> Array:
 
 @kernel()
 def _covariance(fit: Any) -> Array:
-    factors = fit._factors
+    factors = fit._gaussian
     loadings = factors.scale[:, None] * factors.loadings
     return loadings @ loadings.T + jnp.diag(factors.deviations**2)
 

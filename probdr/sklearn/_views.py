@@ -8,7 +8,8 @@ from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 
 from probdr._data.rows import read_coordinates
-from probdr._models.linear import cca, pcca
+from probdr._models.linear import cca
+from probdr._models.linear_latent import pcca
 from probdr.sklearn._adapter import Iterative, field, result
 from probdr.sklearn._input import read_view
 from probdr.sklearn._streaming import Streaming

@@ -13,7 +13,7 @@ import probdr
 from probdr._core import limits, platform, programs
 from probdr._core.stages import equations
 from probdr._linalg.distances import nearest_neighbors
-from probdr._models.proportions import DirichletRows
+from probdr._models.framework.proportions import DirichletRows
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_a_large_log_likelihood_is_refused_and_can_be_left_out(post):
 def test_two_views_are_scored_together(rng):
     x, y = two_views(rng)
     post = probdr.gibbs(probdr.PCCA(2), x, pd.DataFrame(y, columns=[("u", 1), ("u", 2), ("v", 1)]), **SHORT, max_thin=1)
-    data, views = post.to_arviz(), draw(post, 1, 3)._views
+    data, views = post.to_arviz(), draw(post, 1, 3)._gaussian
     assert data.posterior["noise_covariance_y"].dims[2:] == ("column_y", "column_y2")
     assert data.posterior["column_y"].values[0] == "('u', 1)"
     expected = stats.multivariate_normal.logpdf(np.c_[x, y], views.mean, np.asarray(views.covariance, float))

@@ -11,7 +11,7 @@ from support import assert_close, assert_same_distribution, dense_log_density, p
 
 import probdr
 from probdr import PCCA, FactorAnalysis
-from probdr._models.linear.pcca.priors import NoisePrior
+from probdr._models.linear_latent.pcca.priors import NoisePrior
 
 ENGINES = [probdr.gibbs, probdr.nuts, probdr.svi, probdr.bootstrap]
 

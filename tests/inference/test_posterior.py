@@ -111,7 +111,7 @@ def test_a_larger_models_sites_turn_with_the_loadings(rng, model):
         name: np.tile(getattr(fit, name), (2, 5) + (1,) * getattr(fit, name).ndim)
         for name in ("mean", "noise_variance")
     }
-    samples |= {"loadings": np.asarray(fit._factors.loadings) @ turns, "z": z @ turns, "slopes": slopes @ turns}
+    samples |= {"loadings": np.asarray(fit._gaussian.loadings) @ turns, "z": z @ turns, "slopes": slopes @ turns}
     post = probdr.Posterior.from_samples(model, samples, reference=fit)
     aligned = jax.device_get(post.align(samples, coordinates=["z"], coefficients=["slopes"]))
     assert_close(aligned["z"] @ np.asarray(fit.loadings).T, samples["z"] @ samples["loadings"].mT, 1e-3)

@@ -182,7 +182,7 @@ def test_each_rotated_draw_meets_the_criterion_by_its_own_loadings(rng, rotation
     reference = model.fit(questionnaire(rng))
     turns = np.linalg.qr(rng.normal(size=(1, 4, 2, 2)))[0]
     loadings = (
-        np.asarray(reference._factors.loadings) * rng.uniform(0.8, 1.2, (1, 4, *reference.loadings.shape)) @ turns
+        np.asarray(reference._gaussian.loadings) * rng.uniform(0.8, 1.2, (1, 4, *reference.loadings.shape)) @ turns
     )
     sites = {name: np.tile(getattr(reference, name), (1, 4, 1)) for name in ("mean", "noise_variance")}
     with pytest.warns(probdr.ConvergenceWarning):

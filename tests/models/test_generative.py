@@ -13,7 +13,7 @@ from support import assert_close, dense_gaussian, dense_log_density, parameters,
 
 import probdr
 from probdr import PPCA
-from probdr._models.linear.latent.priors import LearnedScale
+from probdr._models.linear_latent.priors import LearnedScale
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from probdr._models.variates import STEP_NOISE, bartlett_factor, bartlett_noise, inverse_gaussian_step, log_gamma
+from probdr._core.variates import STEP_NOISE, bartlett_factor, bartlett_noise, inverse_gaussian_step, log_gamma
 
 N = 20_000
 

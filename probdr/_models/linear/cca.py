@@ -17,11 +17,13 @@ from probdr._data.names import Names
 from probdr._data.rows import Rows, read_new_rows
 from probdr._data.training import read_views
 from probdr._linalg.norms import one_if_zero
-from probdr._models.base import Fit, Model, project
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.fit import Fit, project
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters, Sign
 from probdr._models.linear.canonical import canonical_pairs, recentre
 from probdr._models.linear.streaming import condense
 from probdr._models.linear.units import tabulate
-from probdr._models.symmetry import Parameters, Sign
 
 
 class CCA(Model):
@@ -41,8 +43,7 @@ class CCA(Model):
     _: KW_ONLY
     ridge: float | Array = 0.0
 
-    _engines: ClassVar = ("bootstrap",)
-    _takes_y: ClassVar = True
+    _capabilities: ClassVar = Capabilities(engines=("bootstrap",), takes_y=True, held_out_score=True)
     _symmetry: ClassVar = Sign(
         {"components": "loadings", "components_y": "loadings_y"},
         "fewer components, a larger ridge, or PCCA, whose draws are aligned by rotation",
@@ -174,6 +175,9 @@ class CCAFit(Fit):
             raise TypeError("CCA gives each view its own variates, so pass x or y. PCCA places a row from both.")
         rows = read_new_rows(y, self.columns_y, len(self.mean_y), gaps=False, argument="y")
         return Rows(rows.values[:, :0], y=rows)
+
+    def _names(self, axis: str) -> Names | None:
+        return self.columns_y if axis == "column_y" else super()._names(axis)
 
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         if rows.y is None:

@@ -18,7 +18,9 @@ from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_classes, read_table
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.roots import compress
-from probdr._models.base import Fit, Model
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
 from probdr._models.linear.streaming import is_worth_streaming, unsharded
 from probdr._models.linear.units import tabulate
 
@@ -39,9 +41,7 @@ class FeatureSelection(Model):
     [0, 2]
     """
 
-    _engines: ClassVar = ()
-    _has_score: ClassVar = False
-    _takes_y: ClassVar = True
+    _capabilities: ClassVar = Capabilities(takes_y=True)
 
     def fit(self, x: Any, y: Any = None, *, key: Key | None = None, weights: Any = None) -> "FeatureSelectionFit":
         """Choose among the columns of complete rows, or of their `Moments`.

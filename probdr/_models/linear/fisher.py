@@ -25,11 +25,13 @@ from probdr._linalg.distances import squared_differences
 from probdr._linalg.eigen import peak_signs, top_eigenpairs
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import whitener
-from probdr._models.base import Fit, Model, project
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.fit import Fit, project
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters, Sign
 from probdr._models.linear.canonical import recentre
 from probdr._models.linear.shrinkage import ledoit_wolf
 from probdr._models.linear.streaming import condense
-from probdr._models.symmetry import Parameters, Sign
 
 _FLOOR = 1e-3
 """The within-class variance, in standard units, that is given to a direction which has none."""
@@ -59,8 +61,7 @@ class FisherDiscriminant(Model):
     shrinkage: float | Array | str = 0.0
     balanced: bool = static(default=False)
 
-    _engines: ClassVar = ("bootstrap",)
-    _takes_y: ClassVar = True
+    _capabilities: ClassVar = Capabilities(engines=("bootstrap",), takes_y=True, held_out_score=True)
     _symmetry: ClassVar = Sign(
         {"components": "loadings"}, "more shrinkage, or fewer components", followers=("centroids",)
     )

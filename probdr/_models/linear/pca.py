@@ -18,10 +18,12 @@ from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import read_table
 from probdr._linalg.eigen import is_null
 from probdr._linalg.norms import one_if_zero, safe_sqrt
-from probdr._models.base import Fit, Model
-from probdr._models.linear.ppca import PPCA
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters, Sign
 from probdr._models.linear.spectrum import Spectrum, decompose
-from probdr._models.symmetry import Parameters, Sign
+from probdr._models.linear_latent.ppca import PPCA
 
 
 class PCA(Model):
@@ -44,7 +46,7 @@ class PCA(Model):
     whiten: bool = static(default=False)
     standardize: bool = static(default=False)
 
-    _engines: ClassVar = ("bootstrap",)
+    _capabilities: ClassVar = Capabilities(engines=("bootstrap",), held_out_score=True)
     _symmetry: ClassVar = Sign({"components": None}, "PPCA, whose draws are aligned by rotation")
 
     def __post_init__(self) -> None:

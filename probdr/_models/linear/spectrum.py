@@ -10,7 +10,7 @@ from probdr._data.moments import Moments, summarize
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import is_large, survives_squaring, top_eigenpairs, with_positive_peaks
 from probdr._models.linear.streaming import is_worth_streaming, unsharded
-from probdr._models.linear.units import Table, Units, tabulate
+from probdr._models.linear.units import Units, WorkingTable, tabulate
 
 
 class Spectrum(NamedTuple):
@@ -48,7 +48,7 @@ def decompose(
     return _decompose(data, k, standardize, small_remainder), data
 
 
-def spectrum_of(table: Table, k: int, small_remainder: bool) -> Spectrum:
+def spectrum_of(table: WorkingTable, k: int, small_remainder: bool) -> Spectrum:
     """Decompose a table on the device, with zeros in any gaps."""
     rows, weights = table.scatter
     values, axes, n_iter, status = top_eigenpairs(rows, weights, k)

@@ -49,7 +49,7 @@ class Units(NamedTuple):
         return flag(Status.NUMERICAL_FAILURE, ~in_range.all(), otherwise)
 
 
-class Table(NamedTuple):
+class WorkingTable(NamedTuple):
     """Training data in working units.
 
     Attributes:
@@ -94,7 +94,7 @@ class Table(NamedTuple):
         return root, jnp.ones(len(root))
 
 
-def tabulate(data: Rows | Moments, standardize: bool) -> Table:
+def tabulate(data: Rows | Moments, standardize: bool) -> WorkingTable:
     """Bring training data to working units. Deviations have the divisor n − 1, and a constant column's is 1.
 
     The columns of a second view follow those of the first.
@@ -121,4 +121,4 @@ def tabulate(data: Rows | Moments, standardize: bool) -> Table:
     # The NaN is never selected, but keeps invalid input from having a gradient of zero.
     is_sound = status == int(Status.CONVERGED)
     rows = jnp.where(is_sound, rows * jnp.where(is_sound, 1 / (scale * unit), jnp.nan)[None], 0)
-    return Table(rows, observed, jnp.where(jnp.isfinite(weights), weights, 0), count, units, status, shards)
+    return WorkingTable(rows, observed, jnp.where(jnp.isfinite(weights), weights, 0), count, units, status, shards)

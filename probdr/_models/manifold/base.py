@@ -11,26 +11,37 @@ from jax import Array
 
 from probdr._core.blocks import map_blocks
 from probdr._core.limits import require_memory
-from probdr._core.pytree import is_traced
 from probdr._core.status import nan_unless
-from probdr._data.names import column_order
 from probdr._data.points import Points, count_points, read_new_points, read_points, select
 from probdr._data.rows import Rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.training import require_size
 from probdr._linalg.eigen import peak_signs, principal_rotation
-from probdr._models.base import Fit, Model
-from probdr._models.embedding import Embedding, embedding_of
-from probdr._models.symmetry import Parameters, RigidMotion
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import read_init
+from probdr._models.framework.embedding import Embedding, embedding_of
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.model import Model
+from probdr._models.framework.symmetry import Parameters, RigidMotion
+
+
+class MapMixture(Mixture):
+    """The draws of a map, each of which places new points by its own rule."""
+
+    def embed_training_points(self) -> Embedding:
+        return embedding_of(self.draws["coordinates"], self.method)
+
+    def embed_rows(self, rows: Points) -> Embedding:
+        return _embed(self.reference, self.draws, rows, self.method)
 
 
 class MapModel(Model):
     """A model of (n, d) rows or of `Distances`."""
 
-    _engines: ClassVar = ("bootstrap",)
-    _has_score: ClassVar = False
-    _resamples_subsets: ClassVar = True
-    _takes_unknown_pairs: ClassVar[bool] = False
+    _capabilities: ClassVar = Capabilities(
+        engines=("bootstrap",), has_coordinates=True, mixture=MapMixture, resampling="points"
+    )
     _symmetry: ClassVar[RigidMotion] = RigidMotion()
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
@@ -38,7 +49,7 @@ class MapModel(Model):
         n = count_points(x)
         if cost := self._cost(n):
             require_memory(cost[0], f"{self!r} of {n:,} points", cost[1])
-        points = read_points(x, weighted=self._takes_unknown_pairs)
+        points = read_points(x, weighted=self._capabilities.takes_gaps)
         self._require_rows(points.shape[0], "x")
         if isinstance(points, Rows):
             require_size(self.n_components, points.width, "x", "columns")
@@ -61,23 +72,11 @@ class MapModel(Model):
         z = np.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
         return fit.info.status, {"coordinates": z[np.argsort(np.r_[kept, others])]} | fit._rule_for(reference, kept)
 
-    def _read_init(self, init: Any, points: Points, field: str = "coordinates") -> Array | None:
-        """An earlier map of the same points."""
-        if init is None:
-            return None
-        if not isinstance(init, MapFit):
-            raise TypeError(f"init must be the Fit of an earlier map of the same points, not {type(init).__name__}.")
-        init._require_single()
-        n, z = points.shape[0], getattr(init, field, init.coordinates)
-        if init.coordinates.shape != (n, self.n_components):
-            raise ValueError(
-                f"init must have coordinates of shape {n, self.n_components}, not {init.coordinates.shape}."
-            )
-        if not is_traced(z) and not np.isfinite(z).all():
-            raise ValueError("init is a fit that failed.")
-        is_named = init._n_features is None and not isinstance(points, Rows)
-        order = column_order(points.columns, n, init.columns, n) if is_named else None
-        return z if order is None else z[np.asarray(order)]
+    def _read_init(self, init: Any, points: Points) -> Any:
+        """An earlier map of the same points, in their order, or `None`."""
+        shapes = {"coordinates": (points.shape[0], self.n_components)}
+        names = {"point": None if isinstance(points, Rows) else points.columns}
+        return read_init(init, MapFit, shapes, names, "the Fit of an earlier map of the same points")
 
 
 class MapFit(Fit):
@@ -117,14 +116,11 @@ class MapFit(Fit):
         return {}
 
     def _read_x(self, x: Any) -> Points:
-        weighted = self.model._takes_unknown_pairs
+        weighted = self.model._capabilities.takes_gaps
         return read_new_points(x, self.columns, len(self.coordinates), self._n_features, weighted=weighted)
 
     def _locate(self, rows: Points) -> tuple[Array, None]:
         return _transform(self, rows), None
-
-    def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
-        return _embed(self, draws, rows, kind)
 
     def _names(self, axis: str) -> Any:
         return self.columns if axis == "input" or (axis == "point" and self._n_features is None) else None
@@ -183,6 +179,6 @@ def _transform(fit: MapFit, rows: Points) -> Array:
 def _embed(fit: MapFit, draws: Parameters, rows: Points, kind: str) -> Embedding:
     def place(block: Points) -> Embedding:
         # What does not depend on the draw, such as the neighbours, is found once.
-        return embedding_of(jax.vmap(jax.vmap(lambda draw: fit.replace(**draw)._place(block)))(draws), kind)
+        return embedding_of(jax.vmap(jax.vmap(lambda draw: fit._with(draw)._place(block)))(draws), kind)
 
     return over_valid(place, rows, fit._scratch * math.prod(draws["coordinates"].shape[:2]))

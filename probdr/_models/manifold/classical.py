@@ -14,9 +14,9 @@ from probdr._data.points import Points, unit_of
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import is_null, peak_signs
 from probdr._linalg.scaling import classical_scaling, lost_an_axis, negative_share
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.spectrum import Spectrum, decompose
 from probdr._models.manifold.base import MapFit, MapModel
-from probdr._models.symmetry import Parameters
 
 
 class ClassicalMDS(MapModel):

@@ -14,6 +14,7 @@ from probdr._data.points import Points, unit_of
 from probdr._data.training import require_size
 from probdr._linalg.eigen import with_positive_peaks
 from probdr._linalg.graphs import closed_parts, flattest
+from probdr._models.framework.symmetry import RigidMotion
 from probdr._models.manifold.neighborhoods import (
     GraphModel,
     LocalFit,
@@ -24,7 +25,6 @@ from probdr._models.manifold.neighborhoods import (
     shortest_links,
     stored,
 )
-from probdr._models.symmetry import RigidMotion
 
 
 class LLE(GraphModel):

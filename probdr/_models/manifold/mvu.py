@@ -15,7 +15,7 @@ from probdr._data.points import Points, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.scaling import classical_scaling
 from probdr._linalg.unfolding import unfold
-from probdr._models.base import IterativeModel
+from probdr._models.framework.model import IterativeModel
 from probdr._models.manifold.base import upright
 from probdr._models.manifold.neighborhoods import (
     GraphModel,
@@ -60,7 +60,9 @@ class MVU(IterativeModel, GraphModel):
             progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._fit(points, self._read_init(init, points, "factor"), progress=progress)
+        init = self._read_init(init, points)
+        start = init.factor if isinstance(init, MVUFit) else init and init.coordinates
+        return self._fit(points, start, progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str]:
         return n * n, "Use Isomap with n_landmarks, or fit a sample and transform the rest"
@@ -87,6 +89,9 @@ class MVUFit(LocalFit):
     model: MVU
     factor: Array
     eigenvalues: Array
+
+    def _reordered(self, axis: str, order: np.ndarray) -> "MVUFit":
+        return super()._reordered(axis, order).replace(factor=self.factor[order])
 
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | {"eigenvalues": self.eigenvalues}

@@ -15,7 +15,7 @@ from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import listing
-from probdr._data.points import Points, nearest_stranger, neighbors_of, neighbors_within, own_copy
+from probdr._data.points import Points, nearest_impostor, neighbors_of, neighbors_within, own_copy
 from probdr._data.rows import Rows
 from probdr._linalg import small
 from probdr._linalg.dense import least_eigenvalue
@@ -193,7 +193,7 @@ def shortest_links(points: Points, unit: Array, groups: np.ndarray) -> Edges:
     links = Edges(n, np.zeros(0, int), np.zeros(0, int), np.zeros(0))
     while (rows := np.flatnonzero(is_member & (groups != np.bincount(groups[is_member]).argmax()))).size:
         rows = np.resize(rows, max(64, 1 << (len(rows) - 1).bit_length()))  # Few sizes, so few compilations.
-        squared, found = jax.device_get(nearest_stranger(points, unit, rows, groups))
+        squared, found = jax.device_get(nearest_impostor(points, unit, rows, groups))
         order = np.argsort(squared, kind="stable")
         best = order[np.unique(groups[rows[order]], return_index=True)[1]]
         links = links.plus(Edges(n, rows[best], found[best], np.sqrt(squared[best])))

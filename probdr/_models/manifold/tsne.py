@@ -21,10 +21,10 @@ from probdr._linalg.grid import cauchy_sum
 from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.scaling import classical_scaling
-from probdr._models.base import IterativeModel
+from probdr._models.framework.model import IterativeModel
+from probdr._models.framework.symmetry import RigidMotion
 from probdr._models.manifold.base import pinned, upright
 from probdr._models.manifold.neighborhoods import HostModel, NeighborFit, edges_to, find_neighbors, first_copies
-from probdr._models.symmetry import RigidMotion
 from probdr.losses._tsne import (
     Affinities,
     affinities_among,
@@ -84,7 +84,8 @@ class TSNE(IterativeModel, HostModel):
             progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._fit(points, self._read_init(init, points), resumes=isinstance(init, TSNEFit), progress=progress)
+        init = self._read_init(init, points)
+        return self._fit(points, init and init.coordinates, resumes=isinstance(init, TSNEFit), progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str] | None:
         return (n * n, "Use n_components=2, whose repulsion is interpolated") if self.n_components > 2 else None

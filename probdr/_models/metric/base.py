@@ -15,14 +15,17 @@ from probdr._data.rows import Rows, read_new_rows
 from probdr._data.supervision import read_supervised
 from probdr._data.training import require_size
 from probdr._linalg.norms import column_norms
-from probdr._models.base import Fit, IterativeModel, Model, project
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import read_init
+from probdr._models.framework.fit import Fit, project
+from probdr._models.framework.model import IterativeModel, Model
+from probdr._models.framework.symmetry import Orthogonal, Parameters
 from probdr._models.metric.problem import Search
-from probdr._models.symmetry import Parameters, Rotation
 
 _COPIES = 30  # Of the map, in the memory of L-BFGS.
 
 
-class MapRotation(Rotation):
+class MapRotation(Orthogonal):
     """Turning the coordinates changes no distance."""
 
     def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
@@ -37,10 +40,10 @@ class MetricModel(Model):
 
     n_components: Any = static(default=None)
 
-    _engines: ClassVar = ("bootstrap",)
-    _takes_y: ClassVar = True
-    _takes_pairs: ClassVar[bool] = True
-    _has_score: ClassVar = False
+    # A start that has seen every row would hold each refit of the bootstrap near itself.
+    _capabilities: ClassVar = Capabilities(
+        engines=("bootstrap",), takes_y=True, takes_pairs=True, refits_from_estimate=False
+    )
     _symmetry: ClassVar = MapRotation()
 
     def __post_init__(self) -> None:
@@ -49,7 +52,7 @@ class MetricModel(Model):
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
         self._require_single()
-        rows = read_supervised(x, y, weights, "x", pairs=self._takes_pairs)
+        rows = read_supervised(x, y, weights, "x", pairs=self._capabilities.takes_pairs)
         d, k = rows.width, self._rank(rows)
         require_size(k, d, "x", "columns")
         require_memory(self._n_floats(d, k), f"A metric of rank {k} on {d} columns", "Reduce the columns by PCA first")
@@ -71,16 +74,13 @@ class IterativeMetricModel(IterativeModel, MetricModel):
         """The rows and the settings of the search, which has no derivative."""
         d, k = rows.width, self._rank(rows)
         tol = (1e-5 if float_dtype() == np.float32 else 1e-6) if self.tol is None else self.tol
-        start = None if init is None else _read_init(init, rows, k)
+        init = read_init(
+            init, MetricFit, {"components": (k, d)}, {"column": rows.columns}, "the Fit of a metric learner"
+        )
+        start = None if init is None else init.components
         search = Search(k, self.max_iter, tol, start, as_optimizer(optimizer, (d, k)))
         reason = f"{type(self).__name__}.fit has no derivative. Its loss in probdr.losses has one."
         return without_derivative((rows, search), reason)
-
-
-def _read_init(init: Any, rows: Rows, k: int) -> Array:
-    if not isinstance(init, MetricFit):
-        raise TypeError(f"init must be the Fit of a metric learner, not {type(init).__name__}.")
-    return init._as_init(rows, k)
 
 
 class MetricFit(Fit):
@@ -126,12 +126,9 @@ class MetricFit(Fit):
     def _locate(self, rows: Rows) -> tuple[Array, None]:
         return project(self.mean, self.components, rows), None
 
-    def _for_resamples(self) -> None:
-        """A start that has seen every row would hold each refit near itself."""
-
     def _degeneracy(self) -> str:
         if not np.any(self.components, axis=(-2, -1)).all():
-            remedy = " Raise push." * hasattr(self, "eigenvalues")
+            remedy = " Raise push." if "eigenvalues" in self._axes else ""
             return f"The metric is zero, as no direction parts the dissimilar pairs enough.{remedy}"
         return (
             "The scatter of the similar pairs is singular, so it was floored. That is harmless if some columns are "

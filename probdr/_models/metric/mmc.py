@@ -16,9 +16,9 @@ from probdr._core.status import Info
 from probdr._data.rows import Rows
 from probdr._linalg.eigen import principal_rotation
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.metric.base import IterativeMetricModel, MetricFit
-from probdr._models.metric.problem import FLOOR, Search, leading_axes, pose, widened
-from probdr._models.symmetry import Parameters
+from probdr._models.metric.problem import FLOOR, Search, build_problem, leading_axes, widened
 from probdr.losses._metric import separation
 
 _MAX_ATTEMPTS = 3
@@ -99,7 +99,7 @@ class MMCFit(MetricFit):
 @kernel("squared")
 def _solve(rows: Rows, search: Search, squared: bool, max_trace: float | Array) -> tuple[Info, Parameters]:
     """In one basis, both bounds are weighted sums of the squares of the map's rows, with weights that add up to 1."""
-    problem = pose(rows, jnp.asarray(max_trace > 0))
+    problem = build_problem(rows, jnp.asarray(max_trace > 0))
     whiten, singular = problem.whitener()
     white = whiten(jnp.eye(rows.width), FLOOR**-0.5)
     in_data_units = jnp.nan_to_num(white / problem.units.spread[:, None] / jnp.sqrt(max_trace))

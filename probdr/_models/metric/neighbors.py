@@ -1,5 +1,6 @@
 """Metrics under which a row's nearest neighbours share its class: NCA and LMNN."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
@@ -18,10 +19,10 @@ from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
 from probdr._linalg.orthogonal import size_ratio
 from probdr._linalg.whitening import Whitener, whitener
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.shrinkage import ledoit_wolf_of_residuals
 from probdr._models.metric.base import IterativeMetricModel, MapRotation, MetricFit
-from probdr._models.metric.problem import Problem, Search, leading_axes, pose, widened
-from probdr._models.symmetry import Parameters
+from probdr._models.metric.problem import MetricProblem, Search, build_problem, leading_axes, widened
 from probdr.losses._metric import margin_loss, nearest_classmates, neighbor_loss
 
 _WITHIN = 0.3
@@ -44,8 +45,9 @@ class _Similarity(MapRotation):
 
 
 class _NeighborModel(IterativeMetricModel):
-    _takes_pairs: ClassVar = False
-    _resamples_subsets: ClassVar = True
+    _capabilities: ClassVar = dataclasses.replace(
+        IterativeMetricModel._capabilities, takes_pairs=False, resampling="class_halves"
+    )
 
 
 class NCA(_NeighborModel):
@@ -175,7 +177,7 @@ def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
     At full rank it is the distance between standardised rows. Below that it is the leading discriminants, as where
     columns correlate, the directions that part the classes are not those in which their means differ most.
     """
-    problem = pose(rows)
+    problem = build_problem(rows)
     between, within, unit = _class_scatter(problem)
     if search.k == rows.width:
         start = unit * jnp.diag(problem.rows.values.any(axis=0)) * min(1, (_SHARPEST / search.k) ** 0.5)
@@ -200,7 +202,7 @@ def _discriminants(between: Array, within: Array, whiten: Whitener, k: int) -> A
 
 @kernel("n_neighbors")
 def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Array) -> tuple[Info, Parameters]:
-    problem = pose(rows, jnp.asarray((push >= 0) & (push <= 1)))
+    problem = build_problem(rows, jnp.asarray((push >= 0) & (push <= 1)))
     neighbors = nearest_classmates(problem.rows, n_neighbors)
     between, within, unit = _class_scatter(problem)
     axes, variance = _class_axes(between, within, search.k)
@@ -209,7 +211,7 @@ def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Arra
     return _descend(lambda z: margin_loss(z, neighbors, push), problem, search, start, unit)
 
 
-def _class_scatter(problem: Problem) -> tuple[Array, Array, Array]:
+def _class_scatter(problem: MetricProblem) -> tuple[Array, Array, Array]:
     """Roots of the scatter between and within classes, and their (d, 1) unit: each column's spread within classes.
 
     The search runs in that unit, which a distant class does not inflate.
@@ -228,7 +230,7 @@ def _class_axes(between: Array, within: Array, k: int) -> tuple[Array, Array]:
 
 def _descend(
     loss: Callable[[Rows], Array],
-    problem: Problem,
+    problem: MetricProblem,
     search: Search,
     start: Array,
     unit: Array,

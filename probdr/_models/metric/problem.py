@@ -14,8 +14,8 @@ from probdr._data.rows import Rows
 from probdr._linalg.eigen import Eigenpairs, top_eigenpairs, top_of_symmetric, with_positive_peaks
 from probdr._linalg.norms import column_norms, one_if_zero, safe_sqrt
 from probdr._linalg.whitening import Whitener, whitener
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.units import Units, tabulate
-from probdr._models.symmetry import Parameters
 
 FLOOR = 1e-3
 """The mean squared difference, in standard units, that is given to a direction in which similar pairs have none."""
@@ -34,7 +34,7 @@ class Search(Struct):
         return minimize(loss, start, self.optimizer, max_iter=self.max_iter, tol=self.tol)
 
 
-class Problem(NamedTuple):
+class MetricProblem(NamedTuple):
     """Standardised rows with their labels or pairs. If the input is invalid, all is zero, so that solvers still end."""
 
     rows: Rows
@@ -69,7 +69,7 @@ class Problem(NamedTuple):
         return nan_if_failed(info, {"components": components, "mean": self.units.mean, "scale": spread, **others})
 
 
-def pose(rows: Rows, valid_settings: Array | bool = True) -> Problem:
+def build_problem(rows: Rows, valid_settings: Array | bool = True) -> MetricProblem:
     """Standardise checked rows, and see that each kind of pair exists."""
     rows = lax.optimization_barrier(rows)  # Constants would be folded with other rounding, which a search amplifies.
     table = tabulate(rows, standardize=True)
@@ -77,7 +77,7 @@ def pose(rows: Rows, valid_settings: Array | bool = True) -> Problem:
     both = differences(rows)
     valid = valid_settings & jnp.isfinite(both[0].weights).all() & jnp.isfinite(both[1].weights).all()
     similar, dissimilar = (Differences(*(jnp.where(valid, part, 0) for part in own)) for own in both)
-    return Problem(rows, similar, dissimilar, table.units, flag(Status.INVALID_INPUT, ~valid, table.status))
+    return MetricProblem(rows, similar, dissimilar, table.units, flag(Status.INVALID_INPUT, ~valid, table.status))
 
 
 def leading_axes(root: Array, k: int) -> Eigenpairs:

@@ -11,9 +11,9 @@ from probdr._core.kernel import kernel
 from probdr._core.status import Info
 from probdr._data.rows import Rows
 from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.metric.base import MetricFit, MetricModel
-from probdr._models.metric.problem import FLOOR, leading_axes, pose
-from probdr._models.symmetry import Parameters
+from probdr._models.metric.problem import FLOOR, build_problem, leading_axes
 
 
 class PullPush(MetricModel):
@@ -78,7 +78,7 @@ class PullPushFit(MetricFit):
 
 @kernel("k")
 def _solve(rows: Rows, k: int, push: float | Array) -> tuple[Info, Parameters]:
-    problem = pose(rows, jnp.asarray(push >= 0))
+    problem = build_problem(rows, jnp.asarray(push >= 0))
     whiten, singular = problem.whitener()
     values, axes, n_iter, status = leading_axes(whiten(problem.dissimilar.root.T, FLOOR**-0.5).T, k)
     weights = jnp.maximum(push * values - 1, 0)

@@ -14,13 +14,13 @@ from probdr._core.pytree import Struct
 from probdr._linalg import small
 from probdr._linalg.eigen import principal_rotation
 from probdr._linalg.norms import column_norms
-from probdr._models.factorization.ratings.gibbs import SPARE_FREEDOM, State, Sweep
-from probdr._models.symmetry import Parameters
+from probdr._models.factorization.ratings.gibbs import SPARE_FREEDOM, RatingSweep, State
+from probdr._models.framework.symmetry import Parameters
 
 _BURN_IN = 100
 
 
-class Whitened(Struct):
+class RatingDensity(Struct):
     """A `Density`.
 
     Attributes:
@@ -29,7 +29,7 @@ class Whitened(Struct):
         basis, dual: (items, k), with dualᵀ basis = I. Along the basis, the factors have deviations of about 1.
     """
 
-    sweep: Sweep
+    sweep: RatingSweep
     centre: State
     user_roots: Array
     item_roots: Array
@@ -72,7 +72,7 @@ class Whitened(Struct):
 
 
 @kernel()
-def whiten(sweep: Sweep) -> Whitened:
+def whiten(sweep: RatingSweep) -> RatingDensity:
     """About the state that a short run of the sweep reaches."""
     table, k, key = sweep.table, sweep.table.k, jax.random.key(0)
     with pausable(_BURN_IN * len(table.values) * k):
@@ -91,6 +91,6 @@ def whiten(sweep: Sweep) -> Whitened:
     item_roots = table.regress(table.items, users).roots(variance * precision(items)) * jnp.sqrt(variance)
     axes = weights * items[:, :k]
     axes /= column_norms(axes)[None]
-    return Whitened(
+    return RatingDensity(
         sweep, state._replace(users=users, items=items), user_roots, item_roots, axes / weights, axes * weights
     )

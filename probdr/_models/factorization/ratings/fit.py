@@ -21,9 +21,11 @@ from probdr._data.ratings import Ratings, read_new_ratings
 from probdr._data.sharded import rowwise_kernel
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero
-from probdr._models.base import Fit
 from probdr._models.factorization.ratings.table import Regressions, Side, expected
-from probdr._models.prediction import Prediction
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.tables import mix_fills
 
 T = TypeVar("T")
 
@@ -81,7 +83,6 @@ class MatrixFactorizationFit(Fit):
         "user_factors": ("user", "component"),
         "item_factors": ("item", "component"),
     }
-    _observed_axes: ClassVar = ("rating", "user", "item")
 
     def predict(self, users: Any, items: Any) -> Array:
         """The expected rating of each pair of ids, in the shape to which the two broadcast.
@@ -176,13 +177,13 @@ class MatrixFactorizationFit(Fit):
         )
         return _predict(self, cells), jnp.sqrt(self.noise_variance + variance)
 
-    def _as_predictions(self, mean: Array, std: Array) -> Prediction:
-        return Prediction(mean, std)
-
     def _score(self, rows: Ratings) -> Array:
         return -((rows.values - _predict(self, Cells(rows.rows, rows.columns))) ** 2)
 
     def _observations(self, data: Ratings) -> Observations:
+        same_ids = self.users is None or (self.users, self.items) == (data.users, data.items)
+        if not same_ids or data.shape != (len(self.user_bias), len(self.item_bias)):
+            raise ValueError("x must hold the ratings that were sampled, but has other users or items.")
         return Observations.of_ratings(data)
 
     def _log_likelihood(self, seen: Observations) -> Array:
@@ -195,6 +196,19 @@ class MatrixFactorizationFit(Fit):
             "MatrixFactorization was given invalid input: a rating that is not finite, no ratings, or a negative "
             "ridge. Under jit or vmap, a table with gaps needs probdr.Ratings or probdr.Masked."
         )
+
+
+class RatingMixture(Mixture):
+    """Draws of the factors, which predict the cells that users' and items' ids name."""
+
+    queries: ClassVar = ("embed", "predict", "recommend")
+
+    def predict(self, users: Any, items: Any) -> Prediction:
+        cells = self.reference._find_cells(users, items)
+        return Prediction(*cells.map(lambda flat: mix_fills(self.reference, self.draws, flat)))
+
+    def recommend(self, user: Any, n: int) -> list[Any]:
+        return self.reference._recommend(user, n, lambda items: self.predict(user, items).mean)
 
 
 def _second_moments(rows: Array) -> Array:

@@ -15,12 +15,12 @@ from jax.scipy.special import multigammaln
 from probdr._core.kernel import precise
 from probdr._data.ratings import Ratings
 from probdr._linalg import lapack
-from probdr._models.factorization.ratings.gibbs import SPARE_FREEDOM, Priors
+from probdr._models.factorization.ratings.gibbs import SPARE_FREEDOM, RatingPriors
 from probdr._models.factorization.ratings.table import expected
 
 
 @precise
-def sites(k: int, biases: bool, priors: Priors, centre: Any, ratings: Ratings, observe: bool) -> dict[str, Array]:
+def sites(k: int, biases: bool, priors: RatingPriors, centre: Any, ratings: Ratings, observe: bool) -> dict[str, Array]:
     """Sample the parameters, and then the entries of `ratings`, whose values count only if they are to be observed.
 
     The items' inverse-Wishart covariance is drawn in parts: the variance of a bias, the slope of the factors on

@@ -12,24 +12,24 @@ from jax import Array
 
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.pytree import Struct
-from probdr._data.ratings import Ratings
-from probdr._linalg import small
-from probdr._models.factorization.ratings.table import Table
-from probdr._models.symmetry import Parameters
-from probdr._models.variates import (
+from probdr._core.variates import (
     STEP_NOISE,
     bartlett_factor,
     bartlett_noise,
     inverse_gaussian_step,
     standard_normals,
 )
+from probdr._data.ratings import Ratings
+from probdr._linalg import small
+from probdr._models.factorization.ratings.table import RatingTable
+from probdr._models.framework.symmetry import Parameters
 
 SPARE_FREEDOM = 2
 """The Wishart's degrees of freedom beyond its size. With these, the covariance's mean is `scale`² I."""
 _DEFAULT_SCALE = 0.3
 
 
-class Priors(NamedTuple):
+class RatingPriors(NamedTuple):
     """The scales of the coefficients, of the half-normal prior on the noise's deviation, and of the mean."""
 
     scale: Any
@@ -37,7 +37,7 @@ class Priors(NamedTuple):
     mean_scale: Any
 
     @classmethod
-    def of(cls, scale: Any, noise_scale: Any, unit: Array | None) -> "Priors":
+    def of(cls, scale: Any, noise_scale: Any, unit: Array | None) -> "RatingPriors":
         """From a model's settings, for ratings of deviation `unit`, or for simulation if that is `None`."""
         defaults = (1.0, 1.0) if unit is None else (_DEFAULT_SCALE * unit, unit)
         scale = defaults[0] if scale is None else scale
@@ -52,11 +52,11 @@ class State(NamedTuple):
     noise_variance: Array
 
 
-class Sweep(Struct):
+class RatingSweep(Struct):
     """A `Chain`, in the units of its table."""
 
-    table: Table
-    priors: Priors
+    table: RatingTable
+    priors: RatingPriors
     first: State
 
     def start(self, key: Array) -> State:
@@ -113,14 +113,14 @@ class Sweep(Struct):
 
 
 @kernel("biases")
-def sweep_near(reference: Parameters, ratings: Ratings, scale: Any, noise_scale: Any, biases: bool) -> Sweep:
+def sweep_near(reference: Parameters, ratings: Ratings, scale: Any, noise_scale: Any, biases: bool) -> RatingSweep:
     """It starts from the reference, with the users' factors of unit variance and with no component at zero."""
     k = reference["item_factors"].shape[1]
-    table = Table.of(ratings, k, biases)
-    priors = Priors(*(value / table.unit for value in Priors.of(scale, noise_scale, table.unit)))
+    table = RatingTable.of(ratings, k, biases)
+    priors = RatingPriors(*(value / table.unit for value in RatingPriors.of(scale, noise_scale, table.unit)))
     users, items = table.coefficients(reference, "user"), table.coefficients(reference, "item")
     variance = jnp.clip(reference["noise_variance"] / table.unit**2, 1e-6, 1)
     sizes = jnp.sqrt(jnp.mean(users[:, :k] ** 2, axis=0))[None]
     push = 0.1 * jnp.sqrt(variance) * jax.random.normal(jax.random.key(0), (len(items), k))
     items = items.at[:, :k].set(items[:, :k] * sizes + push)
-    return Sweep(table, priors, State(users, items, jnp.zeros(()), variance))
+    return RatingSweep(table, priors, State(users, items, jnp.zeros(()), variance))

@@ -1,5 +1,6 @@
 """The settings of a matrix factorisation."""
 
+import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -15,14 +16,16 @@ from probdr._core.pytree import is_traced, static
 from probdr._data.ids import UNKNOWN, find_ids
 from probdr._data.ratings import Ratings, numbered_ratings, read_ratings, screen_ratings
 from probdr._linalg.roots import root_of_gram
-from probdr._models.base import Fit
-from probdr._models.factorization.ratings.coordinates import Whitened, whiten
-from probdr._models.factorization.ratings.fit import Cells, MatrixFactorizationFit
-from probdr._models.factorization.ratings.gibbs import Priors, Sweep, sweep_near
+from probdr._models.factorization.capabilities import OF_STORED_ENTRIES
+from probdr._models.factorization.ratings.coordinates import RatingDensity, whiten
+from probdr._models.factorization.ratings.fit import Cells, MatrixFactorizationFit, RatingMixture
+from probdr._models.factorization.ratings.gibbs import RatingPriors, RatingSweep, sweep_near
 from probdr._models.factorization.ratings.solver import Ridges, solve
 from probdr._models.factorization.ratings.symmetry import GeneralLinear
 from probdr._models.factorization.ratings.table import units
-from probdr._models.generative import GenerativeModel
+from probdr._models.framework.earlier_fits import read_init, require_fit
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.generative import GenerativeModel
 
 _TOLERANCE_OF_CHOSEN = 3e-4
 
@@ -35,7 +38,8 @@ class MatrixFactorization(GenerativeModel):
         ridge: `fit` minimises the sum of squared errors plus this times the sum of the squared factors. `None`
             chooses it on a tenth of the ratings that it holds out at first.
         biases: Without them, `mean` is 0 too.
-        bias_ridge: The like penalty on the biases. `None` estimates the noise variance over the biases' variance.
+        bias_ridge: The weight of the L2 penalty on the user and item biases. `None` estimates it as the noise
+            variance over the biases' variance.
         prior_scale: The typical size of a bias, and of what a component adds to a rating. The posterior learns the
             actual sizes. `None` is 0.3 of the ratings' deviation, and 1 when simulating. Priors shape the
             posterior only, and ridges `fit` only.
@@ -59,8 +63,9 @@ class MatrixFactorization(GenerativeModel):
     prior_scale: float | Array | None = None
     noise_prior_scale: float | Array | None = None
 
-    _engines: ClassVar = ("gibbs", "nuts", "svi")
-    _is_sparse: ClassVar = True
+    _capabilities: ClassVar = dataclasses.replace(
+        OF_STORED_ENTRIES, observation_axes=("rating", "user", "item"), mixture=RatingMixture
+    )
     _symmetry: ClassVar = GeneralLinear()
 
     def __post_init__(self) -> None:
@@ -104,7 +109,7 @@ class MatrixFactorization(GenerativeModel):
             raise ValueError("Give x to condition on it, or shape to simulate, but not both.")
         ratings = self._design(shape) if x is None else self._read(x)
         centre, unit = (0.0, None) if x is None else units(ratings, self.biases)
-        priors = Priors.of(self.prior_scale, self.noise_prior_scale, unit)
+        priors = RatingPriors.of(self.prior_scale, self.noise_prior_scale, unit)
         return sites(self.n_components, self.biases, priors, centre, ratings, observe=x is not None)
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Ratings:
@@ -125,10 +130,7 @@ class MatrixFactorization(GenerativeModel):
 
     def _solve(self, data: Ratings, init: Any = None, key: Any = None) -> MatrixFactorizationFit:
         ridges, start = Ridges(self.ridge, self.bias_ridge), None
-        if init is not None:
-            self._require_fit("init", init)
-            if (given := init.item_factors.shape[1]) != self.n_components:
-                raise ValueError(f"init must have {self.n_components} components, not {given}.")
+        if init := read_init(init, MatrixFactorizationFit, {"item_factors": (None, self.n_components)}, {}):
             places = find_ids(init._ids("item"), data.items, "x")
             start = {
                 name: jnp.insert(getattr(init, name), 0, 0, axis=0)[places - UNKNOWN]
@@ -142,13 +144,13 @@ class MatrixFactorization(GenerativeModel):
         known |= fields | ridges._asdict()
         return MatrixFactorizationFit(self, info, None, **known)
 
-    def _gibbs(self, rows: Ratings, reference: Fit) -> Sweep:
+    def _gibbs(self, rows: Ratings, reference: Fit) -> RatingSweep:
         return sweep_near(reference._parameters, rows, self.prior_scale, self.noise_prior_scale, self.biases)
 
-    def _density(self, rows: Ratings, reference: Fit) -> Whitened:
+    def _density(self, rows: Ratings, reference: Fit) -> RatingDensity:
         return whiten(self._gibbs(rows, reference))
 
-    def _from_sites(self, sites: dict[str, Any]) -> MatrixFactorizationFit:
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> MatrixFactorizationFit:
         sites = {"user_factors": sites["z"]} | sites if "z" in sites else sites
         biases = ["mean", "user_bias", "item_bias"] * self.biases
         info, values = self._read_sites(sites, "user_factors", "item_factors", "noise_variance", *biases)
@@ -172,7 +174,7 @@ class MatrixFactorization(GenerativeModel):
         design, (prior_key, users_key) = self._design(shape), jax.random.split(key)
         is_drawn = truth is None
         truth = self._from_sites(self._draw_from_prior(prior_key, tuple(shape))) if is_drawn else truth
-        self._require_fit("truth", truth, item_factors=(design.shape[1], self.n_components))
+        require_fit("truth", truth, MatrixFactorizationFit, {"item_factors": (design.shape[1], self.n_components)})
         users, values = _simulate(truth, design, users_key, is_drawn)
         return truth.replace(**users), users["user_factors"], [design.replace(values=values)]
 

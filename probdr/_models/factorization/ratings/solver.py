@@ -16,8 +16,8 @@ from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.ratings import Ratings
 from probdr._linalg.norms import one_if_zero
 from probdr._models.factorization.ratings.symmetry import GeneralLinear
-from probdr._models.factorization.ratings.table import Table
-from probdr._models.symmetry import Parameters
+from probdr._models.factorization.ratings.table import RatingTable
+from probdr._models.framework.symmetry import Parameters
 
 _HELD_OUT = 0.1
 _STAGE_RATIO = 0.8
@@ -52,7 +52,7 @@ def solve(
 ) -> tuple[Info, Parameters, Ridges]:
     """How the fit ended, its parameters, and its ridges."""
     ratings, given = without_derivative((ratings, given), "MatrixFactorization.fit has no derivative.")
-    table = Table.of(ratings, k, biases)
+    table = RatingTable.of(ratings, k, biases)
     ridges = given._replace(ridge=None if given.ridge is None else given.ridge / table.unit)
     if start is None:
         state, ridges = _follow_path(table, ridges, key)
@@ -75,11 +75,11 @@ def solve(
     return info, fields, Ridges(ridges.ridge * table.unit, jnp.zeros(()) + ridges.bias_ridge)
 
 
-def _mean(table: Table, values: Array) -> Array:
+def _mean(table: RatingTable, values: Array) -> Array:
     return jnp.sum(table.weights * values) / one_if_zero(table.weights.sum())
 
 
-def _penalties(table: Table, ridges: Ridges) -> Array:
+def _penalties(table: RatingTable, ridges: Ridges) -> Array:
     return jnp.where(jnp.arange(table.width) < table.k, *ridges)
 
 
@@ -88,12 +88,12 @@ def _nudge(key: Array, items: Array, size: float | Array) -> Array:
     return items + size * jax.random.normal(key, items.shape, jnp.float32)
 
 
-def _blank(table: Table, items: Array) -> _State:
+def _blank(table: RatingTable, items: Array) -> _State:
     users, one = jnp.zeros((table.shape[0], table.width)), jnp.ones(())
     return _State(users, items, jnp.zeros_like(items), table.values, one * jnp.inf, one, one, one)
 
 
-def _sweep(table: Table, state: _State, ridges: Ridges) -> _State:
+def _sweep(table: RatingTable, state: _State, ridges: Ridges) -> _State:
     """Solve for the users and then the items, from a point ahead of the last. A sweep that loses drops its momentum."""
     penalties, k = _penalties(table, ridges), table.k
     users, user_spreads = table.regress(table.users, state.items + _MOMENTUM * state.move).solve(jnp.diag(penalties))
@@ -120,7 +120,7 @@ class _Stage(NamedTuple):
     error: Array
 
 
-def _follow_path(table: Table, given: Ridges, key: Array) -> tuple[_State, Ridges]:
+def _follow_path(table: RatingTable, given: Ridges, key: Array) -> tuple[_State, Ridges]:
     """A start, and the ridges. That on the biases is the noise variance over theirs (MacKay, 1992)."""
     split_key, nudge_key = jax.random.split(key)
     held_out = (jax.random.uniform(split_key, table.values.shape, jnp.float32) < _HELD_OUT) & (given.ridge is None)

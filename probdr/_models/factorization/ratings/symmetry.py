@@ -7,11 +7,11 @@ from jax import Array
 
 from probdr._linalg.eigen import peak_signs, product_svd
 from probdr._linalg.norms import one_if_zero
-from probdr._models.symmetry import Parameters, Rotation
+from probdr._models.framework.symmetry import Orthogonal, Parameters
 
 
 @dataclasses.dataclass(frozen=True)
-class GeneralLinear(Rotation):
+class GeneralLinear(Orthogonal):
     """Each side takes the root of the singular values of UVᵀ, which leaves only a rotation."""
 
     loadings = ("user_factors", "item_factors")

@@ -16,7 +16,7 @@ from probdr._data.ratings import Ratings
 from probdr._linalg import small
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.sparse import Pattern, sampled_product, take
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.symmetry import Parameters
 
 
 class Regressions(NamedTuple):
@@ -63,7 +63,7 @@ class Side(NamedTuple):
         return Regressions(grams, self.pattern.times(weights * values, others))
 
 
-class Table(Struct):
+class RatingTable(Struct):
     """Ratings as (value − `centre`) / `unit`, laid out both ways. An entry of weight 0 does not count."""
 
     values: Array
@@ -76,7 +76,7 @@ class Table(Struct):
     biases: bool = static()
 
     @classmethod
-    def of(cls, ratings: Ratings, k: int, biases: bool) -> "Table":
+    def of(cls, ratings: Ratings, k: int, biases: bool) -> "RatingTable":
         centre, unit = units(ratings, biases)
         items = Side(Pattern.of(ratings.columns, ratings.rows, ratings.shape[1]), ratings.rows)
         values, weights = (ratings.values - centre) / unit, ratings._weights

@@ -11,25 +11,25 @@ from jax import Array
 from jax.scipy.special import gammaln, log_ndtr, logsumexp
 
 from probdr._core.pytree import Struct
+from probdr._core.variates import as_proportions
 from probdr._data.counts import Counts
-from probdr._models.factorization.topics.priors import Priors, log_hyperprior
+from probdr._models.factorization.topics.priors import TopicPriors, log_hyperprior
 from probdr._models.factorization.topics.tallies import log_likelihood, tallies_under
-from probdr._models.symmetry import Parameters
-from probdr._models.variates import as_proportions
+from probdr._models.framework.symmetry import Parameters
 
 
-class Quantiles(Struct):
+class TopicDensity(Struct):
     """A `Density`. `documents` (documents, k) and `topics` (k, words) are the fitted counts."""
 
     corpus: Counts
-    settings: Priors
+    settings: TopicPriors
     documents: Array
     topics: Array
-    priors: Priors
+    priors: TopicPriors
 
     @classmethod
-    def near(cls, reference: Parameters, corpus: Counts, settings: Priors) -> "Quantiles":
-        priors = Priors(reference["doc_topic_prior"], reference["topic_word_prior"])
+    def near(cls, reference: Parameters, corpus: Counts, settings: TopicPriors) -> "TopicDensity":
+        priors = TopicPriors(reference["doc_topic_prior"], reference["topic_word_prior"])
         documents, words = tallies_under(corpus, reference["topics"], priors.doc_topic_prior)
         return cls(corpus, settings, documents.counts, words.counts.T, priors)
 
@@ -48,7 +48,7 @@ class Quantiles(Struct):
         eta = jnp.full(topics.shape[1], priors.topic_word_prior)
         return {"topics": _rows(topics, self.topics, eta)[0], **priors._asdict()}
 
-    def _split(self, position: Array) -> tuple[Array, Array, Priors, Array]:
+    def _split(self, position: Array) -> tuple[Array, Array, TopicPriors, Array]:
         """The coordinates of the documents and the topics, the priors, and their own log-density."""
         ends = self.documents.size, self.documents.size + self.topics.size
         documents, topics, rest = jnp.split(position, ends)
@@ -57,7 +57,12 @@ class Quantiles(Struct):
         for setting, centre, step, n in zip(self.settings, self.priors, (rest[:-1], rest[-1]), tables, strict=True):
             priors.append(centre * jnp.exp(step / jnp.sqrt(1 + n)) if setting is None else centre)
             log_prior += jnp.sum(log_hyperprior(priors[-1]) if setting is None else -(step**2) / 2)
-        return documents.reshape(self.documents.shape), topics.reshape(self.topics.shape), Priors(*priors), log_prior
+        return (
+            documents.reshape(self.documents.shape),
+            topics.reshape(self.topics.shape),
+            TopicPriors(*priors),
+            log_prior,
+        )
 
 
 def _rows(position: Array, counts: Array, prior: Array) -> tuple[Array, Array]:

@@ -16,12 +16,12 @@ from probdr._data.counts import Counts, read_new_counts
 from probdr._data.names import Names
 from probdr._data.padding import can_pad, first_rows
 from probdr._data.sharded import rowwise_kernel
-from probdr._models.base import Fit
-from probdr._models.embedding import Embedding
 from probdr._models.factorization.topics.gibbs import N_DRAWS, sample_proportions
 from probdr._models.factorization.topics.tallies import fold_in, log_likelihood, normalized
-from probdr._models.proportions import DirichletRows, SampledRows
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.proportions import DirichletRows, SampledRows
 
 
 class LatentDirichletAllocationFit(Fit):
@@ -39,7 +39,7 @@ class LatentDirichletAllocationFit(Fit):
     _word_counts: Array | None
     """(words,), how often each occurred in training."""
 
-    _axes: ClassVar = {"topics": ("component", "column"), "doc_topic_prior": ("component",), "topic_word_prior": ()}
+    _axes: ClassVar = {"topics": ("component", "word"), "doc_topic_prior": ("component",), "topic_word_prior": ()}
 
     @property
     def words(self) -> Names | None:
@@ -83,6 +83,9 @@ class LatentDirichletAllocationFit(Fit):
     def _width(self) -> int:
         return self.topics.shape[-1]
 
+    def _names(self, axis: str) -> Names | None:
+        return self.words if axis == "word" else None
+
     def _read_x(self, x: Any) -> Counts:
         return read_new_counts(x, self.words, self._width)
 
@@ -101,15 +104,6 @@ class LatentDirichletAllocationFit(Fit):
         points = _embed(self, rows)
         return points.mean, points.cov
 
-    def _embed_under(self, draws: Parameters, rows: Counts, kind: str) -> Embedding:
-        size = N_DRAWS * rows.shape[0] * self.model.n_components
-        require_memory(size, "The draws of the proportions", "Embed fewer documents at a time")
-        corpus, n = self._informative(rows), rows.shape[0]
-        if not can_pad(corpus, self, draws):
-            return SampledRows.of(sample_proportions(corpus, self.topics, self.doc_topic_prior, draws, None), kind)
-        points = SampledRows.of(sample_proportions(corpus._padded(), self.topics, self.doc_topic_prior, draws, n), kind)
-        return SampledRows(*first_rows((points.mean, points.cov), n), kind, first_rows(points.draws, n, axis=1))
-
     def _score(self, rows: Counts) -> Array:
         return _complete(self, rows, jax.random.key(0))[0]
 
@@ -118,6 +112,29 @@ class LatentDirichletAllocationFit(Fit):
             "LatentDirichletAllocation was given invalid input: a count that is negative or not finite, no tokens, "
             "or a prior that is not positive."
         )
+
+
+class TopicMixture(Mixture):
+    """Draws of the topics, under which a document's proportions are sampled, as they are far from normal."""
+
+    queries: ClassVar = ("embed", "top_words")
+
+    def embed_rows(self, rows: Counts) -> Embedding:
+        fit, n = self.reference, rows.shape[0]
+        size = N_DRAWS * n * fit.model.n_components
+        require_memory(size, "The draws of the proportions", "Embed fewer documents at a time")
+        corpus, given = fit._informative(rows), (fit.topics, fit.doc_topic_prior, self.draws)
+        if not can_pad(corpus, self):
+            return SampledRows.of(sample_proportions(corpus, *given, None), self.method)
+        points = SampledRows.of(sample_proportions(corpus._padded(), *given, n), self.method)
+        return SampledRows(*first_rows((points.mean, points.cov), n), self.method, first_rows(points.draws, n, axis=1))
+
+    def top_words(self, n: int) -> list[list[Any]]:
+        return self.with_mean_topics().top_words(n)
+
+    def with_mean_topics(self) -> LatentDirichletAllocationFit:
+        """The reference, with the posterior means for its topics."""
+        return self.reference.replace(topics=np.mean(np.asarray(self.draws["topics"]), axis=(0, 1)))
 
 
 @rowwise_kernel()

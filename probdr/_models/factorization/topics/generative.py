@@ -11,12 +11,12 @@ from jax.scipy.special import gammaln
 from probdr._core.kernel import precise
 from probdr._core.status import nan_unless
 from probdr._data.counts import Counts
-from probdr._models.factorization.topics.priors import LOG_CENTRE, Priors
+from probdr._models.factorization.topics.priors import LOG_CENTRE, TopicPriors
 from probdr._models.factorization.topics.tallies import log_likelihood
 
 
 @precise
-def simulated(settings: Priors, k: int, n_documents: int, n_words: int, length: int) -> dict[str, Array]:
+def simulated(settings: TopicPriors, k: int, n_documents: int, n_words: int, length: int) -> dict[str, Array]:
     """Sample the parameters, and then a dense corpus."""
     sites = _shared_sites(settings, k, n_words)
     with numpyro.plate("documents", n_documents):
@@ -24,7 +24,7 @@ def simulated(settings: Priors, k: int, n_documents: int, n_words: int, length: 
         return sites | {"z": z, "x": numpyro.sample("x", dist.Multinomial(length, z @ sites["topics"]))}
 
 
-def observed(settings: Priors, k: int, corpus: Counts, batch: tuple[int, int] | None) -> dict[str, Any]:
+def observed(settings: TopicPriors, k: int, corpus: Counts, batch: tuple[int, int] | None) -> dict[str, Any]:
     """Sample the parameters, and score a corpus, or a random `batch` of it as `Counts._batch` describes."""
     sites = _shared_sites(settings, k, corpus.shape[1])
     with numpyro.plate("documents", corpus.shape[0], subsample_size=batch and batch[0]) as documents:
@@ -35,7 +35,7 @@ def observed(settings: Priors, k: int, corpus: Counts, batch: tuple[int, int] | 
         return sites | {"z": z, "x": corpus}
 
 
-def _shared_sites(settings: Priors, k: int, n_words: int) -> dict[str, Array]:
+def _shared_sites(settings: TopicPriors, k: int, n_words: int) -> dict[str, Array]:
     sites = {}
     for name, setting, shape in zip(settings._fields, settings, [(k,), ()], strict=True):
         learned = dist.LogNormal(jnp.full(shape, LOG_CENTRE), 1.0).to_event(len(shape))

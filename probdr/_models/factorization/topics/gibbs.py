@@ -14,13 +14,13 @@ from probdr._core.kernel import kernel
 from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, is_traced
 from probdr._core.status import nan_unless
+from probdr._core.variates import as_proportions, dirichlet, log_gamma
 from probdr._data.counts import Counts
 from probdr._data.padding import padded_capacity
 from probdr._linalg.sparse import apart, over_components, sampled_product, take
-from probdr._models.factorization.topics.priors import Priors
+from probdr._models.factorization.topics.priors import TopicPriors
 from probdr._models.factorization.topics.tallies import fold_in, normalized, tallies_under
-from probdr._models.symmetry import Parameters
-from probdr._models.variates import as_proportions, dirichlet, log_gamma
+from probdr._models.framework.symmetry import Parameters
 
 _MAX_REPEATS = 64
 N_DRAWS = 500
@@ -96,21 +96,21 @@ def _count(table: Array, owners: Array, topics: Array, values: Array) -> Array:
 class _State(NamedTuple):
     proportions: Array
     words: Array
-    priors: Priors
+    priors: TopicPriors
 
 
-class Sweep(Struct):
+class TopicSweep(Struct):
     """A `Chain`. It starts near the fitted counts of each topic in the `documents` and the `words`."""
 
     tokens: Tokens
-    settings: Priors
+    settings: TopicPriors
     documents: Array
     words: Array
-    priors: Priors
+    priors: TopicPriors
 
     @classmethod
-    def near(cls, reference: Parameters, corpus: Counts, settings: Priors) -> "Sweep":
-        priors = Priors(reference["doc_topic_prior"], reference["topic_word_prior"])
+    def near(cls, reference: Parameters, corpus: Counts, settings: TopicPriors) -> "TopicSweep":
+        priors = TopicPriors(reference["doc_topic_prior"], reference["topic_word_prior"])
         documents, words = tallies_under(corpus, reference["topics"], priors.doc_topic_prior)
         return cls(Tokens.of(corpus), settings, documents.counts, words.counts, priors)
 
@@ -125,7 +125,7 @@ class Sweep(Struct):
     def read(self, state: _State) -> Parameters:
         return {"topics": state.words.T, **state.priors._asdict()}
 
-    def _draw(self, key: Array, documents: Array, words: Array, priors: Priors) -> _State:
+    def _draw(self, key: Array, documents: Array, words: Array, priors: TopicPriors) -> _State:
         logs = log_gamma(key, jnp.vstack([documents + priors.doc_topic_prior[None], words + priors.topic_word_prior]))
         return _State(as_proportions(logs[: len(documents)]), as_proportions(logs[len(documents) :], axis=0), priors)
 

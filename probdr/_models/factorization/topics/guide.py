@@ -13,12 +13,12 @@ from numpyro.infer import SVI, TraceMeanField_ELBO
 
 from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, static
+from probdr._core.variates import as_proportions, dirichlet
 from probdr._data.counts import Counts
 from probdr._models.factorization.topics.generative import observed
-from probdr._models.factorization.topics.priors import Priors
+from probdr._models.factorization.topics.priors import TopicPriors
 from probdr._models.factorization.topics.tallies import tallies_under
-from probdr._models.symmetry import Parameters
-from probdr._models.variates import as_proportions, dirichlet
+from probdr._models.framework.symmetry import Parameters
 
 _LEARNING_RATE = 0.05
 _BOOST = 3
@@ -45,12 +45,12 @@ class Dirichlets(Struct):
     """An `Approximation`. A learned prior gets a log-normal. `first` holds the logarithms to start from."""
 
     corpus: Counts
-    settings: Priors
+    settings: TopicPriors
     first: Parameters
     batch: tuple[int, int] | None = static()
 
     @classmethod
-    def near(cls, reference: Parameters, corpus: Counts, settings: Priors, batch: Any) -> "Dirichlets":
+    def near(cls, reference: Parameters, corpus: Counts, settings: TopicPriors, batch: Any) -> "Dirichlets":
         alpha, eta = reference["doc_topic_prior"], reference["topic_word_prior"]
         documents, words = tallies_under(corpus, reference["topics"], alpha)
         first = {"z": documents.counts + alpha[None], "topics": words.counts.T + eta}
@@ -91,9 +91,9 @@ class Dirichlets(Struct):
         logs, (topics_key, *keys) = self._logs(state), jax.random.split(key, 3)
         learned = (
             _log_normal(logs[f"log_{name}"]).sample(key) if name in self.first else None
-            for name, key in zip(Priors._fields, keys, strict=True)
+            for name, key in zip(TopicPriors._fields, keys, strict=True)
         )
-        priors = self.settings.filled(len(logs["log_topics"]), Priors(*learned))
+        priors = self.settings.filled(len(logs["log_topics"]), TopicPriors(*learned))
         return {"topics": dirichlet(topics_key, jnp.exp(logs["log_topics"])), **priors._asdict()}
 
     def _logs(self, state: Any) -> Parameters:
@@ -107,7 +107,7 @@ class Dirichlets(Struct):
 
     def _guide(self) -> None:
         logs = {name: numpyro.param(f"log_{name}", value) for name, value in self.first.items()}
-        for name in Priors._fields:
+        for name in TopicPriors._fields:
             if name in logs:
                 numpyro.sample(name, _log_normal(logs[name]))
         numpyro.sample("topics", _Dirichlet(jnp.exp(logs["topics"])).to_event(1))

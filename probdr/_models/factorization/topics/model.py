@@ -1,5 +1,6 @@
 """The settings of a topic model."""
 
+import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -12,17 +13,18 @@ from probdr._core.arguments import Key, as_count, as_positive, as_shape
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced, static
+from probdr._core.variates import dirichlet
 from probdr._data.counts import Counts, read_counts
-from probdr._data.names import column_order
-from probdr._models.base import Fit
-from probdr._models.factorization.topics.coordinates import Quantiles
-from probdr._models.factorization.topics.fit import LatentDirichletAllocationFit
-from probdr._models.factorization.topics.gibbs import Sweep
-from probdr._models.factorization.topics.priors import Priors
+from probdr._models.factorization.capabilities import OF_STORED_ENTRIES
+from probdr._models.factorization.topics.coordinates import TopicDensity
+from probdr._models.factorization.topics.fit import LatentDirichletAllocationFit, TopicMixture
+from probdr._models.factorization.topics.gibbs import TopicSweep
+from probdr._models.factorization.topics.priors import TopicPriors
 from probdr._models.factorization.topics.solver import Plan, solve
 from probdr._models.factorization.topics.symmetry import Permutation
-from probdr._models.generative import GenerativeModel
-from probdr._models.variates import dirichlet
+from probdr._models.framework.earlier_fits import read_init, require_fit
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.generative import GenerativeModel
 
 _TOLERANCE = 3e-4
 _SVI_BATCH = 256
@@ -54,8 +56,7 @@ class LatentDirichletAllocation(GenerativeModel):
     n_init: int = static(default=1)
     batch_size: int | None = static(default=None)
 
-    _engines: ClassVar = ("gibbs", "nuts", "svi")
-    _is_sparse: ClassVar = True
+    _capabilities: ClassVar = dataclasses.replace(OF_STORED_ENTRIES, mixture=TopicMixture, own_approximation=True)
     _symmetry: ClassVar = Permutation()
 
     def __post_init__(self) -> None:
@@ -103,8 +104,8 @@ class LatentDirichletAllocation(GenerativeModel):
         return observed(self._priors, self.n_components, corpus, batch)
 
     @property
-    def _priors(self) -> Priors:
-        return Priors(self.doc_topic_prior, self.topic_word_prior)
+    def _priors(self) -> TopicPriors:
+        return TopicPriors(self.doc_topic_prior, self.topic_word_prior)
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Counts:
         self._require_single()
@@ -115,29 +116,27 @@ class LatentDirichletAllocation(GenerativeModel):
         return corpus
 
     def _solve(self, data: Counts, init: Any = None, key: Any = None) -> LatentDirichletAllocationFit:
-        start, k = None, self.n_components
-        if init is not None:
-            self._require_fit("init", init, topics=(k, data.shape[1]))
-            order = column_order(data.words, data.shape[1], init.words, data.shape[1])
-            start = init._parameters | ({} if order is None else {"topics": init.topics[:, np.array(order)]})
+        k = self.n_components
+        init = read_init(init, LatentDirichletAllocationFit, {"topics": (k, data.shape[1])}, {"word": data.words})
+        start = None if init is None else init._parameters
         batch = None if self.batch_size is None else data._batch(self.batch_size)
         plan = Plan(k, self.n_init if init is None else 1, self.max_iter, batch)
         tol = _TOLERANCE if self.tol is None else self.tol
         info, parameters, word_counts = solve(data, self._priors, start, key, tol, plan)
         return LatentDirichletAllocationFit(self, info, data.words, **parameters, _word_counts=word_counts)
 
-    def _gibbs(self, rows: Counts, reference: Fit) -> Sweep:
-        return Sweep.near(reference._parameters, rows, self._priors)
+    def _gibbs(self, rows: Counts, reference: Fit) -> TopicSweep:
+        return TopicSweep.near(reference._parameters, rows, self._priors)
 
-    def _density(self, rows: Counts, reference: Fit) -> Quantiles:
-        return Quantiles.near(reference._parameters, rows, self._priors)
+    def _density(self, rows: Counts, reference: Fit) -> TopicDensity:
+        return TopicDensity.near(reference._parameters, rows, self._priors)
 
     def _approximation(self, rows: Counts, reference: Fit) -> Any:
         from probdr._models.factorization.topics.guide import Dirichlets
 
         return Dirichlets.near(reference._parameters, rows, self._priors, rows._batch(self.batch_size or _SVI_BATCH))
 
-    def _from_sites(self, sites: dict[str, Any]) -> LatentDirichletAllocationFit:
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> LatentDirichletAllocationFit:
         settings = self._priors._asdict()
         info, values = self._read_sites(sites, "topics", *(name for name in settings if settings[name] is None))
         shape = values["topics"].shape
@@ -148,7 +147,7 @@ class LatentDirichletAllocation(GenerativeModel):
     def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Fit, Array, list[Any]]:
         (n, n_words, length), (prior_key, rows_key) = _read_shape(shape), jax.random.split(key)
         truth = self._from_sites(self._draw_from_prior(prior_key, (1, n_words, 1))) if truth is None else truth
-        self._require_fit("truth", truth, topics=(self.n_components, n_words))
+        require_fit("truth", truth, LatentDirichletAllocationFit, {"topics": (self.n_components, n_words)})
         z, x = _simulate(truth, rows_key, n, length)
         return truth, z, [x]
 

@@ -11,26 +11,26 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import digamma, gammaln
 
+from probdr._core.variates import log_gamma
 from probdr._models.factorization.topics.tallies import Tally
-from probdr._models.variates import log_gamma
 
 LOG_CENTRE = -1.5
 """The mean of a learned concentration's logarithm, whose deviation is 1."""
 
 
-class Priors(NamedTuple):
+class TopicPriors(NamedTuple):
     """The (k,) concentrations of a document's topics, and that of a topic's words. `None` is to be learned."""
 
     doc_topic_prior: Any
     topic_word_prior: Any
 
-    def filled(self, k: int, learned: "Priors | None" = None) -> "Priors":
+    def filled(self, k: int, learned: "TopicPriors | None" = None) -> "TopicPriors":
         """With each `None` taken from `learned`, or else at the centre of its prior."""
-        learned = learned or Priors(jnp.exp(LOG_CENTRE), jnp.exp(LOG_CENTRE - 1))
+        learned = learned or TopicPriors(jnp.exp(LOG_CENTRE), jnp.exp(LOG_CENTRE - 1))
         alpha, eta = (other if own is None else own for own, other in zip(self, learned, strict=True))
-        return Priors(jnp.zeros(k) + alpha, jnp.zeros(()) + eta)
+        return TopicPriors(jnp.zeros(k) + alpha, jnp.zeros(()) + eta)
 
-    def improve(self, current: "Priors", documents: Tally, words: Tally) -> "Priors":
+    def improve(self, current: "TopicPriors", documents: Tally, words: Tally) -> "TopicPriors":
         """A step toward the most probable value of each that is learned."""
         alpha, eta = current
         if self.doc_topic_prior is None:
@@ -38,9 +38,9 @@ class Priors(NamedTuple):
         if self.topic_word_prior is None:
             width = len(words.counts)
             eta = _balance(eta, _tables(eta, words).sum(), width * _room(width * eta, words, 0))
-        return Priors(alpha, eta)
+        return TopicPriors(alpha, eta)
 
-    def resample(self, key: Array, current: "Priors", documents: Array, words: Array) -> "Priors":
+    def resample(self, key: Array, current: "TopicPriors", documents: Array, words: Array) -> "TopicPriors":
         """A Metropolis step on each that is learned, given whole counts, with the proportions integrated out."""
         (alpha, eta), (aid_key, alpha_key, eta_key) = current, jax.random.split(key, 3)
         if self.doc_topic_prior is None:
@@ -55,7 +55,7 @@ class Priors(NamedTuple):
             verdict_key, proposal = _propose(eta_key, eta, jnp.sum(words > 0))
             totals = _rise(len(words) * proposal, len(words) * eta, words.sum(axis=0))
             eta = _accept(verdict_key, eta, proposal, _rise(proposal, eta, words).sum() - totals.sum())
-        return Priors(alpha, eta)
+        return TopicPriors(alpha, eta)
 
 
 def log_hyperprior(concentration: Array) -> Array:

@@ -13,7 +13,7 @@ from probdr._core.kernel import kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.counts import Counts
 from probdr._linalg.norms import one_if_zero
-from probdr._models.factorization.topics.priors import Priors
+from probdr._models.factorization.topics.priors import TopicPriors
 from probdr._models.factorization.topics.tallies import (
     Shares,
     Tally,
@@ -25,19 +25,19 @@ from probdr._models.factorization.topics.tallies import (
     word_pattern,
     word_weights,
 )
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.symmetry import Parameters
 
 _COOLING_SWEEPS = 60
 _HEAT = 0.25
 _LOCAL_SWEEPS = 4
 
-Sweep = Callable[[Tally, Tally, Priors], tuple[Tally, Tally]]
+TopicSweep = Callable[[Tally, Tally, TopicPriors], tuple[Tally, Tally]]
 
 
 class _State(NamedTuple):
     documents: Tally
     words: Tally
-    priors: Priors
+    priors: TopicPriors
     age: Array
 
 
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
 @kernel("plan")
 def solve(
-    corpus: Counts, settings: Priors, start: Parameters | None, key: Array, tol: float | Array, plan: Plan
+    corpus: Counts, settings: TopicPriors, start: Parameters | None, key: Array, tol: float | Array, plan: Plan
 ) -> tuple[Info, Parameters, Array]:
     """How the best run ended, its parameters, and the tokens of each word."""
     corpus, settings = without_derivative((corpus, settings), "LatentDirichletAllocation.fit has no derivative.")
@@ -95,18 +95,18 @@ def solve(
     return *nan_if_failed(info, parameters), word_counts
 
 
-def _at_random(corpus: Counts, word_counts: Array, settings: Priors, key: Array, k: int) -> _State:
+def _at_random(corpus: Counts, word_counts: Array, settings: TopicPriors, key: Array, k: int) -> _State:
     words = word_counts[:, None] * normalized(jax.random.exponential(key, (len(word_counts), k), jnp.float32))
     documents = jnp.tile(corpus.lengths[:, None] / k, (1, k))
     return _State(Tally.of(documents), Tally.of(words), settings.filled(k), jnp.int32(0))
 
 
-def _resume(corpus: Counts, settings: Priors, start: Parameters) -> _State:
-    priors = settings.filled(len(start["topics"]), Priors(start["doc_topic_prior"], start["topic_word_prior"]))
+def _resume(corpus: Counts, settings: TopicPriors, start: Parameters) -> _State:
+    priors = settings.filled(len(start["topics"]), TopicPriors(start["doc_topic_prior"], start["topic_word_prior"]))
     return _State(*tallies_under(corpus, start["topics"], priors.doc_topic_prior), priors, jnp.int32(_COOLING_SWEEPS))
 
 
-def _step(sweep: Sweep, settings: Priors, state: _State, n_cooling: int) -> tuple[_State, Array]:
+def _step(sweep: TopicSweep, settings: TopicPriors, state: _State, n_cooling: int) -> tuple[_State, Array]:
     """One sweep, and the share of the tokens that it moved.
 
     The first sweeps add to both priors. The topics then part slowly, and reach a better optimum.
@@ -115,7 +115,7 @@ def _step(sweep: Sweep, settings: Priors, state: _State, n_cooling: int) -> tupl
     (alpha, eta), n_tokens = state.priors, state.words.counts.sum()
     k = len(alpha)
     n_documents, n_words = (jnp.sum(tally.counts.sum(axis=1) > 0) for tally in state[:2])
-    warm = Priors(alpha + heat * n_tokens / (k * n_documents), eta + heat * n_tokens / (k * n_words))
+    warm = TopicPriors(alpha + heat * n_tokens / (k * n_documents), eta + heat * n_tokens / (k * n_words))
     documents, words = sweep(state.documents, state.words, warm)
     improved = settings.improve(state.priors, documents, words)
     priors = jax.tree.map(lambda new, old: jnp.where(heat > 0, old, new), improved, state.priors)
@@ -123,10 +123,10 @@ def _step(sweep: Sweep, settings: Priors, state: _State, n_cooling: int) -> tupl
     return _State(documents, words, priors, state.age + 1), jnp.where(heat > 0, moved + jnp.inf, moved)
 
 
-def _whole(corpus: Counts) -> Sweep:
+def _whole(corpus: Counts) -> TopicSweep:
     by_document, by_word = document_pattern(corpus), word_pattern(corpus)
 
-    def sweep(documents: Tally, words: Tally, priors: Priors) -> tuple[Tally, Tally]:
+    def sweep(documents: Tally, words: Tally, priors: TopicPriors) -> tuple[Tally, Tally]:
         weights = documents.others + priors.doc_topic_prior[None], word_weights(words, priors.topic_word_prior)
         shares = Shares.of(corpus, *weights)
         return shares.by_document(by_document), shares.by_word(by_word)
@@ -134,13 +134,13 @@ def _whole(corpus: Counts) -> Sweep:
     return sweep
 
 
-def _in_batches(corpus: Counts, word_counts: Array, key: Array, size: int, capacity: int) -> Sweep:
+def _in_batches(corpus: Counts, word_counts: Array, key: Array, size: int, capacity: int) -> TopicSweep:
     """A pass in which each minibatch renews its own share of each word's tally. The batches never change."""
     n = corpus.shape[0]
     n_batches = math.ceil(n / size)
     batches = jnp.pad(jax.random.permutation(key, n), (0, n_batches * size - n), constant_values=n)
 
-    def sweep(documents: Tally, words: Tally, priors: Priors) -> tuple[Tally, Tally]:
+    def sweep(documents: Tally, words: Tally, priors: TopicPriors) -> tuple[Tally, Tally]:
         def visit(tallies: tuple[Tally, Tally, Tally], rows: Array) -> tuple[tuple[Tally, Tally, Tally], None]:
             documents, words, renewed = tallies
             batch, weights = corpus._take(rows, capacity), word_weights(words, priors.topic_word_prior)

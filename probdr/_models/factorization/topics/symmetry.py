@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from probdr._linalg.orthogonal import best_permutation
-from probdr._models.symmetry import Parameters, Symmetry
+from probdr._models.framework.symmetry import Parameters, Symmetry
 
 
 class Permutation(Symmetry):
@@ -17,7 +17,7 @@ class Permutation(Symmetry):
     def move(self, parameters: Parameters, matrix: Array) -> Parameters:
         return parameters | {name: parameters[name][matrix.argmax(axis=0)] for name in ("topics", "doc_topic_prior")}
 
-    def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
+    def alignment_warning(self, draws: Parameters, reference: Parameters) -> str | None:
         some = np.asarray(draws["topics"])[:, :: 1 + draws["topics"].shape[1] // 25]
         nearest = (np.sqrt(some) @ np.sqrt(reference["topics"]).T).argmax(axis=-1)
         loose = np.flatnonzero(np.mean(nearest != np.arange(nearest.shape[-1]), axis=(0, 1)) > 0.1)

@@ -15,6 +15,7 @@ from probdr._core.control import iterate, redo_if
 from probdr._core.kernel import epsilon
 from probdr._core.status import Info
 from probdr._linalg import dense
+from probdr._linalg.lbfgs import two_loop
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.orthogonal import procrustes
 from probdr._models.linear.ica.signals import Signals
@@ -140,18 +141,6 @@ def _newton(point: _Point, contrast: Contrast, gradient: Array) -> Array:
 
 
 def _quasi_newton(point: _Point, contrast: Contrast, steps: Array, changes: Array) -> Array:
-    """The two-loop recursion (Nocedal, 1980), over a memory that is newest first and zero where empty."""
-    scales = 1 / one_if_zero(jnp.sum(steps * changes, axis=(1, 2)))
-
-    def back(direction: Array, past: tuple[Array, ...]) -> tuple[Array, Array]:
-        step, change, scale = past
-        share = scale * jnp.vdot(step, direction)
-        return direction - share * change, share
-
-    def forth(direction: Array, past: tuple[Array, ...]) -> tuple[Array, None]:
-        step, change, scale, share = past
-        return direction + (share - scale * jnp.vdot(change, direction)) * step, None
-
-    direction, shares = lax.scan(back, point.gradient, (steps, changes, scales))
-    direction, _ = lax.scan(forth, _newton(point, contrast, direction), (steps, changes, scales, shares), reverse=True)
+    """The L-BFGS direction, preconditioned by `_newton`, and cut to the longest step."""
+    direction = two_loop(point.gradient, steps, changes, lambda gradient: _newton(point, contrast, gradient))
     return -direction / jnp.maximum(column_norms(direction.T).max() / _LONGEST_STEP, 1)

@@ -17,9 +17,12 @@ from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates, require_rows
 from probdr._data.training import read_table
 from probdr._linalg.orthogonal import best_permutation
-from probdr._models.base import Fit, IterativeModel, project
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import read_init
+from probdr._models.framework.fit import Fit, project
+from probdr._models.framework.model import IterativeModel
+from probdr._models.framework.symmetry import Parameters, Symmetry
 from probdr._models.linear.ica import solver
-from probdr._models.symmetry import Parameters, Symmetry
 from probdr.losses._independence import CONTRASTS
 
 
@@ -37,7 +40,7 @@ class _SignedPermutation(Symmetry):
             "explained_variance_ratio": parameters["explained_variance_ratio"] @ jnp.abs(matrix),
         }
 
-    def doubt(self, draws: Parameters, reference: Parameters) -> str | None:
+    def alignment_warning(self, draws: Parameters, reference: Parameters) -> str | None:
         overlaps = np.einsum("...kd,dk->...k", draws["components"], reference["loadings"])
         if not (loose := np.flatnonzero(np.mean(overlaps < np.cos(np.radians(25)), axis=(0, 1)) > 0.05)).size:
             return None
@@ -73,8 +76,7 @@ class ICA(IterativeModel):
     _: KW_ONLY
     contrast: str = static(default="mutual_information")
 
-    _engines: ClassVar = ("bootstrap",)
-    _has_score: ClassVar = False
+    _capabilities: ClassVar = Capabilities(engines=("bootstrap",))
     _symmetry: ClassVar = _SignedPermutation()
 
     def __post_init__(self) -> None:
@@ -109,11 +111,10 @@ class ICA(IterativeModel):
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "ICAFit":
         k = self.n_components
-        if not isinstance(init, ICAFit | None):
-            raise TypeError(f"init must be an ICAFit, not {type(init).__name__}.")
+        init = read_init(init, ICAFit, {"components": (k, data.width)}, {"column": data.columns})
         usual = 1e-8 if float_dtype() == np.float64 else 1e-4 if optimizer is None else 1e-5
         tol = usual if self.tol is None else self.tol
-        inputs = data, None if init is None else init._as_init(data, k), tol
+        inputs = data, None if init is None else init.components, tol
         rows, start, tol = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
         optimizer = as_optimizer(optimizer, (k, k))
         info, parameters = solver.solve(rows, start, tol, optimizer, k, self.contrast, self.max_iter)

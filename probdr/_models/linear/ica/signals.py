@@ -13,7 +13,7 @@ from probdr._linalg.eigen import top_eigenpairs, top_of_symmetric, with_positive
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.shards import Shards
 from probdr._linalg.whitening import whitener
-from probdr._models.linear.units import Table
+from probdr._models.linear.units import WorkingTable
 
 _SCRATCH = 4  # Copies of a block in one pass.
 
@@ -81,7 +81,7 @@ class Whitening(NamedTuple):
     status: Array
 
 
-def whiten(table: Table, k: int) -> tuple[Signals, Whitening]:
+def whiten(table: WorkingTable, k: int) -> tuple[Signals, Whitening]:
     """By the top principal components, and then once more, which recovers what the first pass lost to rounding."""
     rows, weights = table.scatter
     shares = weights / one_if_zero(table.shards.total(table.weights.sum()))

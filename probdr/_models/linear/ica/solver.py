@@ -13,10 +13,10 @@ from probdr._linalg import dense
 from probdr._linalg.eigen import peak_signs
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.orthogonal import orthonormalize
+from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.ica import descent
 from probdr._models.linear.ica.signals import whiten
 from probdr._models.linear.units import tabulate
-from probdr._models.symmetry import Parameters
 from probdr.losses._independence import CONTRASTS, Contrast, dependence
 
 

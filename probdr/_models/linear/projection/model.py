@@ -20,7 +20,9 @@ from probdr._data.rows import Rows, read_rows
 from probdr._data.sparse import Entries, is_sparse, read_entries
 from probdr._data.tables import Floats
 from probdr._data.training import require_size
-from probdr._models.base import Fit, Model
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.model import Model
 from probdr._models.linear.projection.maps import KINDS, RandomMap
 
 _BLOCK_ENTRIES = 7 * 2**20  # Under the 32 MiB past which malloc maps new pages for each block.
@@ -46,8 +48,7 @@ class RandomProjection(Model):
     _: KW_ONLY
     kind: str = static(default="gaussian")
 
-    _engines: ClassVar = ()
-    _has_score: ClassVar = False
+    _capabilities: ClassVar = Capabilities()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,8 +20,8 @@ from probdr._linalg.distances import all_pairs, distances_between, pair_distance
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._linalg.roots import large_inverse_root
-from probdr._models.manifold.mds.likelihood import Priors, log_likelihood
-from probdr._models.symmetry import Parameters
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.manifold.mds.likelihood import MapPriors, log_likelihood
 
 _MAX_ITER = 200
 
@@ -47,7 +47,7 @@ class MapDensity(Struct):
 
     targets: Array
     weights: Array
-    priors: Priors
+    priors: MapPriors
     unit: Array
     origin: Array
     variance: Array
@@ -93,7 +93,7 @@ class MapDensity(Struct):
 
 
 @kernel()
-def about_the_mode(targets: Array, weights: Array, priors: Priors, unit: Array, origin: Array) -> MapDensity:
+def about_the_mode(targets: Array, weights: Array, priors: MapPriors, unit: Array, origin: Array) -> MapDensity:
     """The density of (n, n) distances and weights, whose least-stress map is `origin`."""
     (n, k), pairs = origin.shape, all_pairs(len(origin))
     free, squares = n_free(n, k), weights[pairs] @ (pair_distances(origin, *pairs) - targets[pairs]) ** 2

@@ -11,18 +11,18 @@ from jax import Array
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances
-from probdr._data.names import listing
+from probdr._data.names import column_order, listing
 from probdr._data.observations import Observations
 from probdr._data.points import Points, distances_to, distances_within
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.tables import is_inspectable
 from probdr._linalg.distances import pair_distances
 from probdr._linalg.norms import one_if_zero
-from probdr._models.embedding import Embedding, embedding_of
-from probdr._models.manifold.base import PointsFit, over_valid
+from probdr._models.framework.embedding import Embedding, embedding_of
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.manifold.base import MapMixture, PointsFit, over_valid
 from probdr._models.manifold.mds.likelihood import point_posterior
 from probdr._models.manifold.mds.placement import place, place_by_order
-from probdr._models.symmetry import Parameters
 from probdr.losses._stress import sammon_weights
 
 _MAX_DRAWS = 250
@@ -44,7 +44,6 @@ class MDSFit(PointsFit):
     """(2, pairs) if ordinal: the distances in order, and the disparities that the map fits."""
 
     _axes: ClassVar = PointsFit._axes | {"noise_variance": ()}
-    _observed_axes: ClassVar = ("pair", "point", "point")
 
     def _read_x(self, x: Any) -> Points:
         points = super()._read_x(x)
@@ -68,14 +67,13 @@ class MDSFit(PointsFit):
         targets = distances_to(points, self._points, self._unit)
         return targets, jnp.ones(targets.shape) if points.weights is None else points.weights
 
-    def _embed_under(self, draws: Parameters, rows: Points, kind: str) -> Embedding:
-        return _embed(self, draws, rows, self.model.prior_scale, kind)
-
     def _observations(self, data: Points) -> Observations:
-        n = data.shape[0]
-        return Observations.of_pairs(
-            _in_units(data, self._unit), np.ones((n, n), bool) if data.weights is None else data.weights
-        )
+        n, names = len(self.coordinates), data.columns if isinstance(data, Distances) else None
+        if data.shape[0] != n:
+            raise ValueError(f"x must hold the {n} training points, not {data.shape[0]}.")
+        order = np.ix_(*[column_order(self._names("point"), n, names, n) or range(n)] * 2)
+        weights = np.ones((n, n), bool) if data.weights is None else np.asarray(data.weights)
+        return Observations.of_pairs(np.asarray(_in_units(data, self._unit))[order], weights[order])
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The distances are held in `unit`s."""
@@ -96,6 +94,13 @@ class MDSFit(PointsFit):
 
     def _shown(self) -> dict[str, Any]:
         return super()._shown() | {"stress": self.stress}
+
+
+class MDSMixture(MapMixture):
+    """Draws of a map and its noise, under each of which a new point has a posterior of its own."""
+
+    def embed_rows(self, rows: Points) -> Embedding:
+        return _embed(self.reference, self.draws, rows, self.reference.model.prior_scale, self.method)
 
 
 _in_units = kernel()(distances_within)

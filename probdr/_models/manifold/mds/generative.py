@@ -9,11 +9,11 @@ from jax import Array
 from probdr._core.kernel import float_dtype, precise
 from probdr._linalg.distances import pair_distances
 from probdr._linalg.norms import one_if_zero
-from probdr._models.manifold.mds.likelihood import Priors
+from probdr._models.manifold.mds.likelihood import MapPriors
 
 
 @precise
-def sites(n: int, k: int, priors: Priors, targets: Array | None, weights: Array | None) -> dict[str, Array]:
+def sites(n: int, k: int, priors: MapPriors, targets: Array | None, weights: Array | None) -> dict[str, Array]:
     """Sample the points and the noise, and then the pairs in `pdist`'s order. `targets` of `None` simulates them."""
     noise_variance = numpyro.sample("noise_variance", dist.Gamma(0.5, 0.5 / priors.noise_scale**2))
     if jnp.ndim(noise_variance):

@@ -17,7 +17,7 @@ _N_NODES = 64
 _SCORING_STEPS = 3
 
 
-class Priors(NamedTuple):
+class MapPriors(NamedTuple):
     """The deviation of a coordinate, the scale of the noise's, and the deviation that rounding adds to the noise."""
 
     scale: Array
@@ -25,7 +25,7 @@ class Priors(NamedTuple):
     rounding: Array
 
     @classmethod
-    def of(cls, targets: Array, weights: Array, k: int) -> "Priors":
+    def of(cls, targets: Array, weights: Array, k: int) -> "MapPriors":
         """The defaults, from the pairs' distances and weights."""
         known = jnp.count_nonzero(weights)
         size = one_if_zero(jnp.sqrt(jnp.sum(weights * targets**2) / known))

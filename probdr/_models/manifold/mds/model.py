@@ -1,7 +1,7 @@
 """Multidimensional scaling by stress: the settings, the checks and the model behind the error bars."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +21,13 @@ from probdr._data.tables import is_inspectable
 from probdr._linalg.distances import distances_between
 from probdr._linalg.graphs import dense_parts
 from probdr._linalg.norms import one_if_zero
-from probdr._models.generative import GenerativeModel
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import require_fit
+from probdr._models.framework.generative import GenerativeModel
 from probdr._models.manifold.base import MapModel
 from probdr._models.manifold.mds.coordinates import MapDensity, about_the_mode, n_free
-from probdr._models.manifold.mds.fit import MDSFit, check_anchors
-from probdr._models.manifold.mds.likelihood import Priors
+from probdr._models.manifold.mds.fit import MDSFit, MDSMixture, check_anchors
+from probdr._models.manifold.mds.likelihood import MapPriors
 from probdr._models.manifold.mds.solver import Search, default_tolerance, solve
 from probdr.losses._stress import KINDS, SCALABLE
 
@@ -60,9 +62,6 @@ class MDS(GenerativeModel, MapModel):
     prior_scale: float | Array | None = None
     noise_prior_scale: float | Array | None = None
 
-    _takes_unknown_pairs: ClassVar = True
-    _no_engine: ClassVar = 'as only kind="metric" has a likelihood. Use that kind'
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._coerce(lambda name, value: as_choice(name, value, KINDS), "kind")
@@ -81,7 +80,8 @@ class MDS(GenerativeModel, MapModel):
             progress: Show a progress bar for a long fit.
         """
         points = self._read(x)
-        return self._fit(points, self._read_init(init, points), optimizer=optimizer, progress=progress)
+        init = self._read_init(init, points)
+        return self._fit(points, init and init.coordinates, optimizer=optimizer, progress=progress)
 
     def generative(self, x: Any = None, *, shape: tuple[int] | None = None) -> dict[str, Array]:
         """The NumPyro model, which returns its sites: "z", its copy "coordinates", "noise_variance" and "x".
@@ -94,15 +94,23 @@ class MDS(GenerativeModel, MapModel):
 
         self._require_likelihood()
         if x is None:
-            priors = self._with_settings(Priors(*jnp.array([1.0, 1.0, 0.0])), 1)
+            priors = self._with_settings(MapPriors(*jnp.array([1.0, 1.0, 0.0])), 1)
             return sites(as_shape(shape, "n")[0], self.n_components, priors, None, None)
         targets, weights, defaults, unit = _working(self._read(x), self.n_components)
-        priors = self._with_settings(Priors(*(unit * own for own in defaults)), 1)
+        priors = self._with_settings(MapPriors(*(unit * own for own in defaults)), 1)
         return sites(len(targets), self.n_components, priors, unit * targets, weights)
 
     @property
-    def _engines(self) -> tuple[str, ...]:  # type: ignore[override]
-        return ("nuts", "laplace", "svi") if self.kind == "metric" else ()
+    def _capabilities(self) -> Capabilities:  # type: ignore[override]
+        return Capabilities(
+            engines=("nuts", "laplace", "svi") if self.kind == "metric" else (),
+            why_no_engine='as only kind="metric" has a likelihood. Use that kind',
+            takes_gaps=True,
+            generative=True,
+            observation_axes=("pair", "point", "point"),
+            has_coordinates=True,
+            mixture=MDSMixture,
+        )
 
     def _cost(self, n: int) -> tuple[int, str]:
         return n * n, SCALABLE
@@ -156,15 +164,15 @@ class MDS(GenerativeModel, MapModel):
                 DataWarning,
             )
 
-    def _with_settings(self, defaults: Priors, unit: Any) -> Priors:
+    def _with_settings(self, defaults: MapPriors, unit: Any) -> MapPriors:
         given = {"scale": self.prior_scale, "noise_scale": self.noise_prior_scale}
         return defaults._replace(**{name: value / unit for name, value in given.items() if value is not None})
 
     def _require_likelihood(self) -> None:
-        if not self._engines:
-            raise ValueError(f"{self!r} has no generative model, {self._no_engine}.")
+        if not self._capabilities.engines:
+            raise ValueError(f"{self!r} has no generative model, {self._capabilities.why_no_engine}.")
 
-    def _from_sites(self, sites: dict[str, Any]) -> MDSFit:
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> MDSFit:
         self._require_likelihood()
         info, drawn = self._read_sites(sites, "z", "noise_variance")
         unit = one_if_zero(jnp.abs(drawn["z"]).max())
@@ -173,11 +181,11 @@ class MDS(GenerativeModel, MapModel):
     def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[MDSFit, Array, list[Any]]:
         (n,), (prior_key, noise_key) = as_shape(shape, "n"), jax.random.split(key)
         truth = self._from_sites(self._draw_from_prior(prior_key, (n,))) if truth is None else truth
-        self._require_fit("truth", truth, coordinates=(n, self.n_components))
+        require_fit("truth", truth, MDSFit, {"coordinates": (n, self.n_components)})
         upper = np.triu(_measure(noise_key, truth.coordinates, truth.coordinates, truth.noise_variance), 1)
         return truth, truth.coordinates, [Distances(upper + upper.T)]
 
-    def _simulate_new(self, key: Array, truth: MDSFit) -> tuple[Array, list[Any]]:
+    def _simulate_new(self, key: Array, shape: Any, truth: MDSFit) -> tuple[Array, list[Any]]:
         (place_key, noise_key), old = jax.random.split(key), truth.coordinates
         centre = old.mean(axis=0, keepdims=True)
         z = centre + (old - centre).std() * jax.random.normal(place_key, old.shape)
@@ -203,12 +211,12 @@ def _at_scale(z: Array, targets: Array, weights: Array | None) -> Array:
 
 
 @kernel("k")
-def _working(points: Points, k: int) -> tuple[Array, Array, Priors, Array]:
+def _working(points: Points, k: int) -> tuple[Array, Array, MapPriors, Array]:
     """The (n, n) distances and weights, and the default priors, in the unit that comes last."""
     unit = unit_of(points)
     targets = distances_within(points, unit)
     weights = 1 - jnp.eye(len(targets)) if points.weights is None else points.weights
-    return targets, weights, Priors.of(targets, weights, k), unit
+    return targets, weights, MapPriors.of(targets, weights, k), unit
 
 
 @kernel()

@@ -1,0 +1,30 @@
+"""Bringing the header of an older file up to the current format, one version at a time.
+
+A migration rewrites JSON alone, and names no class, so it stays right whatever becomes of the code. To change the
+format, add the function that rewrites the current version to `_MIGRATIONS`, which raises `FORMAT_VERSION`.
+"""
+
+import re
+from typing import Any
+
+
+def _from_format_1(node: Any) -> Any:
+    """Format 1 had Python's names for classes and fields. Its "CCAFit" and "_log_wilks" are "cca_fit" and "log_wilks"."""
+    if not (isinstance(node, dict) and "class" in node):
+        return node
+    tag = re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", node["class"]).lower()
+    return {"type": tag, "fields": {name.lstrip("_"): _from_format_1(own) for name, own in node["fields"].items()}}
+
+
+_MIGRATIONS = (_from_format_1,)
+
+FORMAT_VERSION = len(_MIGRATIONS) + 1
+
+
+def migrate(node: Any, version: int) -> Any:
+    """The root node of a file of this version, as the current format would have it."""
+    if version not in range(1, FORMAT_VERSION + 1):
+        raise ValueError(f"it has format version {version!r}")
+    for migration in _MIGRATIONS[version - 1 :]:
+        node = migration(node)
+    return node

@@ -1,0 +1,111 @@
+"""Objects to and from the nodes of a file's JSON header, and the arrays that those name."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probdr._core.kernel import float_dtype
+from probdr._data.names import Names
+from probdr._io.records import BY_CLASS, BY_TAG
+from probdr._models.framework.model import Model
+from probdr._models.framework.site_symmetries import SiteSymmetry
+
+
+class ModelMismatchError(Exception):
+    """The file is sound, but names a model of the user's that was not given, or that has since changed."""
+
+
+def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The node for `value`. Its arrays are added to `arrays`, under names that extend `path`."""
+
+    def each(parts: Iterable[Any]) -> list[Any]:
+        return [encode(part, f"{path}.{i}", arrays) for i, part in enumerate(parts)]
+
+    def fields(names: dict[str, str]) -> dict[str, Any]:
+        return {stored: encode(getattr(value, own), f"{path}.{stored}", arrays) for stored, own in names.items()}
+
+    if record := BY_CLASS.get(type(value)):
+        return {"type": record.tag, "fields": fields(record.fields)}
+    if isinstance(value, Model):
+        settings = {field.name: field.name for field in dataclasses.fields(value)}  # type: ignore[arg-type]
+        return {"model": type(value).__name__, "fields": fields(settings)}
+    if isinstance(value, Names):
+        return {"names": list(value)}
+    if isinstance(value, jax.Array | np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        arrays[path] = np.asarray(value)
+        return {"array": path, "shape": value.shape, "dtype": str(arrays[path].dtype)}
+    if type(value) in (tuple, list):
+        return {type(value).__name__: each(value)}
+    if type(value) is dict:
+        keys = [encode(key, f"{path}.{i}.key", arrays) for i, key in enumerate(value)]
+        return {"dict": list(zip(keys, each(value.values()), strict=True))}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TypeError(
+        f"Cannot save {path}, which is a {type(value).__name__}. A file holds only numbers, text, arrays and probdr's "
+        "objects, and tuples, lists and dicts of those."
+    )
+
+
+@dataclasses.dataclass
+class Decoder:
+    """Builds the objects of one file.
+
+    Attributes:
+        arrays: The archive's entries.
+        models: The user's classes that the file may name, by name.
+        was_rounded: Whether a result, as opposed to a setting, has lost precision in loading.
+    """
+
+    arrays: dict[str, np.ndarray]
+    models: dict[str, type[Model]]
+    was_rounded: bool = False
+
+    def decode(self, node: Any, is_setting: bool = False) -> Any:
+        match node:
+            case {"type": str(tag), "fields": dict(parts)}:
+                record = BY_TAG[tag]
+                is_setting = issubclass(record.cls, Model)
+                fields = {record.fields[name]: self.decode(part, is_setting) for name, part in parts.items()}
+                return _symmetry(record.cls, **fields) if issubclass(record.cls, SiteSymmetry) else record.cls(**fields)
+            case {"model": str(name), "fields": dict(parts)}:
+                return self._users_model(name, {field: self.decode(part, True) for field, part in parts.items()})
+            case {"names": list(names)}:
+                return Names(names)
+            case {"array": str(name), "shape": shape, "dtype": dtype}:
+                return self._array(name, shape, dtype, is_setting)
+            case {"tuple": list(parts)}:
+                return tuple(self.decode(part, is_setting) for part in parts)
+            case {"list": list(parts)}:
+                return [self.decode(part, is_setting) for part in parts]
+            case {"dict": list(pairs)}:
+                return {self.decode(key): self.decode(part, is_setting) for key, part in pairs}
+            case dict() | list():
+                raise ValueError("its header has a node of an unknown kind")
+        return node
+
+    def _array(self, name: str, shape: list[int], dtype: str, is_setting: bool) -> jax.Array:
+        array = self.arrays[name]
+        if (list(array.shape), str(array.dtype)) != (shape, dtype):
+            raise ValueError(f"{name} does not match the header")
+        self.was_rounded |= not is_setting and array.dtype == np.float64 != float_dtype()
+        return jnp.asarray(array, float_dtype() if array.dtype.kind == "f" else None)
+
+    def _users_model(self, name: str, settings: dict[str, Any]) -> Model:
+        if name not in self.models:
+            raise ModelMismatchError(
+                f"holds a model of your own class {name}. A file never imports code, so pass the class, as in "
+                f"probdr.load(path, models=[{name}])."
+            )
+        try:
+            return self.models[name](**settings)
+        except (TypeError, ValueError) as error:
+            raise ModelMismatchError(f"holds settings that the class {name} no longer takes: {error}") from error
+
+
+def _symmetry(cls: Any, sites: tuple[str, ...], unsigned: tuple[str, ...]) -> SiteSymmetry:
+    return cls(*sites, unsigned=unsigned) if unsigned else cls(*sites)

@@ -1,0 +1,145 @@
+"""The names by which a file knows probdr's classes and their fields.
+
+A tag and a stored name are kept for good. A class may be renamed or moved, and a private field renamed, by changing only
+the Python side of its record here.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from probdr._core.status import Info
+from probdr._data.groups import Groups
+from probdr._data.moments import Moments
+from probdr._data.observations import Observations
+from probdr._inference.diagnostics import Diagnostics, Transitions
+from probdr._inference.posterior import Posterior
+from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
+from probdr._models.factorization.topics import LatentDirichletAllocation, LatentDirichletAllocationFit
+from probdr._models.framework.site_symmetries import Identity, Rotation, SignedPermutation, Signs
+from probdr._models.general.fit import LatentFit
+from probdr._models.linear.cca import CCA, CCAFit
+from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
+from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
+from probdr._models.linear.ica import ICA, ICAFit
+from probdr._models.linear.pca import PCA, PCAFit
+from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
+from probdr._models.linear.projection.maps import GaussianMap, HadamardMap, SparseMap
+from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
+from probdr._models.linear_latent.pcca import PCCA, PCCAFit
+from probdr._models.linear_latent.ppca import PPCA, PPCAFit
+from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
+from probdr._models.manifold.isomap import Isomap, IsomapFit
+from probdr._models.manifold.lle import LLE, LLEFit
+from probdr._models.manifold.mds import MDS, MDSFit
+from probdr._models.manifold.mvu import MVU, MVUFit
+from probdr._models.manifold.tsne import TSNE, TSNEFit
+from probdr._models.metric.mmc import MMC, MMCFit
+from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
+from probdr._models.metric.pull_push import PullPush, PullPushFit
+
+
+class Record(NamedTuple):
+    """How one class is stored.
+
+    Attributes:
+        tag: What a file calls the class.
+        renamed: The Python name of each field that a file calls otherwise, as it must every private one.
+    """
+
+    tag: str
+    cls: Any
+    renamed: Mapping[str, str] = MappingProxyType({})
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The Python name of every field, by its stored name."""
+        stored = {own: name for name, own in self.renamed.items()}
+        return {stored.get(field.name, field.name): field.name for field in dataclasses.fields(self.cls)}
+
+
+RECORDS = (
+    Record("pca", PCA),
+    Record("pca_fit", PCAFit),
+    Record("ppca", PPCA),
+    Record("ppca_fit", PPCAFit),
+    Record("factor_analysis", FactorAnalysis),
+    Record("factor_analysis_fit", FactorAnalysisFit),
+    Record("cca", CCA),
+    Record("cca_fit", CCAFit, {"log_wilks": "_log_wilks"}),
+    Record("pcca", PCCA),
+    Record("pcca_fit", PCCAFit),
+    Record("fisher_discriminant", FisherDiscriminant),
+    Record("fisher_discriminant_fit", FisherDiscriminantFit, {"separations": "_separations"}),
+    Record("random_projection", RandomProjection),
+    Record("random_projection_fit", RandomProjectionFit, {"map": "_map"}),
+    Record("feature_selection", FeatureSelection),
+    Record("feature_selection_fit", FeatureSelectionFit, {"n_columns": "_n_columns"}),
+    Record("ica", ICA),
+    Record("ica_fit", ICAFit),
+    Record("pull_push", PullPush),
+    Record("pull_push_fit", PullPushFit),
+    Record("mmc", MMC),
+    Record("mmc_fit", MMCFit),
+    Record("nca", NCA),
+    Record("nca_fit", NCAFit),
+    Record("lmnn", LMNN),
+    Record("lmnn_fit", LMNNFit),
+    Record("latent_dirichlet_allocation", LatentDirichletAllocation),
+    Record("latent_dirichlet_allocation_fit", LatentDirichletAllocationFit, {"word_counts": "_word_counts"}),
+    Record("matrix_factorization", MatrixFactorization),
+    Record("matrix_factorization_fit", MatrixFactorizationFit, {"rated": "_rated"}),
+    Record("classicalmds", ClassicalMDS),
+    Record(
+        "classicalmds_fit",
+        ClassicalMDSFit,
+        {"unit": "_unit", "projection": "_projection", "offset": "_offset", "mean": "_mean"},
+    ),
+    Record("mds", MDS),
+    Record("mds_fit", MDSFit, {"unit": "_unit", "points": "_points", "curve": "_curve"}),
+    Record("isomap", Isomap),
+    Record(
+        "isomap_fit",
+        IsomapFit,
+        {
+            "unit": "_unit",
+            "points": "_points",
+            "paths": "_paths",
+            "projection": "_projection",
+            "was_split": "_was_split",
+        },
+    ),
+    Record("lle", LLE),
+    Record("lle_fit", LLEFit, {"unit": "_unit", "points": "_points", "distances": "_distances"}),
+    Record("mvu", MVU),
+    Record("mvu_fit", MVUFit, {"unit": "_unit", "points": "_points", "distances": "_distances"}),
+    Record("tsne", TSNE),
+    Record("tsne_fit", TSNEFit, {"unit": "_unit", "points": "_points"}),
+    Record(
+        "latent_fit",
+        LatentFit,
+        {"sites": "_sites", "n_columns": "_n_columns", "site_axes": "_site_axes", "derived_axes": "_derived_axes"},
+    ),
+    Record(
+        "posterior",
+        Posterior,
+        {"transitions": "_transitions", "observations": "_observations", "chosen_symmetry": "_chosen_symmetry"},
+    ),
+    Record("moments", Moments, {"origin": "_origin", "offset": "_offset", "root": "_root", "by_class": "_by_class"}),
+    Record("info", Info),
+    Record("diagnostics", Diagnostics),
+    Record("transitions", Transitions),
+    Record("observations", Observations),
+    Record("groups", Groups),
+    Record("gaussian_map", GaussianMap),
+    Record("sparse_map", SparseMap),
+    Record("hadamard_map", HadamardMap),
+    Record("rotation", Rotation),
+    Record("signs", Signs),
+    Record("signed_permutation", SignedPermutation),
+    Record("identity", Identity),
+)
+
+BY_TAG = {record.tag: record for record in RECORDS}
+BY_CLASS = {record.cls: record for record in RECORDS}

@@ -1,0 +1,132 @@
+"""Limited-memory BFGS with a preconditioner (Nocedal and Wright, 2006, chapter 7)."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.control import iterate, redo_if
+from probdr._core.kernel import epsilon
+from probdr._core.status import Status, flag
+from probdr._linalg.norms import one_if_zero
+
+_MEMORY = 30
+_WINDOW = 6
+_RESCALE_EVERY = 8
+_FIRST_RADIUS = 0.5
+_SUFFICIENT_DECREASE = 1e-4
+_N_PROBES = 8
+
+
+def two_loop(gradient: Array, steps: Array, changes: Array, precondition: Callable[[Array], Array]) -> Array:
+    """The inverse Hessian times `gradient`, by the two-loop recursion (Nocedal, 1980).
+
+    `steps` and `changes` are the past changes in position and in gradient, newest first and zero where there are none
+    yet. `precondition` applies the first guess at the inverse Hessian.
+    """
+    scales = 1 / one_if_zero(jax.vmap(jnp.vdot)(steps, changes))
+
+    def back(direction: Array, past: tuple[Array, ...]) -> tuple[Array, Array]:
+        step, change, scale = past
+        share = scale * jnp.vdot(step, direction)
+        return direction - share * change, share
+
+    def forth(direction: Array, past: tuple[Array, ...]) -> tuple[Array, None]:
+        step, change, scale, share = past
+        return direction + (share - scale * jnp.vdot(change, direction)) * step, None
+
+    direction, shares = lax.scan(back, gradient, (steps, changes, scales))
+    return lax.scan(forth, precondition(direction), (steps, changes, scales, shares), reverse=True)[0]
+
+
+def equilibrate(gradient: Callable[[Array], Array], position: Array, scales: Array) -> Array:
+    """Better `scales`, in whose units each row of the Hessian has a length near 1: one step of Ruiz's (2001) method.
+
+    The lengths are estimated from products with a few fixed vectors of random signs (Dauphin and others, 2015). Where
+    the Hessian is diagonal, the scales are then the standard deviations of the matching normal distribution.
+    """
+    probes = jax.random.rademacher(jax.random.key(0), (_N_PROBES, len(position))).astype(position.dtype)
+    products = lax.map(lambda probe: scales * jax.jvp(gradient, (position,), (scales * probe,))[1], probes)
+    lengths = jnp.abs(products).max(axis=0)
+    lengths *= jnp.sqrt(jnp.mean((products / one_if_zero(lengths)[None]) ** 2, axis=0))
+    return jnp.where(jnp.isfinite(lengths) & (lengths > 0), scales * lax.rsqrt(jnp.maximum(lengths, 1e-4)), scales)
+
+
+class Point(NamedTuple):
+    """A position, the objective and its gradient there, and whatever else its evaluation found."""
+
+    position: Array
+    value: Array
+    gradient: Array
+    found: Any
+
+
+class _Search(NamedTuple):
+    here: Point
+    scales: Array
+    steps: Array
+    changes: Array
+    direction: Array
+    radius: Array  # The most that the next step may move any coordinate.
+    gains: Array  # What the last few trials promised.
+    n_moves: Array
+
+
+def minimize_nats(
+    evaluate: Callable[[Array, Any], Point],
+    rescale: Callable[[Point, Array], Array],
+    start: Array,
+    found: Any,
+    scales: Array,
+    *,
+    max_iter: int | Array,
+    tol: float | Array,
+) -> tuple[Point, Array, Array, Array]:
+    """Minimise a negative log-density whose evaluation is itself a search. Return the point, scales, steps and status.
+
+    Optax's L-BFGS cannot pass one evaluation's findings to the next, and judges a step by the difference of two values,
+    which in float32 is mostly rounding long before the gradient is. Here a step that promises under a nat is judged by
+    the trapezoid rule on the two gradients. The search ends when no recent trial has promised `tol` nats.
+
+    Args:
+        evaluate: The `Point` at a position, given what the current point found.
+        rescale: Better scales for the coordinates, given the current point and scales.
+        start, found, scales: The first position, and first values of the other two.
+    """
+
+    def advance(state: _Search) -> tuple[_Search, Array]:
+        here, reach = state.here, jnp.abs(state.direction).max()
+        step = state.direction * jnp.minimum(1, state.radius / one_if_zero(reach))
+        there, length = evaluate(here.position + step, here.found), jnp.abs(step).max()
+        gain, change, is_first = -here.gradient @ step, there.gradient - here.gradient, here.value == jnp.inf
+        fall, noise = here.value - there.value, 1 + 8 * epsilon() * jnp.abs(here.value)
+        fall = jnp.where((gain < noise) & (fall > -noise), gain - change @ step / 2, fall)
+        accepted = (fall >= _SUFFICIENT_DECREASE * gain) & jnp.isfinite(there.value + there.gradient.sum())
+        here = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), there, here)
+
+        is_convex = change @ step > epsilon() * gain
+        steps, changes = (
+            jnp.where(accepted & is_convex, jnp.vstack([new, past[:-1]]), past)
+            for new, past in [(step, state.steps), (change, state.changes)]
+        )
+        is_due = accepted & (state.n_moves % _RESCALE_EVERY == 0)
+        scales = jnp.where(is_due, redo_if(is_due, lambda: rescale(here, state.scales), state.scales), state.scales)
+        size = one_if_zero(steps[0] @ changes[0]) / one_if_zero(jnp.sum((scales * changes[0]) ** 2))
+        direction = -two_loop(here.gradient, steps, changes, lambda vector: size * scales**2 * vector)
+        # Where the objective is concave, as it is about a saddle, the steps must grow to leave.
+        growth = jnp.where(accepted & ~is_convex, 3 * length / one_if_zero(jnp.abs(direction).max()), 1)
+        radius = jnp.where(accepted, jnp.maximum(state.radius, 2 * length), length / 4)
+        gains = jnp.append(state.gains[1:], jnp.where(is_first, jnp.inf, gain))
+        direction *= jnp.maximum(growth, 1)
+        state = _Search(here, scales, steps, changes, direction, radius, gains, state.n_moves + accepted)
+        return state, jnp.where(is_first & ~accepted, jnp.nan, gains.max())
+
+    # With no direction, the first step only evaluates the start, so the objective is compiled once.
+    zeros, memory, infinity = jnp.zeros_like(start), jnp.zeros((_MEMORY, len(start))), jnp.array(jnp.inf, start.dtype)
+    radius, gains = jnp.array(_FIRST_RADIUS, start.dtype), jnp.full(_WINDOW, infinity)
+    first = _Search(Point(start, infinity, zeros, found), scales, memory, memory, zeros, radius, gains, jnp.int32(0))
+    last, n_iter, status = iterate(advance, first, max_iter=max_iter, tol=tol)
+    is_stalled = -last.here.gradient @ last.direction > jnp.maximum(1, 100 * tol)  # It could not take the step it saw.
+    return last.here, last.scales, n_iter, flag(Status.MAX_ITER, is_stalled, status)

@@ -1,0 +1,59 @@
+"""The one declaration of what a model can do."""
+
+import dataclasses
+import math
+from typing import Literal
+
+from probdr._models.framework.mixture import Mixture
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """Everything that the engines, `select`, `calibrate` and `Posterior` need to know of a model before they call it.
+
+    A capability that is declared obliges the model to supply the hooks of the protocol that is named here, from
+    `protocols.py`.
+
+    Attributes:
+        engines: The engines that give its posterior, best first. "gibbs" needs `HasGibbs`, and "nuts", "svi" and
+            "laplace" need `HasDensity`. "bootstrap" needs a `_solve` that takes weights.
+        why_no_engine: The end of the message that says that it has none.
+        takes_y: Whether it takes labels or a second view.
+        takes_pairs: Whether `Pairs` of similar and dissimilar rows may stand in for labels.
+        takes_gaps: Whether a row may have missing cells, or a table of distances unknown pairs.
+        generative: Whether it has a NumPyro program to simulate from, as a `GenerativeModel`.
+        held_out_score: Whether `select` can score it on rows that it did not see. Its Fit must be `Scored`.
+        observation_axes: If the training data falls into independent parts given the parameters, what one part is
+            called, and then the axes that place it unless it is a row. Its Fit must be `Pointwise`.
+        has_coordinates: Whether the training points' coordinates are among its parameters.
+        mixture: What its posterior can be asked about data.
+        resampling: What the bootstrap refits on: "rows" drawn with replacement; "class_halves", half of each class,
+            where a repeated row would be its own nearest neighbour; or a subset of the "points" of a map, which needs
+            `RefitsSubsets`.
+        refits_from_estimate: Whether each of those refits starts from the fit of all the rows.
+        own_approximation: Whether "svi" has a better family for it than independent normals, as `HasApproximation`.
+        narrow_engines: The engines whose regions are known to be too small for it, and so warn.
+        vectorized_chains: Whether its chains run faster together, under `vmap`, than one after another on a CPU.
+        most_entries_to_thin: The size of data up to which `gibbs` thins slow chains further unasked.
+        n_monitored: If its parameters are too many to diagnose, how many of the largest entries of each are.
+        mixing_advice: The end of the warning that its chains mixed poorly.
+    """
+
+    engines: tuple[str, ...] = ()
+    why_no_engine: str = "as it estimates nothing that has error bars"
+    takes_y: bool = False
+    takes_pairs: bool = False
+    takes_gaps: bool = False
+    generative: bool = False
+    held_out_score: bool = False
+    observation_axes: tuple[str, ...] = ()
+    has_coordinates: bool = False
+    mixture: type[Mixture] = Mixture
+    resampling: Literal["rows", "class_halves", "points"] = "rows"
+    refits_from_estimate: bool = True
+    own_approximation: bool = False
+    narrow_engines: tuple[str, ...] = ()
+    vectorized_chains: bool = True
+    most_entries_to_thin: float = math.inf
+    n_monitored: int | None = None
+    mixing_advice: str = ", standardise the columns, or enable float64"

@@ -1,0 +1,216 @@
+"""The base of every Fit: what a model learned."""
+
+import abc
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import Trimmed, float_dtype, trim
+from probdr._core.pytree import Struct, brief, is_traced
+from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, nan_unless, warn
+from probdr._data.names import Names
+from probdr._data.rows import Rows, read_new_rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._data.sparse import is_sparse
+from probdr._data.tables import read_floats
+from probdr._models.framework.model import IterativeModel, Model
+from probdr._models.framework.symmetry import Parameters
+
+
+class Fit(Struct, Trimmed, abc.ABC):
+    """What a model learned: a frozen pytree of arrays, with methods.
+
+    Attributes:
+        model: The settings that it was fitted with.
+        info: How the fit ended.
+        columns: The training table's column names, or `None`.
+    """
+
+    model: Model
+    info: Info
+    columns: Names | None
+
+    _axes: ClassVar[dict[str, tuple[str, ...]]]
+    """The fitted parameters, which are the fields that a Posterior draws, and what their axes run over."""
+    _derived: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """Likewise, properties that a Posterior reports beside them."""
+    _unlisted: ClassVar[tuple[str, ...]] = ()
+    """The parameters that a summary leaves out."""
+
+    def __post_init__(self) -> None:
+        self._coerce(lambda _, value: value if isinstance(value, Array) else jnp.asarray(value, float), *self._axes)
+
+    def _trimmed(self) -> Self:
+        """A kernel sees only the model's static settings, as a `None` that became a number would recompile it."""
+        return self._assemble(**trim(vars(self)) | {"model": jax.tree.map(lambda _: None, self.model)})
+
+    def _read(self, x: Any, y: Any = None) -> Any:
+        """Check new rows against the training columns."""
+        self._require_usable(x)
+        if y is not None:
+            raise TypeError(f"{type(self.model).__name__} places a row from x alone, and takes no y here.")
+        return self._read_x(x)
+
+    def _require_usable(self, *tables: Any) -> None:
+        """Refuse a stack. Outside the scope that enabled float64, also warn if float32 spoils these tables."""
+        self._require_single()
+        if getattr(self.info.objective, "dtype", None) == np.dtype(np.float64) != float_dtype():
+            for table in tables:
+                if not (table is None or isinstance(table, Struct) or is_sparse(table)):
+                    read_floats(table, "x", training=True)
+
+    def _read_x(self, x: Any) -> Any:
+        """Check new data of the kind that the model takes."""
+        return read_new_rows(x, self.columns, self._width, gaps=self.model._capabilities.takes_gaps)
+
+    @abc.abstractmethod
+    def _locate(self, rows: Any) -> tuple[Array, Array | None]:
+        """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
+
+    def _check_resampling(self) -> None:
+        """Refuse the bootstrap if resamples of this fit's rows would mislead."""
+
+    def _debias(self, draws: dict[str, Array]) -> dict[str, Array]:
+        """Corrected (chain, draw, ...) bootstrap draws of the parameters that are known to be biased."""
+        return {}
+
+    def _degeneracy(self) -> str:
+        """What `Status.DEGENERATE` means for this fit, and the remedy."""
+        return "x has too few directions for this fit. Ask for fewer components."
+
+    def _invalidity(self) -> str:
+        """What `Status.INVALID_INPUT` means."""
+        labels = ", too few classes" if self._names("class") is not None else ""
+        return (
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a bad weight or setting, "
+            f"an empty column{labels} or too few rows. A traced or sharded table with gaps needs probdr.Masked."
+        )
+
+    def _unfinished(self) -> str:
+        """What `Status.MAX_ITER` means, and the remedy."""
+        remedy = " Raise max_iter, or fit again with init=fit." if isinstance(self.model, IterativeModel) else ""
+        return f"{type(self.model).__name__} had not converged after {np.max(self.info.n_iter)} iterations.{remedy}"
+
+    def _failure(self) -> str:
+        """What `Status.NUMERICAL_FAILURE` means, and the remedy."""
+        remedy = "Rescale x, or set standardize=True" if "standardize" in vars(self.model) else "Rescale x"
+        name = type(self.model).__name__
+        return f"{name} met a numerical failure: a variance is out of the range of {float_dtype()}. {remedy}."
+
+    def _names(self, axis: str) -> Names | None:
+        """The names along one of the axes of the parameters."""
+        return self.columns if axis == "column" else None
+
+    def _value(self, name: str) -> Array:
+        """One of the parameters, or a quantity that is derived from them."""
+        return getattr(self, name)
+
+    def _with(self, parameters: Parameters) -> Self:
+        """The same fit with some or all of its parameters replaced, as by a draw or a stack of draws."""
+        return self.replace(**parameters)
+
+    def _reordered(self, axis: str, order: np.ndarray) -> Self:
+        """With its parameters in this order along one of their axes, as the start of another fit."""
+        moved = self._parameters
+        for name, axes in self._axes.items():
+            for place in (i for i, own in enumerate(axes) if own == axis):
+                moved[name] = moved[name].take(order, axis=place)
+        return self._with(moved)
+
+    def _shown(self) -> dict[str, Any]:
+        """The arrays that its `repr` lists."""
+        return {name: value for name, value in self._parameters.items() if name in self._listed}
+
+    @property
+    def _public(self) -> dict[str, tuple[str, ...]]:
+        """What a user can ask of the draws, with the axes of each."""
+        return {name: axes for name, axes in (self._axes | self._derived).items() if not name.startswith("_")}
+
+    @property
+    def _listed(self) -> dict[str, tuple[str, ...]]:
+        """What a summary of draws shows, with the axes of each."""
+        return {name: axes for name, axes in self._public.items() if name not in self._unlisted}
+
+    @property
+    def _width(self) -> int:
+        """The number of columns that new rows must have."""
+        return len(self._parameters["mean"])
+
+    def check(self) -> Self:
+        """Raise if the fit failed or has since been broken, warn if it is doubtful, and otherwise return it.
+
+        An ordinary `fit` calls this itself. Call it on a fit that comes out of `jit` or `vmap`.
+        """
+        if is_traced(self.info.status):
+            raise TypeError("check() needs to see the status. Call it outside jit and vmap.")
+        return self._check_status()._check_parameters()
+
+    def _check_status(self) -> Self:
+        statuses = np.asarray(self.info.status)
+        for status in sorted(map(Status, np.unique(statuses)), reverse=True):
+            where = np.argwhere(statuses == status)
+            self._report(status, f"{len(where)} of the stacked fits, first {where[0]}: " * bool(statuses.ndim))
+        return self
+
+    def _check_parameters(self) -> Self:
+        """The status knows nothing of what was done to a fit afterwards, as by an optimiser."""
+        for name, value in self._learned.items():
+            if is_traced(value):
+                continue
+            if not np.isfinite(value).all() or (name == "noise_variance" and np.any(np.asarray(value) < 0)):
+                fault = "negative" if np.isfinite(value).all() else "NaN or infinite"
+                raise ValueError(
+                    f"This {type(self).__name__} is broken: its {name.lstrip('_')} has an entry that is {fault}. "
+                    "It was changed after it was fitted, as by an optimiser whose steps were too large."
+                )
+        return self
+
+    def _report(self, status: Status, prefix: str) -> None:
+        if status == Status.INVALID_INPUT:
+            raise ValueError(prefix + self._invalidity())
+        if status == Status.NUMERICAL_FAILURE:
+            raise ValueError(prefix + self._failure())
+        if status == Status.MAX_ITER:
+            warn(prefix + self._unfinished(), ConvergenceWarning)
+        if status == Status.DEGENERATE:
+            warn(prefix + self._degeneracy(), DataWarning)
+
+    @property
+    def _parameters(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in self._axes}
+
+    @property
+    def _learned(self) -> dict[str, Array]:
+        """The arrays that must be finite."""
+        return self._parameters
+
+    @property
+    def _size(self) -> int:
+        return sum(values.size for values in self._parameters.values())
+
+    @property
+    def _stack_shape(self) -> tuple[int, ...]:
+        name, axes = next(iter(self._axes.items()))
+        shape = np.shape(self._parameters[name])
+        return shape[: len(shape) - len(axes)]
+
+    def _require_single(self) -> None:
+        if self._stack_shape:
+            raise ValueError(
+                f"This {type(self).__name__} is a stack of shape {self._stack_shape}. Map a function over "
+                "it with jax.vmap, or over a posterior's draws with post.map."
+            )
+
+    def __repr__(self) -> str:
+        shown = [repr(self.model), *(f"{name}={brief(value)}" for name, value in self._shown().items())]
+        shown += [f"columns={self.columns}"] * (self.columns is not None) + [repr(self.info)]
+        return f"{type(self).__name__}(\n" + "".join(f"    {line},\n" for line in shown) + ")"
+
+
+@rowwise_kernel()
+def project(mean: Array, components: Array, rows: Rows) -> Array:
+    """The coordinates of rows under a linear map."""
+    return nan_unless(rows.finite, (rows.values - mean[None]) @ components.T)

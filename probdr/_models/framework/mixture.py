@@ -1,0 +1,110 @@
+"""What a posterior says about data: the mixture, over its draws, of what each draw's Fit says."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.blocks import sum_blocks
+from probdr._core.pytree import Struct, static
+from probdr._data.sharded import rowwise_kernel
+from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.symmetry import Parameters
+
+T = TypeVar("T")
+
+
+class Mixture(Struct):
+    """The draws of a posterior. `Posterior` sends each of its questions about data to the method of that name here.
+
+    A kind of model that answers further questions, or answers in its own way, declares a subclass.
+
+    Attributes:
+        reference: The Fit that the draws are aligned to.
+        draws: Its parameters, with leading axes (chain, draw).
+        method: The engine's name.
+    """
+
+    reference: Any
+    draws: Parameters
+    method: str = static()
+
+    queries: ClassVar[tuple[str, ...]] = ("embed",)
+    """The methods of `Posterior` that it answers."""
+
+    def embed(self, x: Any, y: Any) -> Embedding:
+        if x is None and y is None:
+            return self.embed_training_points()
+        return self.embed_rows(self.reference._read(x, y))
+
+    def embed_training_points(self) -> Embedding:
+        name = type(self.reference.model).__name__
+        raise TypeError(f"A {name} posterior places the rows that it is given. Call post.embed(x).")
+
+    def embed_rows(self, rows: Any) -> Embedding:
+        return Embedding(*_mix_locations(self.reference, self.draws, rows), self.method)
+
+
+def merge_chains(draws: Parameters) -> Parameters:
+    """Merge the axes (chain, draw) into one."""
+    return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}
+
+
+@rowwise_kernel()
+def _mix_locations(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
+    origin, _ = reference._locate(rows)
+    return mix_locations(lambda fit: fit._locate(rows), origin, reference, draws, row_scratch(reference, rows))
+
+
+def mix_locations(
+    locate: Callable[[Any], tuple[Array, Array | None]], origin: Array, reference: Any, draws: Parameters, width: int
+) -> tuple[Array, Array]:
+    """The mean and covariance of each row's coordinates, by the law of total covariance.
+
+    Squares are taken about the (n, k) `origin`, which is near the mean, so that nothing cancels.
+    """
+
+    def moments(fit: Any) -> tuple[Array, Array]:
+        mean, covariance = locate(fit)
+        step = mean - origin
+        return step, step[:, :, None] * step[:, None] + (0 if covariance is None else covariance)
+
+    step, second = average(moments, reference, draws, width)
+    return origin + step, second - step[:, :, None] * step[:, None]
+
+
+def mix_predictions(
+    predict: Callable[[Any], tuple[Array, Array]], reference: Any, draws: Parameters, width: int
+) -> tuple[Array, Array]:
+    """The mean and deviation of each cell, from those under each draw. Squares are in units of the first draw's."""
+    origin, unit = predict(reference._with(jax.tree.map(lambda values: values[0, 0], draws)))
+    unit = one_if_zero(unit)
+
+    def moments(fit: Any) -> tuple[Array, Array]:
+        mean, deviation = predict(fit)
+        step = (mean - origin) / unit
+        return step, step**2 + (deviation / unit) ** 2
+
+    step, second = average(moments, reference, draws, width)
+    return origin + unit * step, unit * safe_sqrt(second - step**2)
+
+
+def row_scratch(reference: Any, rows: Any) -> int:
+    """About how many numbers it takes to place these rows under one draw of a linear model."""
+    k = reference.model.n_components or reference._width
+    return jax.tree.leaves(rows)[0].size + rows.shape[0] * k**2 + reference._size
+
+
+def average(function: Callable[[Any], T], reference: Any, draws: Parameters, width: int) -> T:
+    """The mean of `function` of each draw's Fit, a block of draws at a time. One draw needs about `width` numbers."""
+
+    def total(block: Parameters, real: Array) -> T:
+        results = jax.vmap(lambda draw: function(reference._with(draw)))(block)
+        return jax.tree.map(lambda leaf: jnp.tensordot(real.astype(leaf.dtype), leaf, 1), results)
+
+    totals = sum_blocks(total, merge_chains(draws), width)
+    return jax.tree.map(lambda leaf: leaf / math.prod(next(iter(draws.values())).shape[:2]), totals)

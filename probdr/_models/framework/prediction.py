@@ -1,0 +1,24 @@
+"""Predicted values with their uncertainty."""
+
+from jax import Array
+
+from probdr._core.pytree import Struct
+from probdr._data.names import Names
+from probdr._models.framework.embedding import central_interval
+
+
+class Prediction(Struct):
+    """Predictions in the data's units, noise included.
+
+    Attributes:
+        mean, std: (n, d) each, or (m,) for ratings. An observed cell of a table keeps its value, with no deviation.
+        columns: The names of the columns, in the training table's order, or `None`.
+    """
+
+    mean: Array
+    std: Array
+    columns: Names | None = None
+
+    def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
+        """The central interval (low, high) of a normal distribution with this mean and deviation."""
+        return central_interval(self.mean, self.std, prob)

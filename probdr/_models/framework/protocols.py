@@ -1,0 +1,99 @@
+"""The hooks that each of a model's `Capabilities` obliges it to have, and the objects that they return.
+
+An engine knows these, and never a concrete model. The hooks that every model has are those of `Model` and `Fit`.
+"""
+
+from typing import Any, Protocol
+
+from jax import Array
+
+from probdr._data.observations import Observations
+from probdr._models.framework.symmetry import Parameters
+
+
+class Chain(Protocol):
+    """A Markov chain, as a pytree that holds its data."""
+
+    def start(self, key: Array) -> Any:
+        """A first state. Different keys give dispersed states."""
+
+    def step(self, key: Array, state: Any) -> Any:
+        """The next state."""
+
+    def read(self, state: Any) -> Parameters:
+        """The Fit's parameters in a state, and any statistics of the sampler."""
+
+
+class Density(Protocol):
+    """A posterior over an unconstrained vector, scaled to be roughly standard normal. Also a pytree."""
+
+    @property
+    def size(self) -> int:
+        """The length of the vector."""
+
+    def log_density(self, position: Array) -> Array:
+        """Up to a constant, Jacobians included."""
+
+    def read(self, position: Array) -> Parameters:
+        """The Fit's parameters at a position."""
+
+
+class Approximation(Protocol):
+    """A family of distributions, and the means to fit it to a posterior. Also a pytree."""
+
+    def start(self, key: Array) -> Any:
+        """A first state."""
+
+    def step(self, key: Array, state: Any, rate: Array) -> Any:
+        """A step up the ELBO. `rate` falls from 1 to 0 over a run."""
+
+    def drift(self, key: Array, state: Any, n_checks: Array) -> Array:
+        """How far the optimum still is, in the approximation's own deviations, for about the work of so many steps."""
+
+    def draw(self, key: Array, state: Any) -> Parameters:
+        """One draw of the Fit's parameters."""
+
+
+class HasGibbs(Protocol):
+    """A model that lists "gibbs" among its engines."""
+
+    def _gibbs(self, rows: Any, reference: Any) -> Chain:
+        """A sweep over the posterior of checked training data, whose point estimate is `reference`."""
+
+
+class HasDensity(Protocol):
+    """A model that lists "nuts", "svi" or "laplace". For "laplace", the standard normal must be Laplace's."""
+
+    def _density(self, rows: Any, reference: Any) -> Density:
+        """The posterior of checked training data, whitened about its point estimate `reference`."""
+
+
+class HasApproximation(Protocol):
+    """A model that declares `own_approximation`."""
+
+    def _approximation(self, rows: Any, reference: Any) -> Approximation:
+        """The variational family, started at the point estimate `reference`."""
+
+
+class RefitsSubsets(Protocol):
+    """A model whose `resampling` is "points"."""
+
+    def _refit(self, points: Any, kept: Any, reference: Any) -> tuple[Array, Parameters]:
+        """The status of a fit of the rows numbered `kept`, and the parameters once it has placed every row."""
+
+
+class Pointwise(Protocol):
+    """The Fit of a model that declares `observation_axes`."""
+
+    def _observations(self, data: Any) -> Observations:
+        """Checked training data as its m independent parts, in this fit's order of columns, ids or points."""
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        """The (m,) log-likelihoods of those parts, with any latent z of a row integrated out."""
+
+
+class Scored(Protocol):
+    """The Fit of a model that declares `held_out_score`."""
+
+    def _score(self, rows: Any) -> Array:
+        """(n,): higher is better, and more components do not raise it unless they help."""

@@ -1,0 +1,93 @@
+"""The Fit and the posterior of a model of one table, in which each row has a latent z and may have gaps."""
+
+import abc
+from typing import Any, ClassVar
+
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._data.observations import Observations
+from probdr._data.padding import over_padded
+from probdr._data.rows import Rows, in_columns, read_coordinates
+from probdr._data.sharded import rowwise_kernel
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.fit import Fit
+from probdr._models.framework.mixture import Mixture, mix_predictions, row_scratch
+from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.symmetry import Parameters
+
+
+class TableFit(Fit):
+    """The public methods that follow from a distribution of each row given its z."""
+
+    def transform(self, x: Any) -> Array:
+        """The (n, k) posterior means of z, for (n, d) rows that may have gaps."""
+        return _transform(self, self._read(x))
+
+    def embed(self, x: Any) -> Embedding:
+        """The posterior of z for each row, taking the fitted parameters as known.
+
+        With few rows these regions are far too small. `probdr.infer(model, x, key=key).embed(x)` has honest ones.
+        """
+        return Embedding(*self._locate(self._read(x)), "conditional")
+
+    def impute(self, x: Any) -> Array:
+        """The (n, d) rows with each gap filled by its expected value, in the training table's column order."""
+        return self._fill(self._read(x))[0]
+
+    def log_prob(self, x: Any) -> Array:
+        """The (n,) log-densities of the rows' observed cells, in the data's units."""
+        return self._score(self._read(x))
+
+    def sample(self, key: Key, n: int) -> Array:
+        """(n, d) new rows, noise included."""
+        self._require_single()
+        return self._simulate(as_key(key), as_count("n", n))[1]
+
+    def inverse_transform(self, z: Any) -> Array:
+        """The (n, d) expected rows, in the data's units, at (n, k) coordinates."""
+        self._require_single()
+        return over_padded(self._decode, read_coordinates(z, self.model.n_components), self)
+
+    @abc.abstractmethod
+    def _locate(self, rows: Rows) -> tuple[Array, Array]:
+        """The (n, k) mean and (n, k, k) covariance of z given each checked row."""
+
+    @abc.abstractmethod
+    def _fill(self, rows: Rows) -> tuple[Array, Array]:
+        """The (n, d) mean and deviation of each cell given its row. An observed cell is itself, with no deviation."""
+
+    @abc.abstractmethod
+    def _score(self, rows: Rows) -> Array:
+        """The (n,) log-densities of checked rows, with z integrated out."""
+
+    @abc.abstractmethod
+    def _simulate(self, key: Array, n: int) -> tuple[Array, Array]:
+        """(n, k) draws of z, and the (n, d) rows that they generate."""
+
+    @abc.abstractmethod
+    def _decode(self, z: Array) -> Array:
+        """The (n, d) expected rows at checked (n, k) coordinates."""
+
+    def _observations(self, data: Rows) -> Observations:
+        return Observations.of_rows(in_columns(data, self.columns, self._width))
+
+
+class TableMixture(Mixture):
+    """A posterior that also predicts missing cells."""
+
+    queries: ClassVar = ("embed", "impute")
+
+    def impute(self, x: Any, y: Any) -> Any:
+        return Prediction(*mix_fills(self.reference, self.draws, self.reference._read(x, y)), self.reference.columns)
+
+
+@rowwise_kernel()
+def mix_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
+    """The mean and deviation of each cell, from each draw's `_fill`."""
+    return mix_predictions(lambda fit: fit._fill(rows), reference, draws, row_scratch(reference, rows))
+
+
+@rowwise_kernel()
+def _transform(fit: TableFit, rows: Rows) -> Array:
+    return fit._locate(rows)[0]

@@ -1,0 +1,162 @@
+"""Checks of a user's model against its data, on the host, with messages for the person who wrote it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import is_traced
+from probdr._data.names import listing, name_columns
+from probdr._data.rows import Rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._data.tables import refuse_cells
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.general.axes import layout_of
+from probdr._models.general.program import Likelihood, Program, support_of
+from probdr._models.general.solver import first_position, typical_noise
+
+_N_TEST_ROWS = 8
+_TEST_SPREAD = 0.3
+_TEST_SIZES = (1.0, 30.0)
+
+
+def check_program(program: Program, rows: Rows) -> None:
+    """Refuse a model that cannot be fitted to these rows, or whose symmetry is false. Under tracing, only shapes show."""
+    check_symmetry_sites(program)
+    start = _inspect_start(program, rows)
+    if is_traced(start):
+        return
+    start, name = jax.device_get(start), type(program.model).__name__
+    if start.is_outside.any():
+        _refuse_outside(program, start.sites, rows)
+    if bad := [site for site, value in start.log_priors.items() if not np.isfinite(value)]:
+        raise ValueError(
+            f"{name}.prior has no finite density at the start, in the site {bad[0]!r}. The start is each site's prior "
+            "mean, or else zero in its unconstrained coordinates. Check that distribution's arguments."
+        )
+    if (bad_columns := np.flatnonzero(~start.is_finite)).size:
+        raise ValueError(
+            f"{name}.decode has no finite density at the start, in {name_columns(rows.columns, bad_columns)}. There z is "
+            "zero, and each site is near its prior mean. A rate, a scale or a probability must be valid for every value "
+            "of z and of the sites: pass it through exp, softplus or a sigmoid, or give its site a constrained prior."
+        )
+    if bad := [site for site, is_finite in start.has_gradient.items() if not is_finite]:
+        raise ValueError(
+            f"{name} has a finite density at the start, but no finite gradient in {listing(bad)}. The usual causes are "
+            "sqrt or a norm at zero, and a jnp.where whose other branch is NaN."
+        )
+    check_symmetry(program, rows, start.test_sites)
+
+
+def check_symmetry_sites(program: Program) -> None:
+    """Refuse a symmetry that names a site which `prior` lacks, or whose last axis is not of length k."""
+    model, shapes = program.model, layout_of(program.model, program.d).shapes
+    for site in model._symmetry.moved:
+        where = f"{type(model).__name__}.symmetry names the site {site!r}"
+        if site not in shapes:
+            raise ValueError(
+                f"{where}, which prior does not sample. Its sample sites are {list(shapes)}. If that is computed from "
+                "other sites, name those."
+            )
+        if shapes[site][-1:] != (model.n_components,):
+            raise ValueError(
+                f"{where}, whose last axis must run over the {model.n_components} components, but its shape is "
+                f"{shapes[site]}."
+            )
+
+
+def check_symmetry(program: Program, rows: Rows, sites: Parameters) -> None:
+    """Refuse a symmetry that changes the density near these values of the sites. Draws would be moved wrongly by it."""
+    if not (symmetry := program.model._symmetry).moved:
+        return
+    few = np.asarray(np.arange(_N_TEST_ROWS) % rows.shape[0])
+    in_prior, in_columns = jax.device_get(_asymmetries(program, rows, few, sites))
+    where = f"{type(program.model).__name__}.symmetry is {symmetry!r}, but"
+    if in_prior:
+        raise ValueError(
+            f"{where} that changes the density of the prior. Rotation needs a spherical prior on its sites, and "
+            "SignedPermutation one that treats the components alike, with any scales among `unsigned`. Declare a smaller "
+            "symmetry, such as Signs, or none."
+        )
+    if in_columns.any():
+        raise ValueError(
+            f"{where} moving z together with those sites changes the likelihood of "
+            f"{name_columns(rows.columns, np.flatnonzero(in_columns))}. Name every site that must move with z, or "
+            "declare a smaller symmetry, or none."
+        )
+
+
+def check_support(program: Program, sites: Parameters, rows: Rows) -> None:
+    """Refuse a cell that the likelihood cannot produce. Rows that the host cannot see get NaN results instead."""
+    if rows.is_concrete and not is_traced(outside := _outside(program, sites, rows)) and np.any(np.asarray(outside)):
+        _refuse_outside(program, sites, rows)
+
+
+def _refuse_outside(program: Program, sites: Parameters, rows: Rows) -> None:
+    outside = np.asarray(_outside(program, sites, rows))
+    cells = program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components))
+    remedy = (
+        f"The {type(cells).__name__} that {type(program.model).__name__}.decode returns cannot produce that, as its "
+        f"support is {support_of(cells)!r}. Correct the cell, make it NaN, or use another likelihood"
+    )
+    refuse_cells(outside, rows.columns, f"x is {np.asarray(rows.values).flat[outside.argmax()]:.7g}", remedy)
+
+
+@rowwise_kernel()
+def _outside(program: Program, sites: Parameters, rows: Rows) -> Array:
+    """(n, d): the observed cells that are outside the support, at z = 0."""
+    support = support_of(program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components)))
+    is_inside = jax.vmap(support)(rows.values)
+    return rows.mask & ~(is_inside & (rows.values.astype(int) == rows.values) if support.is_discrete else is_inside)
+
+
+class _Start(NamedTuple):
+    sites: Parameters
+    log_priors: Parameters
+    is_outside: Array
+    is_finite: Array  # (d,), of the likelihood.
+    has_gradient: Parameters
+    test_sites: Parameters  # Far enough from the centre to show an asymmetry.
+
+
+@kernel()
+def _inspect_start(program: Program, rows: Rows) -> _Start:
+    position, zero = first_position(program, jax.random.key(0)), jnp.zeros(program.model.n_components)
+
+    def log_joint(sites: Parameters, z: Array) -> tuple[Array, Array]:
+        draw = program.given(sites)
+        cells = jax.vmap(draw.likelihood.of_cells, (None, 0, 0))(z, rows.values, rows.observed)
+        return draw.log_prior + jnp.sum(cells, where=rows.observed), jnp.all(
+            jnp.isfinite(cells), axis=0, where=rows.observed
+        )
+
+    draw = program.at(position)[0]
+    (of_sites, of_z), is_finite = jax.grad(log_joint, (0, 1), has_aux=True)(draw.sites, zero)
+    has_gradient = {name: jnp.isfinite(own).all() for name, own in (of_sites | {"z": of_z}).items()}
+    test_sites = program.at(position + _TEST_SPREAD * typical_noise(len(position), 1)[::-1, 0])[0].sites
+    is_outside = _outside(program, draw.sites, rows).any()
+    return _Start(draw.sites, draw.log_priors, is_outside, is_finite, has_gradient, test_sites)
+
+
+@kernel()
+def _asymmetries(program: Program, rows: Rows, few: Array, sites: Parameters) -> tuple[Array, Array]:
+    """Whether some generator of the symmetry changes the prior's density, and which columns' likelihoods it changes."""
+    symmetry, k = program.model._symmetry, program.model.n_components
+    z, values, observed = typical_noise(len(few), k), rows.values[few], rows.mask[few]
+
+    def densities(size: Array, matrix: Array) -> tuple[Array, Array, Array]:
+        draw = program.given(symmetry.move(sites | {name: size * sites[name] for name in symmetry.sites}, matrix))
+        likelihood: Likelihood = draw.likelihood
+        rounding = (
+            100 * epsilon() * sum(jnp.abs(own) + sites.get(name, own).size for name, own in draw.log_priors.items())
+        )
+        return draw.log_prior, rounding, jax.vmap(likelihood.of_cells)(z @ matrix, values, observed)
+
+    matrices: Any = jnp.asarray(np.concatenate([np.eye(k)[None], symmetry.generators(k)]), float)
+    priors, rounding, cells = jax.vmap(jax.vmap(densities, (0, None)), (None, 0))(jnp.array(_TEST_SIZES), matrices)
+    # One far-fetched row may round differently, so a column must differ in several.
+    differs = jnp.abs(cells - cells[:1]) > 1e-3 * (1 + jnp.abs(cells[:1]))
+    return jnp.any(jnp.abs(priors - priors[:1]) > rounding[:1]), jnp.any(differs.sum(axis=2) > 2, axis=(0, 1))

@@ -1,0 +1,211 @@
+"""The posterior of each row's z under any likelihood, given the parameters.
+
+Newton's method finds the mode, and the curvature there gives Laplace's normal approximation. Weights on the nodes of a
+quadrature rule for that normal then correct it (Naylor and Smith, 1982). For a normal likelihood with a linear mean, the
+weights are the rule's own and every result is exact.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.control import converge
+from probdr._core.kernel import epsilon
+from probdr._data.rows import Rows
+from probdr._linalg import small
+from probdr._linalg.norms import one_if_zero
+from probdr._models.general.program import Likelihood
+
+_MAX_ITER = 60
+_LEAST_CURVATURE = 0.5
+"""Half of the prior's. A flatter mode would let Laplace's approximation claim any amount of mass."""
+_NODES_PER_AXIS = {1: 21, 2: 7, 3: 5}
+_LEAST_RANDOM_NODES = 128
+
+
+class Modes(NamedTuple):
+    """Each row's (n, k) mode, and the (k, k, n) inverse root of its curvature, as `small.inverse_root` gives it."""
+
+    z: Array
+    roots: Array
+
+
+class _Newton(NamedTuple):
+    """The state of the search, with the rows on the last axis."""
+
+    z: Array
+    value: Array
+    roots: Array
+    step: Array
+    decrement: Array  # Twice the nats that the step promises.
+
+
+def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
+    """Newton's method within a trust region, from (n, k) starts. It has no derivative, and no row affects another."""
+    likelihood, (rows, starts) = likelihood.fixed(), lax.stop_gradient((rows, starts))
+    (n, k), tol = starts.shape, epsilon() ** 0.5 / 100
+
+    def measure(z: Array) -> _Newton:
+        value, gradient, curvature = _derivatives(likelihood, rows, z.T)
+        roots = _positive_roots(curvature)
+        whitened = small.whiten(roots, gradient.T)
+        return _Newton(z, value, roots, small.colour(roots, whitened), jnp.sum(whitened**2, axis=0))
+
+    def advance(state: tuple[_Newton, Array]) -> tuple[tuple[_Newton, Array], Array]:
+        here, radius = state
+        reach = jnp.sqrt(jnp.sum(here.step**2, axis=0))
+        length = jnp.minimum(reach, radius)
+        there = measure(here.z + here.step * (length / one_if_zero(reach))[None])
+        # Near the mode the values differ by rounding alone, but the gradients still tell.
+        is_closer = (there.decrement < jnp.minimum(here.decrement, 1)) & (there.value > here.value - 1)
+        is_closer &= here.decrement < 1
+        accepted = ((there.value > here.value) | is_closer) & jnp.isfinite(there.decrement) & (radius > 0)
+        is_done = jnp.where(accepted, there.decrement < tol, (here.decrement < 1e-3) | (length < 8 * epsilon()))
+        radius = jnp.where(is_done, 0, jnp.where(accepted, jnp.maximum(radius, 2 * length), length / 4))
+        here = jax.tree.map(lambda new, old: jnp.where(jnp.broadcast_to(accepted, new.shape), new, old), there, here)
+        return (here, radius), radius.max()
+
+    # With no step, the first pass only measures the starts, so the likelihood is compiled once.
+    identity, ones = jnp.broadcast_to(jnp.eye(k)[:, :, None], (k, k, n)), jnp.ones(n)
+    first = _Newton(starts.T, -jnp.inf * ones, identity, jnp.zeros((k, n)), ones)
+    (last, _), *_ = converge(advance, (first, ones), max_iter=_MAX_ITER, tol=0)
+    return Modes(last.z.T, last.roots)
+
+
+def best_starts(likelihood: Likelihood, rows: Rows, guesses: Array | None) -> Array:
+    """For each row, the better of its (n, k) guess and zero; or with no guesses, the best of the prior's nodes."""
+    n, k = rows.shape[0], likelihood.model.n_components
+    others = jnp.broadcast_to(quadrature(k)[0], (n, n_nodes(k), k)) if guesses is None else guesses[:, None]
+    candidates = jnp.concatenate([jnp.zeros((n, 1, k)), others], axis=1)
+    values = _at_points(likelihood.fixed(), lax.stop_gradient(rows), candidates)
+    best = jnp.argmax(jnp.where(jnp.isnan(values), -jnp.inf, values), axis=1)
+    return jnp.take_along_axis(candidates, best[:, None, None], axis=1)[:, 0]
+
+
+def laplace(likelihood: Likelihood, rows: Rows, modes: Modes) -> tuple[Modes, Array]:
+    """The modes again, and each row's log-likelihood by Laplace's approximation, all with their derivatives.
+
+    One more Newton step from a mode hardly moves it, and has the derivative that the implicit function theorem gives.
+    """
+    gradient = jax.vmap(jax.grad(likelihood.log_joint))(modes.z, rows)
+    whitened = small.whiten(modes.roots, gradient.T)
+    is_near = lax.stop_gradient(jnp.sum(whitened**2, axis=0) < 1)  # At a kink, the search stops with a slope.
+    z = modes.z + jnp.where(is_near[:, None], small.colour(modes.roots, whitened).T, 0)
+    value, _, curvature = _derivatives(likelihood, rows, z)
+    roots = small.inverse_root(curvature, _LEAST_CURVATURE)
+    return Modes(z, roots), value - small.log_determinant(roots) / 2
+
+
+class Conditional(NamedTuple):
+    """The corrected posterior of each row's z, as weighted points.
+
+    Attributes:
+        modes: Of Laplace's approximation.
+        weights: (n, q), which add up to 1.
+        log_evidence: (n,), the log-likelihood of each row with z integrated out.
+    """
+
+    modes: Modes
+    weights: Array
+    log_evidence: Array
+
+    @property
+    def points(self) -> Array:
+        """(n, q, k)."""
+        return _place_nodes(self.modes)
+
+    @property
+    def standard_moments(self) -> tuple[Array, Array]:
+        """The (n, k) mean and (n, k, k) covariance of z, in the units in which Laplace's normal is standard.
+
+        Past three dimensions the nodes are random, and the noise in a weighted covariance can exceed the correction that
+        it makes. So that is shrunk, by the effective number of nodes. A trace of it stays in any case, as a floor.
+        """
+        k = self.modes.z.shape[1]
+        nodes = jnp.asarray(quadrature(k)[0], float)
+        mean = self.weights @ nodes
+        steps = nodes[None] - mean[:, None]
+        covariance = jnp.einsum("nq,nqi,nqj->nij", self.weights, steps, steps)
+        n_effective = 1 / jnp.sum(self.weights**2, axis=1)[:, None, None]
+        shrinkage = 1e-3 if k in _NODES_PER_AXIS else 4 * k / (4 * k + n_effective)
+        return mean, covariance + shrinkage * (jnp.eye(k)[None] - covariance)
+
+    @property
+    def moments(self) -> tuple[Array, Array]:
+        """The (n, k) mean and (n, k, k) covariance of z."""
+        (mean, covariance), roots = self.standard_moments, jnp.moveaxis(self.modes.roots, -1, 0)
+        return self.modes.z + jnp.einsum("nij,ni->nj", roots, mean), roots.mT @ covariance @ roots
+
+
+def condition(likelihood: Likelihood, rows: Rows, guesses: Array | None = None) -> Conditional:
+    """The posterior of a block of rows, from (n, k) guesses at their modes if there are any."""
+    found = find_modes(likelihood, rows, best_starts(likelihood, rows, guesses))
+    modes, _ = laplace(likelihood, rows, found)
+    nodes, log_weights = quadrature(modes.z.shape[1])
+    log_ratios = _at_points(likelihood, rows, _place_nodes(modes)) + (log_weights + np.sum(nodes**2, axis=1) / 2)[None]
+    is_valid = ~jnp.isnan(log_ratios).all(axis=1, keepdims=True)
+    log_ratios = jnp.where(jnp.isnan(log_ratios) & is_valid, -jnp.inf, log_ratios)  # A far node may overflow.
+    log_evidence = jax.nn.logsumexp(log_ratios, axis=1) - small.log_determinant(modes.roots) / 2
+    return Conditional(modes, jax.nn.softmax(log_ratios, axis=1), log_evidence)
+
+
+@functools.cache
+def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The (q, k) nodes and (q,) log-weights of a rule for the standard normal, which has its mean and covariance.
+
+    It is the product of Gauss–Hermite rules up to three dimensions, and then opposite pairs of fixed random points.
+    """
+    if k in _NODES_PER_AXIS:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES_PER_AXIS[k])
+        grid = np.array(list(itertools.product(range(len(nodes)), repeat=k)))
+        return nodes[grid], np.log(weights[grid] / weights.sum()).sum(axis=1)
+    half = np.random.default_rng(0).normal(size=(n_nodes(k) // 2, k))
+    for j in range(k):  # Gram–Schmidt, which makes the covariance exactly the identity.
+        half[:, j] -= half[:, :j] @ (half[:, j] @ half[:, :j]) / len(half)
+        half[:, j] /= np.sqrt(np.mean(half[:, j] ** 2))
+    return np.vstack([half, -half]), np.full(n_nodes(k), -math.log(n_nodes(k)))
+
+
+def n_nodes(k: int) -> int:
+    """The size of `quadrature(k)`."""
+    return _NODES_PER_AXIS[k] ** k if k in _NODES_PER_AXIS else max(_LEAST_RANDOM_NODES, 4 * k)
+
+
+def _place_nodes(modes: Modes) -> Array:
+    nodes = jnp.asarray(quadrature(modes.z.shape[1])[0], float)
+    return modes.z[:, None] + jnp.einsum("qi,ijn->nqj", nodes, modes.roots)
+
+
+def _at_points(likelihood: Likelihood, rows: Rows, points: Array) -> Array:
+    """The (n, q) log-joint of each row at its own (n, q, k) points."""
+    return jax.vmap(jax.vmap(likelihood.log_joint, (0, None)))(points, rows)
+
+
+def _derivatives(likelihood: Likelihood, rows: Rows, z: Array) -> tuple[Array, Array, Array]:
+    """Each row's (n,) log-joint, its (n, k) gradient, and its (k, k, n) curvature, which is minus the Hessian."""
+
+    def gradient(z: Array, row: Rows) -> tuple[Array, tuple[Array, Array]]:
+        value, slope = jax.value_and_grad(likelihood.log_joint)(z, row)
+        return slope, (value, slope)
+
+    hessian, (value, slope) = jax.vmap(jax.jacfwd(gradient, has_aux=True))(z, rows)
+    return value, slope, -jnp.moveaxis(hessian + hessian.mT, 0, -1) / 2
+
+
+def _positive_roots(curvature: Array) -> Array:
+    """Inverse roots of the curvatures, each with a multiple of the identity added if it needs one (Levenberg, 1944)."""
+    identity, sizes = jnp.eye(len(curvature))[:, :, None], jnp.abs(curvature).sum(axis=0).max(axis=0)
+
+    def attempt(state: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        roots = small.inverse_root(curvature + state[1][None, None] * identity)
+        is_flat = ~jnp.all(small.diagonal(roots) ** 2 * _LEAST_CURVATURE <= 1, axis=0) & jnp.isfinite(sizes)
+        shifts = jnp.where(is_flat, jnp.maximum(3 * state[1], _LEAST_CURVATURE + sizes / 1000), state[1])
+        return (roots, shifts), is_flat.any().astype(float)
+
+    return converge(attempt, (curvature, jnp.zeros_like(sizes)), max_iter=10, tol=0)[0][0]

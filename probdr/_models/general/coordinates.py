@@ -1,0 +1,215 @@
+"""The joint posterior of the parameters and of every row's z, in coordinates in which it is close to standard normal.
+
+The change of variables is exact, so the approximations that choose it affect only how fast a sampler mixes.
+
+With informative rows, z is pinned to the parameters along a narrow, curved ridge: loadings W·G go with coordinates
+G⁻¹z. So each z follows the parameters θ, as
+
+    zᵢ = ẑᵢ + (I + E)⁻¹ (δᵢ + Lᵢ εᵢ),
+
+where ẑᵢ is its mode at the fit, Lᵢ is a root of its covariance there, and εᵢ is what the sampler moves. δᵢ is the change
+in the mode to first order in the parameters. E is minus the slope of those changes on the modes, which along the ridge is
+G − I, so that the formula gives G⁻¹ẑᵢ exactly. The parameters are then whitened by the curvature that remains.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks
+from probdr._core.control import converge
+from probdr._core.hoisting import hoisted
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import Struct
+from probdr._data.rows import Rows
+from probdr._linalg import lapack, small
+from probdr._linalg.dense import inverse_root, log_determinant
+from probdr._models.framework.site_symmetries import Rotation
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.general.conditional import Modes, best_starts, find_modes, n_nodes
+from probdr._models.general.program import Likelihood, Program
+from probdr._models.general.solver import Objective, typical_noise
+
+MAX_DENSE = 1500
+"""The most parameters that are whitened by their whole Hessian. More are only scaled, each by its own curvature."""
+_N_RESCALINGS = 4
+_STEEP_FALL = 8
+
+
+class _Triangle(NamedTuple):
+    """Takes out a `Rotation`, by holding the turning sites lower triangular in a fixed basis.
+
+    Attributes:
+        places: (m, k), where the entries of those sites, one above another, lie in a position.
+        basis, dual: (m, k), with dualᵀ basis = I. Along the basis, the sites have deviations of about 1 given z.
+    """
+
+    places: Array
+    basis: Array
+    dual: Array
+
+    @classmethod
+    def of(cls, places: Array, position: Array, scales: Array) -> "_Triangle":
+        """A basis in which `position` is already triangular, from the QL factorisation of its scaled sites."""
+        units = jnp.sqrt(jnp.mean(scales[places] ** 2, axis=1, keepdims=True))
+        q, r = lapack.qr((position[places] / units)[:, ::-1])
+        axes = (q * jnp.where(jnp.diagonal(r) < 0, -1, 1)[None])[:, ::-1]
+        return cls(places, axes * units, axes / units)
+
+    def apply(self, position: Array) -> tuple[Array, Array]:
+        """The triangular position. Also the log-Jacobian, with a standard normal density for the unused entries."""
+        along = self.dual.T @ position[self.places]
+        diagonal = jax.nn.softplus(jnp.diagonal(along))
+        position = position.at[self.places].add(
+            self.basis @ (jnp.diag(diagonal) - jnp.triu(along)), unique_indices=True
+        )
+        log_jacobian = jnp.arange(len(along))[::-1] * jnp.log(diagonal) + jax.nn.log_sigmoid(jnp.diagonal(along))
+        return position, log_jacobian.sum() - jnp.sum(jnp.triu(along, 1) ** 2) / 2
+
+
+class LatentDensity(Struct):
+    """A `Density` over the p free parameters, and then the n × k entries of ε.
+
+    Attributes:
+        centre: (p,), the fit.
+        root: (p, p), or its (p,) diagonal: a root of the parameters' covariance.
+        modes: Of each row's z at the fit.
+        projector: (n, k). The slope of any (n, k) responses on the modes is their transpose times this.
+        shrinkage: (k, k), the share of z's precision that comes from the data. A weak component does not follow E.
+    """
+
+    program: Program
+    rows: Rows
+    centre: Array
+    root: Array
+    triangle: _Triangle | None
+    modes: Modes
+    projector: Array
+    shrinkage: Array
+
+    @property
+    def size(self) -> int:
+        return self.centre.size + self.modes.z.size
+
+    def log_density(self, position: Array) -> Array:
+        likelihood, z, log_rest = self.unfold(position)
+        at_the_fit = jax.vmap(self._fitted.log_joint)(self.modes.z, self.rows)  # Keeps the sum small, for float32.
+        return jnp.sum(jax.vmap(likelihood.log_joint)(z, self.rows) - at_the_fit) + log_rest
+
+    def read(self, position: Array) -> Parameters:
+        return self.program.at(self._free(position)[0])[0].sites
+
+    def unfold(self, position: Array) -> tuple[Likelihood, Array, Array]:
+        """The likelihood and the (n, k) coordinates at a position, and the log-prior with every log-Jacobian."""
+        (free, of_triangle), (n, k) = self._free(position), self.modes.z.shape
+        draw, log_prior = self.program.at(free)
+        pull = small.whiten(self.modes.roots, self._change_in_gradient(draw.likelihood).T)
+        shifts, noise = (small.colour(self.modes.roots, own) for own in (pull, position[len(free) :].reshape(k, n)))
+        stretch = jnp.eye(k) - self.shrinkage @ shifts @ self.projector
+        root = inverse_root(stretch.T @ stretch)
+        z = self.modes.z + (root.T @ root @ stretch.T @ (shifts + noise)).T
+        return draw.likelihood, z, log_prior + of_triangle - n * log_determinant(root) / 2
+
+    @property
+    def _fitted(self) -> Likelihood:
+        return self.program.at(self.centre)[0].likelihood
+
+    def _free(self, position: Array) -> tuple[Array, Array]:
+        steps = position[: self.centre.size]
+        free = self.centre + (self.root * steps if self.root.ndim == 1 else self.root @ steps)
+        return (free, jnp.zeros(())) if self.triangle is None else self.triangle.apply(free)
+
+    def _change_in_gradient(self, likelihood: Likelihood) -> Array:
+        """(n, k): of each row's log-joint at its mode, to first order in the change in what `prior` returns."""
+        fitted = self._fitted
+        (before, structure), after = jax.tree.flatten(fitted.parameters), jax.tree.leaves(likelihood.parameters)
+        floats = [
+            i for i, leaf in enumerate(before) if isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jnp.floating)
+        ]
+
+        def gradients(*values: Array) -> Array:
+            changed = dict(enumerate(before)) | dict(zip(floats, values, strict=True))
+            own = fitted.replace(parameters=structure.unflatten(changed.values()))
+            return jax.vmap(jax.grad(own.log_joint))(self.modes.z, self.rows)
+
+        return jax.linearize(gradients, *(before[i] for i in floats))[1](*(after[i] - before[i] for i in floats))
+
+
+@kernel()
+def whiten(program: Program, rows: Rows, sites: Parameters) -> LatentDensity:
+    """The density in coordinates about the fit that has these values of the sample sites."""
+    objective, centre, (n, k) = (
+        Objective.of(program, rows),
+        program.position(sites),
+        (rows.shape[0], program.model.n_components),
+    )
+    likelihood, noise = program.given(sites).likelihood, typical_noise(n, k)
+
+    def search(block: Rows) -> tuple[Array, Array]:
+        modes = find_modes(likelihood, block, best_starts(likelihood, block, None))
+        return modes.z, jnp.moveaxis(modes.roots, -1, 0)
+
+    z, roots = map_blocks(search, objective.rows, program.d * n_nodes(k))
+    modes = Modes(z, jnp.moveaxis(roots, 0, -1))
+    typical = z + small.colour(modes.roots, noise.T).T
+    scales = lax.fori_loop(
+        0, _N_RESCALINGS, lambda _, own: objective.rescale(centre, typical, own), jnp.ones_like(centre)
+    )
+    places = _turning_places(program, sites)
+    triangle = None if places is None else _Triangle.of(jnp.asarray(places), centre, scales)
+    density = LatentDensity(program, objective.rows, centre, scales, triangle, modes, *_regression_on(modes))
+    if len(centre) > MAX_DENSE:
+        return density
+    return density.replace(root=scales[:, None] * _covariance_root(density, noise.T.ravel()))
+
+
+def _turning_places(program: Program, sites: Parameters) -> np.ndarray | None:
+    """The (m, k) places in a position of the sites that a `Rotation` turns, if it leaves a sampler room to wander."""
+    symmetry, k = program.model._symmetry, program.model.n_components
+    if not isinstance(symmetry, Rotation) or k == 1:
+        return None
+    sizes = {name: own.size for name, own in program.unconstrained(sites).items()}
+    places = dict(
+        zip(sizes, np.split(np.arange(sum(sizes.values())), np.cumsum(list(sizes.values())[:-1])), strict=True)
+    )
+    stacked = np.concatenate([places[name] for name in symmetry.sites]).reshape(-1, k)
+    return stacked if len(stacked) >= k else None
+
+
+def _regression_on(modes: Modes) -> tuple[Array, Array]:
+    """The `projector` and the `shrinkage`. A row counts by its precision, as the tightest must follow most closely."""
+    k = modes.z.shape[1]
+    weights = jnp.exp(small.log_determinant(modes.roots) / k)
+    centred = modes.z - (weights @ modes.z / weights.sum())[None]
+    weighted = weights[:, None] * centred
+    precision = small.inverse(small.inverse_root(small.inverse(modes.roots), epsilon() ** 2)).mean(axis=-1)
+    covariance = small.inverse(small.inverse_root(precision, epsilon()))
+    return weighted @ small.inverse(small.inverse_root(weighted.T @ centred + jnp.eye(k), 1.0)), jnp.eye(k) - covariance
+
+
+def _covariance_root(density: LatentDensity, noise: Array) -> Array:
+    """A (p, p) root of the inverse curvature in the parameters, which is averaged over ε = ±`noise`.
+
+    A direction that the curvature takes for flat is then narrowed until the density itself allows a step along it.
+    """
+    p = density.centre.size
+    origin, width = jnp.zeros(p), 16 * density.rows.values.size
+
+    def averaged(steps: Array) -> Array:
+        positions = jnp.stack([jnp.concatenate([steps, sign * noise]) for sign in (1, -1)])
+        return jax.vmap(density.log_density)(positions).mean()
+
+    log_density: Any = hoisted(averaged, origin)
+    hessian = map_blocks(jax.vmap(jax.linearize(jax.grad(log_density), origin)[1]), jnp.eye(p), width)
+    values, axes = lapack.eigh(jnp.nan_to_num(hessian + hessian.T) / -2)
+    directions = axes.T * lax.rsqrt(jnp.maximum(jnp.abs(values), epsilon()))[:, None]
+
+    def narrow(directions: Array) -> tuple[Array, Array]:
+        heights = map_blocks(jax.vmap(log_density), jnp.vstack([directions, -directions, origin]), width // 4)
+        is_steep = ~(heights[-1] - heights[:-1].reshape(2, p).mean(axis=0) < _STEEP_FALL)
+        return jnp.where(is_steep[:, None], directions / 3, directions), is_steep.any().astype(float)
+
+    return converge(narrow, directions, max_iter=10, tol=0)[0].T

@@ -1,0 +1,199 @@
+"""What a `LatentModel` learned."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.blocks import map_blocks
+from probdr._core.kernel import kernel, trim
+from probdr._core.pytree import is_traced, static
+from probdr._core.status import DataWarning, nan_unless, warn
+from probdr._data.names import name_columns
+from probdr._data.observations import Observations
+from probdr._data.rows import Rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.framework.tables import TableFit
+from probdr._models.general.axes import Axes
+from probdr._models.general.checks import check_support
+from probdr._models.general.conditional import Conditional, condition, n_nodes
+from probdr._models.general.program import Likelihood, Program
+
+T = TypeVar("T")
+
+
+class LatentFit(TableFit):
+    """The result of `LatentModel.fit`: the posterior mode, in NumPyro's unconstrained coordinates.
+
+    Its `info.objective` is minus the log-posterior there, with the Jacobian, and with each row's z integrated out by
+    Laplace's approximation. Each sample site, and each array in the dict that `prior` returns, is also an attribute.
+    """
+
+    _sites: Parameters
+    _n_columns: int = static()
+    _site_axes: Axes = static()
+    _derived_axes: Axes = static()
+
+    def __post_init__(self) -> None:
+        self._coerce(lambda _, sites: {name: _as_array(own) for name, own in sites.items()}, "_sites")
+
+    @property
+    def parameters(self) -> Any:
+        """What `prior` returns, at the fitted values of its sites."""
+        return _returned(self)[0]
+
+    def impute(self, x: Any) -> Array:
+        """The (n, d) rows with each gap filled by its expected value, in the training table's column order."""
+        return self._warn_of_no_mean(super().impute(x))
+
+    @property
+    def _axes(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+        return dict(self._site_axes)
+
+    @property
+    def _derived(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+        return dict(self._derived_axes)
+
+    @property
+    def _parameters(self) -> Parameters:
+        return {name: self._sites[name] for name, _ in self._site_axes}
+
+    @property
+    def _width(self) -> int:
+        return self._n_columns
+
+    @property
+    def _program(self) -> Program:
+        return Program(self.model, self._n_columns)
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return self._program.given(self._sites).likelihood
+
+    def _value(self, name: str) -> Array:
+        return _returned(self)[1][name] if name in self._derived else self._sites[name]
+
+    def _with(self, parameters: Parameters) -> Self:
+        return self.replace(_sites=self._sites | parameters)
+
+    def _trimmed(self) -> Self:
+        """`prior` and `decode` may read any of the model's settings."""
+        return self._assemble(**trim(vars(self)))
+
+    def _read_x(self, x: Any) -> Rows:
+        rows = super()._read_x(x)
+        check_support(self._program, self._sites, rows)
+        return rows
+
+    @property
+    def _scratch(self) -> int:
+        """About how many numbers it takes to condition on one row."""
+        return (self._n_columns + self.model.n_components) * n_nodes(self.model.n_components)
+
+    def _each_row(self, summarize: Callable[[Likelihood, Conditional], T], rows: Rows, guesses: Array | None) -> T:
+        """What `summarize` makes of each row's posterior, a block at a time. It is NaN for an invalid row."""
+        likelihood = self._likelihood
+
+        def of_block(block: tuple[Rows, Array | None]) -> T:
+            latent = condition(likelihood, *block)
+            return nan_unless(block[0].finite & jnp.isfinite(latent.log_evidence), summarize(likelihood, latent))
+
+        return map_blocks(of_block, (Rows(rows.values, rows.observed), guesses), self._scratch)
+
+    @rowwise_kernel()
+    def _locate(self, rows: Rows) -> tuple[Array, Array]:
+        return self._locate_from(rows, None)
+
+    def _locate_from(self, rows: Rows, guesses: Array | None) -> tuple[Array, Array]:
+        return self._each_row(lambda _, latent: latent.moments, rows, guesses)
+
+    @rowwise_kernel()
+    def _fill(self, rows: Rows) -> tuple[Array, Array]:
+        return self._fill_from(rows, None)
+
+    def _fill_from(self, rows: Rows, guesses: Array | None) -> tuple[Array, Array]:
+        mean, deviation = self._each_row(_predictive_moments, rows, guesses)
+        return nan_unless(rows.finite, (jnp.where(rows.mask, rows.values, mean), jnp.where(rows.mask, 0, deviation)))
+
+    @rowwise_kernel()
+    def _score(self, rows: Rows) -> Array:
+        return self._each_row(lambda _, latent: latent.log_evidence, rows, None)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return self._score(Rows(seen.values, seen.weights))
+
+    @kernel("n")
+    def _simulate(self, key: Array, n: int) -> tuple[Array, Array]:
+        z_key, cells_key = jax.random.split(key)
+        z = jax.random.normal(z_key, (n, self.model.n_components))
+        return z, self._likelihood.sample(cells_key, z)
+
+    @kernel()
+    def _decode(self, z: Array) -> Array:
+        return jax.vmap(self._likelihood.moments)(z)[0]
+
+    def _warn_of_no_mean(self, means: Array) -> Array:
+        if not is_traced(means) and (columns := np.flatnonzero(~np.isfinite(np.asarray(means)).all(axis=0))).size:
+            warn(
+                f"A gap in {name_columns(self.columns, columns)} has no finite expected value, as under a Cauchy "
+                "likelihood, or with at most one degree of freedom. A posterior's impute(x).interval() still holds.",
+                DataWarning,
+            )
+        return means
+
+    def _invalidity(self) -> str:
+        return (
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a cell outside the likelihood's "
+            "support, a bad weight, an empty column, or a start with no finite density. A traced table with gaps needs "
+            "probdr.Masked. An ordinary call, outside jit and vmap, names the cause."
+        )
+
+    def _failure(self) -> str:
+        return (
+            f"{type(self.model).__name__} met a numerical failure: its density or a parameter left the range of the "
+            "precision. Rescale x, narrow the priors, or enable float64."
+        )
+
+    def _unfinished(self) -> str:
+        return (
+            f"{super()._unfinished()} A posterior may also have no mode, as when a prior's scale can shrink to zero "
+            "around the values that it governs. Sample those as standard normals, and multiply them by the scale."
+        )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith("_") or name not in self._public:
+                raise AttributeError(f"LatentFit has no attribute {name!r}.")
+            return self._value(name)
+
+
+def _as_array(value: Any) -> Array:
+    return value if isinstance(value, Array) else jnp.asarray(value, float)
+
+
+def _predictive_moments(likelihood: Likelihood, latent: Conditional) -> tuple[Array, Array]:
+    """The (n, d) mean and deviation of a fresh reading of each cell, by the law of total variance."""
+    means, variances = jax.vmap(jax.vmap(likelihood.moments))(latent.points)
+    weights = latent.weights[:, :, None]
+    mean = jnp.sum(weights * means, axis=1, where=weights > 0)
+    return mean, safe_sqrt(jnp.sum(weights * (variances + (means - mean[:, None]) ** 2), axis=1, where=weights > 0))
+
+
+@kernel()
+def _returned(fit: LatentFit) -> tuple[Any, Parameters]:
+    """What `prior` returns and derives. A stack from `vmap` has a model for each fit, and one of draws shares it."""
+
+    def of_fit(model: Any, sites: Parameters) -> tuple[Any, Parameters]:
+        draw = Program(model, fit._n_columns).given(sites)
+        return draw.likelihood.parameters, draw.derived
+
+    n_outer = jnp.ndim(fit.info.status)
+    axes = [(None, 0)] * (len(fit._stack_shape) - n_outer) + [(0, 0)] * n_outer
+    return functools.reduce(jax.vmap, axes, of_fit)(fit.model, fit._sites)

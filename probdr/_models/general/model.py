@@ -1,0 +1,232 @@
+"""The base class of a user's own model."""
+
+import abc
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_shape
+from probdr._core.control import without_derivative
+from probdr._core.devices import gathered
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import fields_of, static
+from probdr._core.status import Info
+from probdr._data.names import Names
+from probdr._data.rows import Rows, require_rows
+from probdr._data.training import read_table
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import read_init, require_fit
+from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.site_symmetries import Identity, SiteSymmetry
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.general.axes import layout_of
+from probdr._models.general.checks import check_program, check_symmetry_sites
+from probdr._models.general.coordinates import LatentDensity, whiten
+from probdr._models.general.fit import LatentFit
+from probdr._models.general.mixture import LatentMixture
+from probdr._models.general.program import Program
+from probdr._models.general.settings import declare_settings, is_one_value, read_setting
+from probdr._models.general.solver import solve
+
+
+class LatentModel(GenerativeModel):
+    """Your own model: θ ~ `prior`, each row's z ~ N(0, I), and its cells independent given z, as `decode` says.
+
+    Subclass it with those two methods and a `symmetry`. It then has `fit`, `generative`, and the engines `nuts`, `svi`
+    and `bootstrap`, and it works with `select`, `calibrate`, `save`, ArviZ and the plots. NaN cells are missing values,
+    taken to be missing at random.
+
+    Further settings are declared as in a dataclass. One that is annotated as a float or an array is a leaf of the
+    pytree, which `vmap` can sweep. Any other is static, and must be hashable.
+
+    Args:
+        n_components: k, the length of z.
+        max_iter: The most evaluations of the posterior in `fit`.
+        tol: `fit` stops when no recent step has promised this many nats: 1e-5 in float32, and 1e-9 in float64.
+
+    Attributes:
+        symmetry: One of `probdr.symmetries`, by which draws are aligned. `None` leaves them as they are.
+
+    >>> import jax.numpy as jnp, numpy as np, numpyro, numpyro.distributions as dist, probdr
+    >>> class CountFactors(probdr.LatentModel):
+    ...     width: float = 1.0
+    ...     symmetry = probdr.symmetries.Rotation("loadings")
+    ...
+    ...     def prior(self, d):
+    ...         mean = numpyro.sample("mean", dist.Normal(0, 3).expand([d]).to_event())
+    ...         loadings = dist.Normal(0, self.width).expand([d, self.n_components]).to_event()
+    ...         return {"mean": mean, "loadings": numpyro.sample("loadings", loadings)}
+    ...
+    ...     def decode(self, parameters, z):
+    ...         return dist.Poisson(jnp.exp(parameters["mean"] + parameters["loadings"] @ z))
+    >>> rng = np.random.default_rng(0)
+    >>> counts = rng.poisson(np.exp(2 + rng.normal(size=(500, 1)) * [1.0, 0.5, 0.0, -0.5]))
+    >>> CountFactors(1).fit(counts, key=0).parameters["loadings"][:2, 0].round(1)
+    Array([1. , 0.5], dtype=float32)
+    """
+
+    _: KW_ONLY
+    max_iter: int = static(default=3000)
+
+    symmetry: ClassVar[Any] = None
+
+    _capabilities: ClassVar = Capabilities(
+        engines=("nuts", "svi", "bootstrap"),
+        takes_gaps=True,
+        generative=True,
+        held_out_score=True,
+        observation_axes=("row",),
+        mixture=LatentMixture,
+        vectorized_chains=False,  # Under `vmap`, every chain would wait for the longest of their trajectories.
+        mixing_advice=", and see that `symmetry` declares every way in which the sites can move with z",
+    )
+
+    def __init_subclass__(cls) -> None:
+        declare_settings(cls)
+        super().__init_subclass__()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update({own.name: read_setting(own, getattr(self, own.name)) for own in fields_of(type(self))})
+
+    @abc.abstractmethod
+    def prior(self, d: int) -> Any:
+        """Sample the parameters for a table of d columns with `numpyro.sample`, and return what `decode` needs.
+
+        Any continuous distribution will do, constrained or not. The result is usually a dict of arrays, which may be
+        computed from the sites.
+        """
+
+    @abc.abstractmethod
+    def decode(self, parameters: Any, z: Array) -> Any:
+        """The NumPyro distribution of one row's cells, of batch shape (d,), given what `prior` returned and a (k,) z.
+
+        It may be any function that JAX can differentiate.
+        """
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: LatentFit | None = None,
+        progress: bool = True,
+    ) -> LatentFit:
+        """Find a mode of the posterior of the parameters, given the observed cells of (n, d) rows.
+
+        Args:
+            x: The rows. Under `jit` or `vmap`, wrap a table that has gaps in `Masked`.
+            key: A JAX key or an integer seed for the start, which is required unless there is an `init`.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+            init: An earlier fit to start from.
+            progress: Show a progress bar for a long fit.
+        """
+        key = self._require_key(key) if init is None else None
+        return self._fit(self._read(x, weights=weights), init, key, progress=progress)
+
+    def generative(self, x: Any = None, *, shape: Any = None, marginalize: bool = False) -> dict[str, Any]:
+        """The NumPyro model, with the sites of `prior`, and then "z" and "x" (zero in its gaps) in the plate "rows".
+
+        It returns those two in a dict, with the entries of the dict that `prior` returns.
+
+        Args:
+            x: The (n, d) rows to condition on.
+            shape: (n, d), to simulate rows instead.
+            marginalize: Integrate z out, approximately, as `LatentFit.log_prob` does.
+        """
+        from probdr._models.general.generative import sites
+
+        self._require_single()
+        rows = None if x is None else self._read(x)
+        if rows is not None and shape is not None and tuple(shape) != rows.shape:
+            raise ValueError(f"shape is {shape} but x has shape {rows.shape}. Give only one of them.")
+        n, d = as_shape(shape, "n_rows", "n_columns") if rows is None else rows.shape
+        check_symmetry_sites(Program(self, d))
+        return sites(self, n, d, rows, marginalize)
+
+    @property
+    def _symmetry(self) -> SiteSymmetry:  # type: ignore[override]
+        if not isinstance(self.symmetry, SiteSymmetry | None):
+            raise TypeError(
+                f"{type(self).__name__}.symmetry must be None or one of probdr.symmetries, such as "
+                f'Rotation("loadings"), not {self.symmetry!r}.'
+            )
+        return self.symmetry or Identity()
+
+    def _require_single(self) -> None:
+        if stacked := [own.name for own in fields_of(type(self)) if not is_one_value(own, getattr(self, own.name))]:
+            raise ValueError(
+                f"{self} holds several values of {stacked[0]}. Give one, or map over them with jax.vmap. If the setting "
+                "is meant to be an array, annotate it as a jax.Array."
+            )
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
+        self._require_single()
+        data = read_table(gathered(x), gathered(weights), self.n_components, gaps=True, scaled=False)
+        rows = require_rows(data, type(self).__name__)
+        check_program(Program(self, rows.width), rows)
+        return rows
+
+    def _solve(self, data: Rows, init: Any = None, key: Any = None) -> LatentFit:
+        init = read_init(init, LatentFit, layout_of(self, data.width).shapes, {"column": data.columns})
+        inputs = Program(self, data.width), data, None if init is None else init._sites
+        inputs = without_derivative(inputs, f"{type(self).__name__} iterates, so its fit has no derivative.")
+        tol = (1e-5 if epsilon() > 1e-10 else 1e-9) if self.tol is None else self.tol
+        info, sites = solve(*inputs, jax.random.key(0) if key is None else key, tol)
+        return self._as_fit(info, data.columns, sites, data.width)
+
+    def _as_fit(self, info: Info, columns: Names | None, sites: Parameters, d: int) -> LatentFit:
+        layout = layout_of(self, d)
+        return LatentFit(self, info, columns, sites, d, layout.site_axes, layout.derived_axes)
+
+    def _density(self, rows: Rows, reference: LatentFit) -> LatentDensity:
+        return whiten(reference._program, rows, reference._sites)
+
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> LatentFit:
+        d = reference._width if isinstance(reference, LatentFit) else self._width_of(sites)
+        check_symmetry_sites(Program(self, d))
+        info, values = self._read_sites(sites, *(shapes := layout_of(self, d).shapes))
+        if wrong := [
+            name for name, shape in shapes.items() if values[name].shape[2:] != shape or values[name].ndim < 2
+        ]:
+            raise ValueError(
+                f"samples[{wrong[0]!r}] must have the axes (chain, draw) and then the shape {shapes[wrong[0]]}, but has "
+                f"shape {values[wrong[0]].shape}. Use get_samples(group_by_chain=True), and the model that was sampled."
+            )
+        return self._as_fit(info, None, values, d)
+
+    def _width_of(self, samples: dict[str, Any]) -> int:
+        """The one number of columns for which `prior` has sites of the shapes of these (chain, draw, ...) samples."""
+
+        def is_possible(d: int) -> bool:
+            try:
+                shapes = layout_of(self, d).shapes
+            except (TypeError, ValueError):  # A setting that is an array fixes the number.
+                return False
+            return all(np.shape(samples[name])[2:] == shape for name, shape in shapes.items() if name in samples)
+
+        sizes = {size for values in samples.values() for size in np.shape(values)[2:]}
+        if len(widths := list(filter(is_possible, sizes))) != 1:
+            raise ValueError(
+                f"The shapes of samples do not show how many columns {type(self).__name__} was given. Use "
+                "get_samples(group_by_chain=True) and the model that was sampled, and pass reference=model.fit(x, key=0)."
+            )
+        return widths[0]
+
+    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[LatentFit, Array, list[Array]]:
+        (n, d), (prior_key, rows_key) = as_shape(shape, "n_rows", "n_columns"), jax.random.split(key)
+        check_symmetry_sites(program := Program(self, d))
+        if truth is None:
+            sites = _sample_prior(program, prior_key)
+            truth = self._as_fit(self._read_sites({})[0], None, sites, d)
+        z, x = require_fit("truth", truth, LatentFit, layout_of(self, d).shapes)._simulate(rows_key, n)
+        return truth, z, [x]
+
+
+@kernel()
+def _sample_prior(program: Program, key: Array) -> Parameters:
+    return program.sample(key).sites

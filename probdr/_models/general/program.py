@@ -1,0 +1,259 @@
+"""A user's `prior` and `decode` as plain functions of arrays. Each checks its shapes as it is traced.
+
+NumPyro is imported inside the functions, so that importing probdr does not wait for it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.pytree import Struct, static
+from probdr._data.rows import Rows
+from probdr._models.framework.symmetry import Parameters
+
+RESERVED = ("z", "x", "rows")
+"""The names that `generative` gives its own sites and plate."""
+_N_SIMULATED = 256
+
+
+class Likelihood(Struct):
+    """The distribution of a row's d cells given its z, under one value of what `prior` returns."""
+
+    model: Any
+    parameters: Any
+    d: int = static()
+
+    def cells(self, z: Array) -> Any:
+        """What `decode` returns for one (k,) z."""
+        from numpyro import handlers
+        from numpyro.distributions import Distribution
+
+        where = f"{type(self.model).__name__}.decode"
+
+        def refuse(site: dict[str, Any]) -> None:
+            if site["type"] in ("sample", "param"):
+                raise TypeError(f"{where} has the site {site['name']!r}. Sample it in prior, and return it from there.")
+
+        try:
+            with handlers.block(), handlers.substitute(substitute_fn=refuse):
+                cells = self.model.decode(self.parameters, z)
+        except Exception as error:
+            shapes = jax.tree.map(lambda leaf: getattr(leaf, "shape", leaf), self.parameters)
+            error.add_note(f"{where} was traced by JAX with one row's z, of shape {z.shape}, and parameters {shapes}.")
+            raise
+        if not isinstance(cells, Distribution):
+            raise TypeError(
+                f"{where} must return a NumPyro distribution, such as dist.Normal(mean, scale), not "
+                f"{'an array' if isinstance(cells, Array) else type(cells).__name__}."
+            )
+        if cells.event_shape:
+            raise ValueError(
+                f"{where} must return a distribution of independent cells, with batch shape ({self.d},) and event shape "
+                f"(), but its event shape is {cells.event_shape}. Leave out to_event, and any multivariate distribution."
+            )
+        if cells.batch_shape != (self.d,):
+            raise ValueError(
+                f"{where} must return a distribution of batch shape ({self.d},), with one entry for each column, but its "
+                f"batch shape is {cells.batch_shape}. It is given one row's z, of shape {z.shape}."
+            )
+        return cells
+
+    def of_cells(self, z: Array, values: Array, observed: Array | None) -> Array:
+        """The (d,) log-likelihoods of one row's cells. A gap is scored at a stand-in, which keeps gradients finite."""
+        cells = self.cells(z)
+        if observed is not None:
+            values = jnp.where(observed, values, jax.lax.stop_gradient(support_of(cells).feasible_like(values)))
+        if not support_of(cells).is_discrete:
+            return cells.log_prob(values)
+        return cells.log_prob(values.astype(int)) + jnp.where(values.astype(int) == values, 0, jnp.nan)
+
+    def log_joint(self, z: Array, row: Rows) -> Array:
+        """log p(x | z) − ‖z‖²/2 for one row, which is log p(x, z) but for the normal's constant."""
+        return jnp.sum(self.of_cells(z, row.values, row.observed), where=row.observed) - z @ z / 2
+
+    def moments(self, z: Array) -> tuple[Array, Array]:
+        """The (d,) mean and variance of the cells: of the codes for categories, and by simulation if NumPyro has none."""
+        from numpyro.distributions import CategoricalLogits, CategoricalProbs
+
+        cells = self.cells(z)
+        if isinstance(cells, CategoricalProbs | CategoricalLogits):
+            codes = jnp.arange(cells.probs.shape[-1], dtype=float)
+            mean = cells.probs @ codes
+            return mean, jnp.sum(cells.probs * (codes[None] - mean[:, None]) ** 2, axis=1)
+        try:
+            mean, variance = cells.mean, cells.variance
+        except NotImplementedError:
+            draws = cells.sample(jax.random.key(0), (_N_SIMULATED,))
+            mean, variance = draws.mean(axis=0), draws.var(axis=0)
+        return jnp.broadcast_to(mean, self.d).astype(float), jnp.broadcast_to(variance, self.d).astype(float)
+
+    def sample(self, key: Array, z: Array) -> Array:
+        """(n, d) rows at (n, k) coordinates."""
+        draws = jax.vmap(lambda key, z: self.cells(z).sample(key))(jax.random.split(key, len(z)), z)
+        return draws.astype(float)
+
+    def fixed(self) -> "Likelihood":
+        """The same, with no derivative."""
+        return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, Array) else leaf, self)
+
+
+def support_of(cells: Any) -> Any:
+    """A distribution's support, which a user's own class may have left out."""
+    from numpyro.distributions import constraints
+
+    return cells.support or constraints.real
+
+
+class Draw(NamedTuple):
+    """One run of `prior`.
+
+    Attributes:
+        sites: The values of its sample sites.
+        likelihood: Of a row, under what it returned.
+        log_priors: The log-density that each site adds, factors and observed sites included.
+        recorded: The values of its deterministic sites.
+    """
+
+    sites: Parameters
+    likelihood: Likelihood
+    log_priors: Parameters
+    recorded: Parameters
+
+    @property
+    def log_prior(self) -> Array:
+        return jnp.asarray(sum(self.log_priors.values()))
+
+    @property
+    def derived(self) -> Parameters:
+        """The arrays that it names and does not sample: deterministic sites, and entries of the dict that it returns."""
+        returned = self.likelihood.parameters
+        named = self.recorded | (returned if isinstance(returned, dict) else {})
+        arrays = {name: own for name, own in named.items() if isinstance(name, str) and isinstance(own, Array)}
+        return {name: own for name, own in arrays.items() if own is not self.sites.get(name)}
+
+
+class Program(Struct):
+    """A model's prior for a table of d columns.
+
+    A position is one vector of every sample site in NumPyro's unconstrained coordinates, in the order of the sites.
+    """
+
+    model: Any
+    d: int = static()
+
+    def given(self, sites: Parameters) -> Draw:
+        """The run at these values of the sample sites."""
+
+        def look_up(name: str, distribution: Any) -> Array:
+            if name not in sites or sites[name].shape != distribution.shape():
+                raise ValueError(
+                    f"{type(self.model).__name__}.prior samples {name!r} with shape {distribution.shape()}, but the fit "
+                    "has no such site. The class or its settings have changed since it was fitted."
+                )
+            return sites[name]
+
+        return self.run(look_up)
+
+    def at(self, position: Array) -> tuple[Draw, Array]:
+        """The run at a position, and the position's log-density under the prior, with the Jacobian."""
+        from numpyro.distributions import biject_to
+
+        used, log_jacobian = 0, 0.0
+
+        def constrain(name: str, distribution: Any) -> Array:
+            nonlocal used, log_jacobian
+            transform = biject_to(distribution.support)
+            shape = transform.inverse_shape(distribution.shape())
+            free = position[used : used + math.prod(shape)].reshape(shape)
+            value = transform(free)
+            used, log_jacobian = used + free.size, log_jacobian + transform.log_abs_det_jacobian(free, value).sum()
+            return value
+
+        draw = self.run(constrain)
+        return draw, draw.log_prior + log_jacobian
+
+    def unconstrained(self, sites: Parameters | None) -> Parameters:
+        """Each site in its free coordinates, in order. `None` stands for the centre of the prior.
+
+        A site's centre is its mean given the earlier sites, or zero in its free coordinates if it has no finite mean.
+        """
+        from numpyro.distributions import biject_to
+
+        free: Parameters = {}
+
+        def choose(name: str, distribution: Any) -> Array:
+            transform = biject_to(distribution.support)
+            if sites is not None:
+                free[name] = transform.inv(sites[name])
+                return sites[name]
+            try:
+                own = transform.inv(jnp.broadcast_to(distribution.mean, distribution.shape()).astype(float))
+            except NotImplementedError:
+                own = jnp.zeros(transform.inverse_shape(distribution.shape()))
+            free[name] = jnp.where(jnp.isfinite(own), own, 0)
+            return transform(free[name])
+
+        self.run(choose)
+        return free
+
+    def position(self, sites: Parameters | None) -> Array:
+        """`unconstrained`, as one vector."""
+        return jnp.concatenate([own.ravel() for own in self.unconstrained(sites).values()])
+
+    def sample(self, key: Array) -> Draw:
+        """A draw from the prior."""
+        keys = [key]
+
+        def draw(name: str, distribution: Any) -> Array:
+            keys[:] = jax.random.split(keys[0])
+            try:
+                return distribution.sample(keys[1])
+            except NotImplementedError as error:
+                raise ValueError(f"The prior of {name!r} cannot be sampled. Give a truth to simulate from.") from error
+
+        return self.run(draw)
+
+    def run(self, choose: Callable[[str, Any], Array]) -> Draw:
+        """Run `prior`, where `choose(name, distribution)` gives each sample site's value. No outer handler sees it."""
+        from numpyro import handlers
+
+        where, sites = f"{type(self.model).__name__}.prior", {}
+
+        def substitute(site: dict[str, Any]) -> Array | None:
+            _check_site(where, site)
+            if site["type"] != "sample" or site["is_observed"]:
+                return None
+            shape = site["kwargs"]["sample_shape"]
+            sites[site["name"]] = choose(site["name"], site["fn"].expand_by(shape) if shape else site["fn"])
+            return sites[site["name"]]
+
+        with handlers.block(), handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
+            parameters = self.model.prior(self.d)
+        if not sites:
+            raise ValueError(f"{where} has no sample site, so there is nothing to fit. Call numpyro.sample in it.")
+        if parameters is None:
+            raise TypeError(f'{where} returned None. Return what decode needs, such as {{"{next(iter(sites))}": ...}}.')
+        log_priors = {
+            name: jnp.sum(site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]))
+            for name, site in trace.items()
+            if site["type"] == "sample"
+        }
+        recorded = {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
+        return Draw(sites, Likelihood(self.model, parameters, self.d), log_priors, recorded)
+
+
+def _check_site(where: str, site: dict[str, Any]) -> None:
+    name = site.get("name")
+    if name in RESERVED:
+        raise ValueError(f"{where} uses the name {name!r}, which probdr keeps for the rows' own sites. Rename it.")
+    if site["type"] in ("param", "mutable"):
+        raise TypeError(f"{where} has the numpyro.{site['type']} {name!r}. Give it a prior, with numpyro.sample.")
+    if site["type"] == "sample" and not site["is_observed"] and site["fn"].support.is_discrete:
+        raise TypeError(
+            f"{where} samples {name!r} from a discrete distribution, but the fit and the engines need gradients. "
+            "Sum it out, or use a continuous prior."
+        )

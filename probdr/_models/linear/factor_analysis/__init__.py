@@ -1,5 +1,0 @@
-"""Factor analysis."""
-
-from probdr._models.linear.factor_analysis.model import FactorAnalysis, FactorAnalysisFit
-
-__all__ = ["FactorAnalysis", "FactorAnalysisFit"]

@@ -1,1 +1,0 @@
-"""x = mean + W z + noise that is independent across columns: what PPCA and FactorAnalysis share."""

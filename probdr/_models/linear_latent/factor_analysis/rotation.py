@@ -1,0 +1,120 @@
+"""Which of the equally likely sets of loadings to report, and how to carry one onto another."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.control import converge
+from probdr._core.kernel import epsilon
+from probdr._linalg import small
+from probdr._linalg.eigen import peak_signs, principal_rotation
+from probdr._linalg.norms import column_norms, one_if_zero
+from probdr._linalg.orthogonal import best_permutation, oblique_procrustes, procrustes
+from probdr._models.framework.symmetry import Orthogonal, Parameters
+
+_MAX_SWEEPS = 500
+_PROMAX_POWER = 4
+_TOLERANCE_OF_DRAWS = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class FactorRotation(Orthogonal):
+    """Any map of z that leaves it with unit variances, and with no correlations unless `kind` is promax."""
+
+    kind: str | None
+
+    def reduce(self, parameters: Parameters) -> Parameters:
+        return {"factor_correlation": jnp.eye(parameters["loadings"].shape[1])} | parameters
+
+    def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
+        return parameters["loadings"] / _deviations(reference)[:, None]
+
+    def between(self, parameters: Parameters, reference: Parameters) -> Array:
+        """A rotated draw meets the criterion by its own loadings, and then takes the reference's order and signs.
+
+        The criterion's answer varies from sample to sample. Turning each draw straight onto the reference would leave
+        that out, and its intervals would be too narrow.
+        """
+        correlation, target = parameters["factor_correlation"], self.comparable(reference, reference)
+        source = self.comparable(parameters, reference) @ correlation_root(correlation).T
+        turn = procrustes(source, target)
+        if self.kind is not None:
+            own = self.comparable(parameters, parameters) @ correlation_root(correlation).T
+            turn @= self._simple_structure(own @ turn, _TOLERANCE_OF_DRAWS)
+            rotated = self.move({"loadings": own, "factor_correlation": jnp.eye(len(turn))}, turn)["loadings"]
+            overlaps = rotated.T @ target
+            turn @= best_permutation(jnp.abs(overlaps)) * jnp.where(overlaps < 0, -1, 1)
+        return small.inverse_root(correlation).T @ turn
+
+    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
+        before = parameters["factor_correlation"]
+        identity = jnp.eye(len(matrix))
+        after = jnp.where(identity, 1, matrix.T @ before @ matrix) if self.kind == "promax" else identity
+        inverse = small.inverse(small.inverse_root(after, epsilon()))
+        return parameters | {
+            "loadings": parameters["loadings"] @ before @ matrix @ inverse,
+            "factor_correlation": after,
+        }
+
+    def standard(self, parameters: Parameters) -> Parameters:
+        """Unrotated, WᵀΨ⁻¹W is diagonal. Each rotation starts from there."""
+        loadings = parameters["loadings"] @ correlation_root(parameters["factor_correlation"]).T
+        loadings @= principal_rotation(loadings / jnp.sqrt(parameters["noise_variance"])[:, None])
+        parameters = parameters | {"loadings": loadings, "factor_correlation": jnp.eye(loadings.shape[1])}
+        if self.kind is not None:
+            turn = self._simple_structure(self.comparable(parameters, parameters), 4 * epsilon())
+            parameters = self.move(parameters, turn)
+        standardized = self.comparable(parameters, parameters)
+        order = jnp.argsort(-jnp.sum(standardized**2, axis=0))
+        return self.move(parameters, jnp.diag(peak_signs(standardized))[:, order])
+
+    def _simple_structure(self, loadings: Array, tol: float) -> Array:
+        """The map of z that the criterion chooses, for the standardised loadings of uncorrelated factors."""
+        turn = varimax(loadings, tol)
+        if self.kind == "varimax":
+            return turn
+        simple = loadings @ turn
+        return turn @ oblique_procrustes(simple, simple * jnp.abs(simple) ** (_PROMAX_POWER - 1))
+
+
+def varimax(loadings: Array, tol: float) -> Array:
+    """The rotation that maximises the variance of the squared loadings, once each row has unit length.
+
+    Each plane in turn is given its best angle, which has a closed form and does not stall at a saddle.
+    """
+    d, k = loadings.shape
+    if k == 1:
+        return jnp.eye(1)
+    planes = jnp.column_stack(np.triu_indices(k, 1))
+
+    def turn(columns: Array, plane: Array) -> tuple[Array, Array]:
+        points = lax.complex(*columns[plane])
+        squares = points[:d] ** 2
+        slope = jnp.sum((squares - squares.mean()) ** 2)
+        points *= jnp.exp(-0.25j * jnp.angle(slope))
+        excess = jnp.where(slope.real > 0, jnp.abs(slope.imag), jnp.abs(slope)) / d
+        return columns.at[plane].set(jnp.stack([points.real, points.imag])), excess
+
+    def sweep(columns: Array) -> tuple[Array, Array]:
+        columns, excess = lax.scan(turn, columns, planes)
+        return columns, excess.max()
+
+    start = jnp.hstack([loadings.T / one_if_zero(column_norms(loadings.T))[None], jnp.eye(k)])
+    columns, *_ = converge(sweep, start, max_iter=_MAX_SWEEPS, tol=tol)
+    return procrustes(jnp.eye(k), columns[:, d:].T)
+
+
+def common_variances(parameters: Parameters) -> Array:
+    """The (..., d) variance that the factors give each column."""
+    return jnp.sum(parameters["loadings"] * (parameters["loadings"] @ parameters["factor_correlation"]), axis=-1)
+
+
+def correlation_root(correlation: Array) -> Array:
+    """The R with RᵀR = `correlation`, so that `z @ R` has it when z is standard normal."""
+    return small.cholesky(correlation, epsilon())
+
+
+def _deviations(parameters: Parameters) -> Array:
+    return jnp.sqrt(parameters["noise_variance"] + common_variances(parameters))

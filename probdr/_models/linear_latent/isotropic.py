@@ -1,0 +1,86 @@
+"""Maximum likelihood with one σ² for all columns: in closed form for complete rows, and by EM with gaps."""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.control import without_derivative
+from probdr._core.kernel import kernel
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
+from probdr._linalg.eigen import principal_axes
+from probdr._linalg.norms import safe_sqrt
+from probdr._models.linear.spectrum import Spectrum, spectrum_of
+from probdr._models.linear.units import WorkingTable, tabulate
+from probdr._models.linear_latent.accelerated_em import accelerated_em
+from probdr._models.linear_latent.em import em_step
+from probdr._models.linear_latent.factors import Factors, noise_floor
+
+
+@kernel()
+def closed_form(spectrum: Spectrum) -> tuple[Info, Factors]:
+    """Tipping and Bishop (1999): σ² is the mean discarded eigenvalue, and W = V (Λ − σ²)^½."""
+    (d, k), n = spectrum.axes.shape, spectrum.n_rows
+    kept, discarded = spectrum.values / n, spectrum.remainder / n
+    noise = jnp.maximum(discarded / (d - k) if k < d else 0, noise_floor(d))
+    factors = Factors.unscaled(jnp.zeros(d), spectrum.axes * safe_sqrt(kept - noise)[None], noise)
+
+    variances = jnp.maximum(kept, noise)
+    log_determinant = jnp.log(variances).sum() + (d - k) * jnp.log(noise)
+    distance = jnp.sum(kept / variances) + (discarded / noise if k < d else 0)
+    log_units = jnp.log(spectrum.units.spread).sum()
+    objective = n * (0.5 * (d * math.log(2 * math.pi) + log_determinant + distance) + log_units)
+    info = Info(_flag_floor(factors, spectrum.status), spectrum.n_iter, objective)
+    return nan_if_failed(info, factors.from_working(spectrum.units))
+
+
+@reducing_kernel("k", "standardize")
+def with_gaps(
+    rows: Rows, init: Factors | None, k: int, standardize: bool, max_iter: int, tol: float | Array
+) -> tuple[Info, Factors]:
+    """Maximise the likelihood of the observed cells."""
+    rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in a bare array.")
+    table = tabulate(rows, standardize)
+    counts = table.counts
+    start = from_zero_filled(table, k) if init is None else revived(init.to_working(table.units))
+    factors, objective, n_iter, status = accelerated_em(
+        functools.partial(em_step, table), start, counts.sum(), max_iter, tol
+    )
+    if k == len(counts):  # The loadings can take over all of the noise, at no cost in likelihood.
+        factors = factors.without_noise()
+    axes, lengths = principal_axes(factors.loadings)
+    factors = factors._replace(loadings=axes * lengths[None])
+    objective += counts @ jnp.log(table.units.spread)
+    info = Info(_flag_floor(factors, jnp.maximum(status, table.status)), n_iter, objective)
+    return nan_if_failed(info, factors.from_working(table.units))
+
+
+def _flag_floor(factors: Factors, status: Array) -> Array:
+    return flag(Status.DEGENERATE, factors.noise_variance <= noise_floor(len(factors.mean)), status)
+
+
+def from_zero_filled(table: WorkingTable, k: int) -> Factors:
+    """The closed form with each gap at its column's mean, corrected for the variance that this loses."""
+    spectrum, d = spectrum_of(table, k, small_remainder=True), table.rows.shape[1]
+    n_effective = table.counts.mean()
+    kept = spectrum.values / n_effective
+    noise = spectrum.remainder / n_effective / (d - k) if k < d else kept[-1] / 2
+    noise = jnp.maximum(noise, noise_floor(d))
+    return Factors.unscaled(jnp.zeros(d), spectrum.axes * _lengths(kept - noise, noise)[None], noise)
+
+
+def revived(init: Factors) -> Factors:
+    """An earlier fit in working units, moved off any point that the iteration could not leave."""
+    axes, lengths = principal_axes(init.loadings)
+    noise = jnp.maximum(init.noise_variance, noise_floor(len(axes)))
+    if init.per_column:
+        noise = noise * jnp.maximum(0.01 / init._replace(noise_variance=noise).noise_shares, 1)
+    return Factors.unscaled(init.mean, axes * _lengths(lengths**2, noise.mean())[None], noise)
+
+
+def _lengths(variances: Array, noise: Array) -> Array:
+    # A loading of zero is a saddle point that EM would never leave.
+    return jnp.sqrt(jnp.maximum(variances, 1e-3 * noise))

@@ -1,0 +1,190 @@
+"""What PCCA learns, and what can be done with it."""
+
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import float_dtype, kernel
+from probdr._data.names import Names
+from probdr._data.observations import Observations
+from probdr._data.padding import can_pad
+from probdr._data.rows import Rows, check_pairing, in_columns, read_new_rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.framework.tables import mix_fills
+from probdr._models.linear_latent.base import LinearLatentFit
+from probdr._models.linear_latent.pcca.views import Views
+
+
+class PCCAFit(LinearLatentFit):
+    """The result of `PCCA.fit`. Its `info.objective` is the negative log-likelihood of the observed cells.
+
+    Its methods take (n, d) x, (n, d_y) y or both, and either may have gaps.
+
+    Attributes:
+        correlations: (k,) canonical correlations, decreasing.
+        mean, mean_y: (d,) and (d_y,).
+        loadings, loadings_y: (d, k) and (d_y, k), in the data's units: each column's covariance with its view's
+            canonical variates, times the root of the correlations.
+        noise_covariance, noise_covariance_y: (d, d) and (d_y, d_y), with divisor n.
+        columns_y: The names of y's columns, or `None`.
+    """
+
+    columns_y: Names | None
+    mean: Array
+    mean_y: Array
+    loadings: Array
+    loadings_y: Array
+    noise_covariance: Array
+    noise_covariance_y: Array
+    correlations: Array
+
+    _axes: ClassVar = {
+        "mean": ("column",),
+        "mean_y": ("column_y",),
+        "loadings": ("column", "component"),
+        "loadings_y": ("column_y", "component"),
+        "noise_covariance": ("column", "column"),
+        "noise_covariance_y": ("column_y", "column_y"),
+        "correlations": ("component",),
+    }
+    _derived: ClassVar = {
+        "standardized_loadings": ("column", "component"),
+        "standardized_loadings_y": ("column_y", "component"),
+    }
+    _unlisted: ClassVar = tuple(_derived)
+
+    def transform(self, x: Any = None, y: Any = None) -> Array:
+        """The (n, k) posterior means of z."""
+        return self._locate(self._read(x, y))[0]
+
+    def embed(self, x: Any = None, y: Any = None) -> Embedding:
+        """The posterior of z for each row, taking the fitted parameters as known.
+
+        With few rows these regions are far too small. `probdr.infer(model, x, y, key=key)` has honest ones.
+        """
+        return Embedding(*self._locate(self._read(x, y)), "conditional")
+
+    def predict_y(self, x: Any) -> Prediction:
+        """The (n, d_y) second view of each row, from its first, taking the fitted parameters as known."""
+        return self._with_names(_predict(self, self._read(x)))[1]
+
+    def predict_x(self, y: Any) -> Prediction:
+        """The (n, d) first view of each row, from its second, taking the fitted parameters as known."""
+        return self._with_names(_predict(self, self._read(None, y)))[0]
+
+    def impute(self, x: Any = None, y: Any = None) -> tuple[Array, Array]:
+        """Both views with each gap filled by its expected value, in the training tables' column order."""
+        first, second = _predict(self, self._read(x, y))
+        return first.mean, second.mean
+
+    def log_prob(self, x: Any = None, y: Any = None) -> Array:
+        """The (n,) log-densities of the rows' observed cells, in the data's units."""
+        return self._score(self._read(x, y))
+
+    def sample(self, key: Key, n: int) -> tuple[Array, Array]:
+        """Both views of n new rows, noise included."""
+        self._require_single()
+        return self._split(self._simulate(as_key(key), as_count("n", n))[1])
+
+    @property
+    @kernel()
+    def standardized_loadings(self) -> Array:
+        """(d, k): the correlation of each column of x with z."""
+        return _standardize(self.loadings, self.noise_covariance)
+
+    @property
+    @kernel()
+    def standardized_loadings_y(self) -> Array:
+        """(d_y, k): the correlation of each column of y with z."""
+        return _standardize(self.loadings_y, self.noise_covariance_y)
+
+    @property
+    def _gaussian(self) -> Views:
+        return Views.of(self._parameters)
+
+    def _read(self, x: Any, y: Any = None) -> Rows:
+        """Both views side by side. One that is absent is all gaps."""
+        self._require_usable(x, y)
+        expected = [("x", x, self.columns, len(self.mean)), ("y", y, self.columns_y, len(self.mean_y))]
+        given = {
+            name: read_new_rows(table, columns, width, gaps=True, argument=name)
+            for name, table, columns, width in expected
+            if table is not None
+        }
+        if not given:
+            raise TypeError("Pass x, y or both.")
+        lengths = [rows.shape[0] for rows in given.values()]
+        check_pairing(x, lengths[0], y, lengths[-1])
+        first, second = (given.get(name) or _absent(lengths[0], width) for name, *_, width in expected)
+        both = first.replace(y=second)
+        return both.joined() if can_pad(both) else _join(both)
+
+    def _split(self, table: Array) -> tuple[Array, Array]:
+        return table[:, : len(self.mean)], table[:, len(self.mean) :]
+
+    def _names(self, axis: str) -> Names | None:
+        return self.columns_y if axis == "column_y" else super()._names(axis)
+
+    def _observations(self, data: Rows) -> Observations:
+        second = in_columns(data.y, self.columns_y, len(self.mean_y))
+        return Observations.of_rows(in_columns(data, self.columns, len(self.mean)).replace(y=second))
+
+    def _by_view(self, mean: Array, std: Array) -> tuple[Prediction, ...]:
+        return tuple(map(Prediction, self._split(mean), self._split(std)))
+
+    def _with_names(self, views: tuple[Prediction, ...]) -> tuple[Prediction, Prediction]:
+        """No kernel sees the names, so they are put back afterwards."""
+        return views[0].replace(columns=self.columns), views[1].replace(columns=self.columns_y)
+
+    def _degeneracy(self) -> str:
+        return (
+            "Some combination of columns has no noise, so its variance was floored, and fit.embed is overconfident. "
+            "A column may be constant or repeat others: drop it. Or the views have about as many columns between "
+            "them as there are complete rows: reduce each by PCA first, or use CCA with a ridge."
+        )
+
+
+class TwoViewMixture(Mixture):
+    """A posterior that predicts the gaps in either view, or the whole of one view from the other."""
+
+    queries: ClassVar = ("embed", "impute", "predict_x", "predict_y")
+
+    def impute(self, x: Any, y: Any) -> tuple[Prediction, Prediction]:
+        fit = self.reference
+        return fit._with_names(_mix_predictions(fit, self.draws, fit._read(x, y)))
+
+    def predict_y(self, x: Any) -> Prediction:
+        return self.impute(x, None)[1]
+
+    def predict_x(self, y: Any) -> Prediction:
+        return self.impute(None, y)[0]
+
+
+@rowwise_kernel()
+def _predict(fit: PCCAFit, rows: Rows) -> tuple[Prediction, ...]:
+    return fit._by_view(*fit._fill(rows))
+
+
+@rowwise_kernel()
+def _mix_predictions(reference: PCCAFit, draws: Parameters, rows: Rows) -> tuple[Prediction, ...]:
+    return reference._by_view(*mix_fills(reference, draws, rows))
+
+
+@rowwise_kernel()
+def _join(rows: Rows) -> Rows:
+    return rows.joined()
+
+
+def _absent(n: int, width: int) -> Rows:
+    return Rows(np.zeros((n, width), float_dtype()), np.zeros((n, width), bool))
+
+
+def _standardize(loadings: Array, noise: Array) -> Array:
+    return loadings / jnp.sqrt(jnp.diagonal(noise, axis1=-2, axis2=-1) + jnp.sum(loadings**2, axis=-1))[..., None]

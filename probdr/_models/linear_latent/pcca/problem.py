@@ -1,0 +1,82 @@
+"""The posterior of two views, in working units: what the Gibbs sweep and the gradient samplers share."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.kernel import kernel
+from probdr._data.rows import Rows
+from probdr._linalg.dense import Gaps, Pattern, inverse_root
+from probdr._linalg.orthogonal import complete_basis
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear.units import tabulate
+from probdr._models.linear_latent.pcca.form import balance
+from probdr._models.linear_latent.pcca.priors import NoisePrior
+from probdr._models.linear_latent.pcca.views import Views, root_of
+from probdr._models.linear_latent.priors import PriorSettings
+from probdr._models.linear_latent.problem import Problem
+
+
+class TwoViewGuess(NamedTuple):
+    """A point well inside the posterior.
+
+    Attributes:
+        root: (D, D), a root of the covariance of the rows.
+        bases: For each view, the square matrix that generates it from uncorrelated variates, the canonical first.
+        correlations: (k,), away from 0 and 1.
+    """
+
+    mean: Array
+    root: Array
+    bases: tuple[Array, ...]
+    correlations: Array
+
+
+class TwoViewProblem(Problem):
+    """The posterior of two views, each of whose noise has a full covariance."""
+
+    guess: TwoViewGuess
+
+    @property
+    def width(self) -> int:
+        return len(self.guess.bases[0])
+
+    def noise_prior(self, view: slice) -> NoisePrior:
+        return NoisePrior(jnp.asarray(self.priors.noise_scale)[view])
+
+    def log_density(self, views: Views) -> Array:
+        """The log-posterior, up to a constant."""
+        residuals = self.residuals(views.mean)
+        if self.observed is None:
+            whole = Pattern.of(views.covariance, jnp.ones(len(views.mean), bool))
+            log_likelihood = -0.5 * (jnp.sum((residuals @ whole.root.T) ** 2) + self.n * whole.log_normalizer)
+        else:
+            log_likelihood = Gaps(self.observed, self.width).map(Pattern.log_density, views.covariance, residuals).sum()
+        log_noise_prior = sum(self.noise_prior(view).log_density(views.noise[view, view]) for view in views.parts)
+        return log_likelihood + log_noise_prior + self.log_prior(views.mean, views.loadings)
+
+    def parameters(self, views: Views) -> Parameters:
+        return views.from_working(self.units).fields
+
+
+@kernel()
+def build_problem(data: Rows, best: Views, is_sound: Array, settings: PriorSettings) -> TwoViewProblem:
+    """Set up the posterior, from a model's settings and the likelihood's maximum."""
+    table = tabulate(data, standardize=True)
+    n, d = table.rows.shape
+    guess = _guess(best.to_working(table.units), n, jnp.where(is_sound & (n > 2 * d), 0, d / (n + d)))
+    return TwoViewProblem.of(table, best.loadings.shape[1], settings, table.units.spread, guess)
+
+
+def _guess(best: Views, n: int, share: Array) -> TwoViewGuess:
+    """With few rows the maximum lies at the posterior's edge, so move that `share` of the way to independence."""
+    d = len(best.mean)
+    noise = (1 - share) * best.noise + share * jnp.eye(d)
+    views, correlations = balance(best.replace(loadings=jnp.sqrt(1 - share) * best.loadings, noise=noise))
+    covariance, bases = views.covariance, []
+    for view in views.parts:
+        root = inverse_root(covariance[view, view])
+        bases.append(covariance[view, view] @ root.T @ complete_basis(root @ views.loadings[view]))
+    least = min((d / n) ** 0.5 / 2, 0.5)
+    return TwoViewGuess(views.mean, root_of(covariance), tuple(bases), jnp.maximum(correlations, least))

@@ -1,0 +1,115 @@
+"""Maximum likelihood for PCCA: in closed form for complete rows, and by EM on the missing cells otherwise."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.control import without_derivative
+from probdr._core.kernel import epsilon, kernel
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.moments import Moments
+from probdr._data.rows import Rows
+from probdr._data.sharded import reducing_kernel
+from probdr._linalg.dense import Gaps, Pattern, inverse_root, least_eigenvalue
+from probdr._linalg.norms import safe_sqrt
+from probdr._linalg.roots import root_of_gram
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear.canonical import canonical_pairs
+from probdr._models.linear.units import WorkingTable, tabulate
+from probdr._models.linear_latent.accelerated_em import accelerated_em
+from probdr._models.linear_latent.pcca.views import Views, noise_floor
+
+
+class _Completed(NamedTuple):
+    """The mean and covariance that the table is expected to have once its gaps are filled. EM iterates on these."""
+
+    mean: Array
+    covariance: Array
+
+    @property
+    def position(self) -> Array:
+        return jnp.append(self.covariance, self.mean)
+
+    def extrapolated(self, old: "_Completed", momentum: Array) -> "_Completed":
+        return jax.tree.map(lambda a, b: b + momentum * (b - a), old, self)
+
+
+@kernel("k")
+def closed_form(data: Rows | Moments, k: int) -> tuple[Info, Parameters]:
+    """The fit of complete rows, in the data's units."""
+    table = tabulate(lax.optimization_barrier(data), standardize=True)
+    n, d = table.n_rows, table.rows.shape[1]
+    root = table.root / jnp.sqrt(jnp.maximum(n, 1))
+    views, correlations, status = from_root(jnp.zeros(d), root, table.units.rounding, data.width, k)
+    whole = Pattern.of(views.covariance, jnp.ones(d, bool))
+    objective = n * (whole.log_normalizer + jnp.sum((root @ whole.root.T) ** 2)) / 2
+    return _finish(table, views, correlations, Info(status, jnp.int32(0), objective), jnp.full(d, n))
+
+
+@reducing_kernel("k")
+def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float | Array) -> tuple[Info, Parameters]:
+    """Maximise the likelihood of the observed cells."""
+    rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in bare arrays.")
+    table = tabulate(rows, standardize=True)
+    n, d, counts = jnp.maximum(table.n_rows, 1), table.rows.shape[1], table.counts
+
+    def maximise(point: _Completed) -> tuple[Views, Array, Array]:
+        return from_root(point.mean, root_of_gram(point.covariance), table.units.rounding, rows.width, k)
+
+    def step(point: _Completed) -> tuple[Array, _Completed, Array]:
+        views = maximise(point)[0]
+        objective, image = _expect(table, views)
+        root = inverse_root(views.covariance)
+        shift, stretch = root @ (image.mean - point.mean), root @ (image.covariance - point.covariance) @ root.T
+        rounding = (2 * epsilon() * jnp.sum(root**2)) ** 2
+        return objective, image, n * jnp.maximum(jnp.sum(shift**2) / 2 + jnp.sum(stretch**2) / 4 - rounding, 0)
+
+    if init is None:  # Each gap at its column's mean, with the variance that this loses put back.
+        scatter = table.shards.total((table.weights[:, None] * table.rows).T @ table.rows)
+        start = _Completed(jnp.zeros(d), (scatter + jnp.diag(n / counts - 1) * scatter) / n)
+    else:
+        working = init.to_working(table.units)
+        start = _Completed(working.mean, working.covariance)
+    start = jax.tree.map(jnp.nan_to_num, start)
+    best, objective, n_iter, ending = accelerated_em(step, start, counts.sum(), max_iter, tol)
+    views, correlations, status = maximise(best)
+    return _finish(table, views, correlations, Info(jnp.maximum(status, ending), n_iter, objective), counts)
+
+
+def from_root(mean: Array, root: Array, rounding: Array, width: int, k: int) -> tuple[Views, Array, Array]:
+    """The best fit to the covariance RᵀR, its correlations and its status (Bach and Jordan, 2005).
+
+    Each view's loadings are its columns' covariances with its canonical variates, times the root of the
+    correlations. The noise is the rest of the view's covariance.
+    """
+    pairs, floor = canonical_pairs(root, rounding, width, k, 0.0), noise_floor(len(mean))
+    loadings = pairs.loadings * safe_sqrt(pairs.correlations)[None]
+    views = Views(mean, loadings, root.T @ root - loadings @ loadings.T, width)
+    noise = views.within(views.noise)
+    shortfall = jnp.maximum(floor - least_eigenvalue(noise), 0)
+    status = flag(Status.DEGENERATE, shortfall > 0, pairs.status)
+    return views.replace(noise=noise + shortfall * jnp.eye(len(mean))), pairs.correlations, status
+
+
+def _expect(table: WorkingTable, views: Views) -> tuple[Array, _Completed]:
+    """The negative log-likelihood, and the E step."""
+    covariance, n = views.covariance, jnp.maximum(table.n_rows, 1)
+
+    def sums(pattern: Pattern, residuals: Array, weights: Array) -> tuple[Array, Array, Array]:
+        filled, spread = pattern.fill(covariance, residuals)
+        scatter = (weights[:, None] * filled).T @ filled + weights.sum() * spread
+        return weights @ pattern.log_density(residuals), weights @ filled, scatter
+
+    own = Gaps(table.observed, views.width).sum(sums, covariance, table.rows - views.mean[None], table.weights)
+    log_likelihood, total, scatter = table.shards.total(own)
+    return -log_likelihood, _Completed(views.mean + total / n, scatter / n - jnp.outer(total / n, total / n))
+
+
+def _finish(
+    table: WorkingTable, views: Views, correlations: Array, info: Info, counts: Array
+) -> tuple[Info, Parameters]:
+    status = table.units.status_of_columns(jnp.maximum(info.status, table.status))
+    info = Info(status, info.n_iter, info.objective + counts @ jnp.log(table.units.spread))
+    return nan_if_failed(info, views.from_working(table.units).fields | {"correlations": correlations})

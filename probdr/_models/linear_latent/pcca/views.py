@@ -1,0 +1,112 @@
+"""The two-view Gaussian itself: (x, y) = mean + W z + e, where the views' parts of e are independent."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag
+
+from probdr._core.kernel import epsilon
+from probdr._core.pytree import Struct, static
+from probdr._linalg.dense import Gaps, Pattern, inverse_root
+from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear.units import Units
+
+
+class Views(Struct):
+    """The parameters over all D columns: (D,), (D, k), and a block-diagonal (D, D). The first `width` are x's."""
+
+    mean: Array
+    loadings: Array
+    noise: Array
+    width: int = static()
+
+    @classmethod
+    def of(cls, fields: Parameters) -> "Views":
+        """From a Fit's fields."""
+        mean, loadings = (jnp.concatenate([fields[name], fields[name + "_y"]]) for name in ("mean", "loadings"))
+        noise = block_diag(fields["noise_covariance"], fields["noise_covariance_y"])
+        return cls(mean, loadings, noise, len(fields["mean"]))
+
+    @property
+    def fields(self) -> Parameters:
+        """As a Fit holds them."""
+        fields: Parameters = {}
+        for suffix, view in zip(("", "_y"), self.parts, strict=True):
+            own = {"mean": self.mean[view], "loadings": self.loadings[view], "noise_covariance": self.noise[view, view]}
+            fields |= {name + suffix: value for name, value in own.items()}
+        return fields
+
+    @property
+    def parts(self) -> tuple[slice, slice]:
+        return slice(self.width), slice(self.width, None)
+
+    @property
+    def covariance(self) -> Array:
+        return self.loadings @ self.loadings.T + self.noise
+
+    def within(self, matrix: Array) -> Array:
+        """A (D, D) matrix without the blocks between the views."""
+        in_x = np.arange(len(matrix)) < self.width
+        return matrix * (in_x[:, None] == in_x[None])
+
+    def log_density(self, rows: Array, observed: Array | None) -> Array:
+        """The (n,) log-densities of the rows' observed cells."""
+        return Gaps(observed, self.width).map(Pattern.log_density, self.covariance, rows - self.mean[None])
+
+    def locate(self, rows: Array, observed: Array | None) -> tuple[Array, Array]:
+        """The mean and covariance of z given each row."""
+        k = self.loadings.shape[1]
+
+        def of_pattern(pattern: Pattern, residuals: Array) -> tuple[Array, Array]:
+            gain = (pattern.root @ self.loadings).T @ pattern.root
+            missed = jnp.eye(k) - gain @ self.loadings
+            covariance = missed @ missed.T + gain @ self.noise @ gain.T  # A sum of squares, so nothing cancels.
+            return residuals @ gain.T, jnp.broadcast_to(covariance, (len(residuals), k, k))
+
+        return Gaps(observed, self.width).map(of_pattern, self.covariance, rows - self.mean[None])
+
+    def fill(self, rows: Array, observed: Array | None) -> tuple[Array, Array]:
+        """The (n, D) mean and deviation of each cell, given the row's observed ones."""
+        covariance = self.covariance
+
+        def of_pattern(pattern: Pattern, residuals: Array) -> tuple[Array, Array]:
+            filled, spread = pattern.fill(covariance, residuals)
+            return filled, jnp.broadcast_to(safe_sqrt(jnp.diagonal(spread)), filled.shape)
+
+        filled, deviations = Gaps(observed, self.width).map(of_pattern, covariance, rows - self.mean[None])
+        return rows if observed is None else jnp.where(observed, rows, self.mean[None] + filled), deviations
+
+    def simulate(self, key: Array, n: int) -> tuple[Array, Array]:
+        """(n, k) coordinates, and the (n, D) rows that they generate."""
+        d, k = self.loadings.shape
+        normal = jax.random.normal(key, (n, k + d))
+        return normal[:, :k], self.mean[None] + normal @ jnp.vstack([self.loadings.T, root_of(self.noise)])
+
+    def complete(self, key: Array, rows: Array, observed: Array) -> Array:
+        """The rows with a joint draw in their gaps: a fresh row, plus the regression on its error (Matheron's rule)."""
+        fresh = self.simulate(key, len(rows))[1]
+        errors = self.replace(mean=jnp.zeros_like(self.mean)).fill(rows - fresh, observed)[0]
+        return jnp.where(observed, rows, fresh + errors)
+
+    def to_working(self, units: Units) -> "Views":
+        return self.replace(mean=self.mean - units.mean)._scaled(1 / units.spread)
+
+    def from_working(self, units: Units) -> "Views":
+        scaled = self._scaled(units.spread)
+        return scaled.replace(mean=units.mean + scaled.mean)
+
+    def _scaled(self, factors: Array) -> "Views":
+        noise = self.noise * (factors[:, None] * factors[None])
+        return Views(factors * self.mean, factors[:, None] * self.loadings, noise, self.width)
+
+
+def root_of(covariance: Array) -> Array:
+    """The R with RᵀR = `covariance`."""
+    return inverse_root(covariance) @ covariance
+
+
+def noise_floor(d: int) -> float:
+    """The least eigenvalue of the noise in working units. Below it, rounding could make the matrix indefinite."""
+    return 32 * epsilon() * d**0.5

@@ -1,0 +1,161 @@
+"""Probabilistic PCA."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_switch
+from probdr._core.pytree import static
+from probdr._core.status import Status
+from probdr._data.moments import Moments
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import principal_axes
+from probdr._models.framework.symmetry import Orthogonal, Parameters
+from probdr._models.linear.spectrum import decompose
+from probdr._models.linear_latent import isotropic
+from probdr._models.linear_latent.accelerated_em import default_tolerance
+from probdr._models.linear_latent.factors import Factors
+from probdr._models.linear_latent.model import FactorFit, FactorModel
+from probdr._models.linear_latent.problem import FactorProblem, build_problem
+
+
+class _Rotation(Orthogonal):
+    def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
+        return (parameters["scale"] / reference["scale"])[:, None] * parameters["loadings"]
+
+    def standard(self, parameters: Parameters) -> Parameters:
+        axes, lengths = principal_axes(parameters["loadings"])
+        return parameters | {"loadings": axes * lengths[None]}
+
+
+class PPCA(FactorModel):
+    """Probabilistic PCA: x = mean + scale · (W z + σ e), for standard normal z and e (Tipping and Bishop, 1999).
+
+    NaN cells are missing values, taken to be missing at random.
+
+    Args:
+        n_components: k, the length of z.
+        standardize: Take `scale` to be each column's standard deviation rather than 1.
+        prior_scale: The deviation of a normal prior on each loading. `None` learns a scale for each direction
+            from the data, and is 1 when simulating. Priors shape the posterior only, never `fit`.
+        noise_prior_scale: The scale of the half-normal prior on σ. `None` is the columns' root mean square
+            deviation, and 1 when simulating. Both scales are in the units of `x / scale`.
+        max_iter: The most EM steps, for a table with gaps.
+        tol: EM stops when a step would gain fewer nats than this: 1e-6 in float32 and 1e-8 in float64.
+
+    >>> import probdr
+    >>> x = [[1.0, 2.1], [2.0, 3.9], [3.0, 6.1], [4.0, 7.9], [5.0, None]]
+    >>> fit = probdr.PPCA(1).fit(x)
+    >>> round(float(fit.impute(x)[4, 1]), 1)
+    9.9
+    >>> fit.embed(x).cov.shape
+    (5, 1, 1)
+    """
+
+    _: KW_ONLY
+    standardize: bool = static(default=False)
+
+    _noise_per_column: ClassVar = False
+    _symmetry: ClassVar = _Rotation()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(as_switch, "standardize")
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: "PPCAFit | None" = None,
+        progress: bool = True,
+    ) -> "PPCAFit":
+        """Maximise the likelihood of the observed cells of (n, d) rows, or of their `Moments`.
+
+        Args:
+            x: The rows. Under `jit` or `vmap`, wrap a table that has gaps in `Masked`.
+            key: Unused, as the fit is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+            init: An earlier fit for EM to start from. Complete rows need no start.
+            progress: Show a progress bar for a long fit.
+        """
+        return self._fit(self._read(x, weights=weights), init, progress=progress)
+
+    @property
+    def _scales_columns(self) -> bool:
+        return self.standardize
+
+    @property
+    def _fit_class(self) -> type["PPCAFit"]:
+        return PPCAFit
+
+    def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "PPCAFit":
+        start, limits = self._read_init(init, data), (self.max_iter, default_tolerance(self.tol))
+        if isinstance(data, Moments) or not data.has_gaps:
+            return self._solve_condensed(data)[0]
+        info, factors = isotropic.with_gaps(data, start, self.n_components, self.standardize, *limits)
+        return PPCAFit(self, info, data.columns, *factors)
+
+    def _solve_condensed(self, data: Rows | Moments) -> tuple["PPCAFit", Rows | Moments]:
+        spectrum, data = decompose(data, self.n_components, self.standardize, small_remainder=True)
+        info, factors = isotropic.closed_form(spectrum)
+        return PPCAFit(self, info, data.columns, *factors), data
+
+    def _build_problem(self, rows: Rows, reference: "PPCAFit") -> FactorProblem:
+        # With many gaps, the maximum can be a spike at zero noise that holds no mass, and traps a chain.
+        is_sound = rows.observed is None or reference.info.status == Status.CONVERGED
+        best = reference._gaussian if is_sound else None
+        return build_problem(rows, best, self.n_components, self.standardize, self._prior_settings)
+
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> "PPCAFit":
+        info, values = self._read_sites(sites, "mean", "loadings", "noise_variance", *["scale"] * self.standardize)
+        if not self.standardize and np.any(np.asarray(sites.get("scale", 1)) != 1):
+            raise ValueError("samples has a scale for each column, so its model must have standardize=True.")
+        return PPCAFit(self, info, None, **{"scale": jnp.ones_like(values["mean"])} | values)
+
+
+class PPCAFit(FactorFit):
+    """The result of `PPCA.fit`. Its `info.objective` is the negative log-likelihood of the observed cells.
+
+    Attributes:
+        mean: (d,).
+        scale: (d,) standard deviations if standardising, and otherwise ones.
+        loadings: (d, k), the W that generates `(x - mean) / scale`. Its columns are orthogonal.
+        noise_variance: σ², also in the units of `x / scale`, with divisor n.
+    """
+
+    model: PPCA
+    mean: Array
+    scale: Array
+    loadings: Array
+    noise_variance: Array
+
+    _axes: ClassVar = {
+        "mean": ("column",),
+        "scale": ("column",),
+        "loadings": ("column", "component"),
+        "noise_variance": (),
+    }
+    _derived: ClassVar = {"explained_variance_ratio": ("component",)}
+    _unlisted: ClassVar = ("explained_variance_ratio",)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """(k,): the variance along each column of `loadings`, noise included, as a share of the model's total."""
+        signal, noise = jnp.sum(self.loadings**2, axis=-2), self.noise_variance[..., None]
+        return (signal + noise) / (signal.sum(axis=-1, keepdims=True) + self.loadings.shape[-2] * noise)
+
+    @property
+    def _gaussian(self) -> Factors:
+        return Factors(**self._parameters)
+
+    def _degeneracy(self) -> str:
+        return (
+            f"{self.model.n_components} components fit every observed cell of x exactly, so the noise variance was "
+            "floored, and fit.embed is overconfident. There are too many components or gaps for this table, or its "
+            "units differ enough to need standardize=True."
+        )

@@ -1,0 +1,140 @@
+"""The posterior in working units: what the Gibbs sweep and the gradient samplers share."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.kernel import kernel
+from probdr._core.pytree import Struct, static
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import principal_axes
+from probdr._linalg.lowrank import evidence
+from probdr._linalg.roots import compress
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear.units import Units, WorkingTable, tabulate
+from probdr._models.linear_latent.factors import Factors, noise_floor
+from probdr._models.linear_latent.isotropic import from_zero_filled
+from probdr._models.linear_latent.priors import FactorPriors, PriorSettings
+
+
+class FactorGuess(NamedTuple):
+    """A point well inside the posterior, with no loading at zero.
+
+    Attributes:
+        axes, lengths: Their product is the loadings, in units of the noise.
+        noise_shares: Those of `Factors`, where each column has its own noise.
+    """
+
+    mean: Array
+    axes: Array
+    lengths: Array
+    noise_variance: Array
+    noise_shares: Array | None
+
+
+class Problem(Struct):
+    """The data and the priors of a linear latent model, in working units. Two views stand side by side.
+
+    Rotating the n rows of a complete table among themselves changes nothing in the model but the vector of
+    ones that multiplies the mean. One such rotation leaves d + 1 rows and zeros, so a sampler's cost does
+    not grow with n.
+
+    Attributes:
+        rows: (m, d).
+        ones: (m,), the multiple of the mean in each row.
+        observed: (m, d), or `None`.
+        n: The rows of the table. If it is above m, all but the first d + 1 are zero, and k of those are held.
+    """
+
+    rows: Array
+    ones: Array
+    observed: Array | None
+    units: Units
+    priors: FactorPriors
+    n: int = static()
+
+    @classmethod
+    def of(cls, table: WorkingTable, k: int, settings: PriorSettings, unit: Array, guess: Any) -> Self:
+        """`unit` is the deviation that sets the default priors: each column's own, or one for all of them."""
+        n, d = table.rows.shape
+        priors = jax.tree.map(lambda size: size / unit, FactorPriors.for_data(*settings, unit, d))
+        return cls(*_fold(table, k), table.observed, table.units, priors, n, guess)  # type: ignore[call-arg]
+
+    def residuals(self, mean: Array) -> Array:
+        """The (m, d) rows less the mean."""
+        return self.rows - self.ones[:, None] * mean[None]
+
+    def log_prior(self, mean: Array, loadings: Array) -> Array:
+        """The log-density of the mean and the loadings, up to a constant."""
+        return self.priors.loadings.log_density(loadings) - 0.5 * jnp.sum((mean / self.priors.mean_scale) ** 2)
+
+
+class FactorProblem(Problem):
+    """The posterior of one table, whose noise is independent across columns."""
+
+    guess: FactorGuess
+
+    @property
+    def counts(self) -> Array:
+        """(d,): the observed cells of each column."""
+        return jnp.full(self.rows.shape[1], float(self.n)) if self.observed is None else self.observed.sum(0, float)
+
+    @property
+    def n_cells(self) -> Array:
+        """The observed cells that share each σ²."""
+        return self.counts if self.guess.noise_variance.ndim else self.counts.sum()
+
+    def in_noise_units(self, factors: Factors) -> tuple[Array, Array, Array | None]:
+        """The design, targets and mask of the low-rank Gaussian."""
+        return factors.design, self.residuals(factors.mean) / factors.deviations[None], self.observed
+
+    def log_density(self, factors: Factors) -> Array:
+        """The log-posterior of the mean, the loadings and log σ², up to a constant."""
+        distance, log_normalizer = evidence(*self.in_noise_units(factors))
+        log_noise = jnp.log(factors.noise_variance)
+        log_likelihood = -0.5 * (distance.sum() + self.n * log_normalizer.mean() + jnp.sum(self.n_cells * log_noise))
+        log_noise_prior = 0.5 * jnp.sum(log_noise - factors.noise_variance / self.priors.noise_scale**2)
+        return log_likelihood + log_noise_prior + self.log_prior(factors.mean, factors.loadings)
+
+    def parameters(self, factors: Factors) -> Parameters:
+        fields = factors.from_working(self.units)._asdict()
+        return {name: value for name, value in fields.items() if name != "scale" or not factors.per_column}
+
+
+@kernel("k", "standardize")
+def build_problem(
+    data: Rows, best: Factors | None, k: int, standardize: bool, settings: PriorSettings
+) -> FactorProblem:
+    """Set up the posterior, from a model's settings and the likelihood's maximum if that is a sound start."""
+    table = tabulate(data, standardize)
+    (n, d), units = data.shape, table.units
+    unit = units.spread if best is not None and best.per_column else units.unit
+    start = from_zero_filled(table, k) if best is None else best.to_working(units)
+    guess = _guess(start, n, jnp.full(d, n) if table.observed is None else table.observed.sum(axis=0))
+    return FactorProblem.of(table, k, settings, unit, guess)
+
+
+def _fold(table: WorkingTable, k: int) -> tuple[Array, Array]:
+    """The `rows` and `ones` of a `Problem`."""
+    n, d = table.rows.shape
+    if table.observed is not None or n <= d + 1 + k:
+        return table.rows, jnp.ones(n)
+    return jnp.pad(compress(table.rows), ((1, k), (0, 0))), jnp.zeros(1 + d + k).at[0].set(n**0.5)
+
+
+def _guess(best: Factors, n: int, counts: Array) -> FactorGuess:
+    """The maximum can have no noise at all, which is the very edge of the posterior, so step back from it."""
+    d, k = best.loadings.shape
+    if best.per_column:
+        noise = best.noise_variance * jnp.maximum(counts**-0.5 / best.noise_shares, 1)
+        noise = jnp.maximum(noise, 0.1 / counts) if k >= min(d, n - 1) else noise
+        inside = best._replace(noise_variance=noise)
+        axes, lengths = principal_axes(inside.design)
+        return FactorGuess(best.mean, axes, jnp.maximum(lengths, (d / n) ** 0.25), noise, inside.noise_shares)
+    axes, lengths = principal_axes(best.loadings)
+    variances = lengths**2 + best.noise_variance
+    noise = best.noise_variance if k < min(d, n - 1) else variances[min(k, n - 1) - 1] / 2
+    noise = jnp.maximum(noise, noise_floor(d))
+    return FactorGuess(best.mean, axes, jnp.sqrt(jnp.maximum(variances / noise - 1, (d / n) ** 0.5)), noise, None)

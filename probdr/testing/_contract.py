@@ -1,0 +1,92 @@
+"""What probdr needs of a user's model."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probdr._core.arguments import Key, as_key
+from probdr._core.kernel import precise
+from probdr._core.status import ConvergenceWarning
+from probdr._data.rows import Rows
+from probdr._models.general.checks import check_symmetry
+from probdr._models.general.fit import LatentFit
+from probdr._models.general.model import LatentModel
+
+_N_ROWS = 64
+
+
+def check_model(model: LatentModel, x: Any, *, key: Key) -> None:
+    """Try a `LatentModel` on the (n, d) rows `x`, and raise `AssertionError` with the cause if it breaks the contract.
+
+    It checks that:
+
+    - `prior` and `decode` have the right shapes, the cells are in the support, and the start has a finite density and
+      gradient;
+    - the declared symmetry leaves the density unchanged, both near the start and at the fit;
+    - `fit` converges, and `decode` is a pure function that depends on z;
+    - `embed`, `log_prob` and `impute` are finite, with gaps too, and `sample` gives rows that the likelihood allows;
+    - the density that `nuts` and `svi` use has a finite gradient at the fit.
+
+    It runs no sampler. `probdr.calibrate` measures whether the regions cover.
+    """
+    if not isinstance(model, LatentModel):
+        raise TypeError(f"model must be an instance of your subclass of probdr.LatentModel, not {model!r:.60}.")
+    fit_key, sample_key = jax.random.split(as_key(key))
+    with _stage(model, "in reading x"):
+        rows = model._read(x)
+    with _stage(model, "in fit"):
+        fit = model._fit(rows, None, fit_key)
+    with _stage(model, "at the fit"):
+        check_symmetry(fit._program, rows, fit._sites)
+        _check_decode(fit, rows)
+    with _stage(model, "in the methods of its fit"):
+        _check_methods(fit, rows, sample_key)
+    with _stage(model, "in the density of the engines"):
+        density = model._density(rows, fit)
+        slope = jax.jit(jax.grad(density.log_density))(jnp.zeros(density.size))
+        _require(np.isfinite(slope).all(), "The gradient is not finite at the fit.")
+
+
+@contextlib.contextmanager
+def _stage(model: LatentModel, where: str) -> Iterator[None]:
+    """Turn any error, or a fit that did not converge, into an `AssertionError` that says where."""
+    try:
+        with warnings.catch_warnings(action="error", category=ConvergenceWarning):
+            yield
+    except Exception as error:
+        cause = " ".join([str(error), *getattr(error, "__notes__", [])])
+        raise AssertionError(f"{type(model).__name__} failed {where}: {cause}") from error
+
+
+def _require(condition: Any, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+@precise
+def _check_decode(fit: LatentFit, rows: Rows) -> None:
+    z = np.linspace(-1, 0.5, fit.model.n_components, dtype=rows.values.dtype)
+
+    def score(z: Any) -> np.ndarray:
+        return np.asarray(fit._likelihood.of_cells(jnp.asarray(z), rows.values[0], rows.mask[0]))
+
+    is_pure = np.array_equal(score(z), score(z), equal_nan=True)
+    _require(is_pure, "prior and decode gave two answers for one input. They must not use np.random or keep state.")
+    _require(not np.array_equal(score(z), score(0 * z)), "decode does not depend on z at the fitted parameters.")
+
+
+def _check_methods(fit: LatentFit, rows: Rows, key: Any) -> None:
+    table = np.where(rows.mask, rows.values, np.nan)[:_N_ROWS]
+    with_gaps = np.where(np.indices(table.shape).sum(axis=0) % 3 == 0, np.nan, table)
+    for name, own in [("x", table), ("x with further gaps", with_gaps), ("sample", fit.sample(key, len(table)))]:
+        points = fit.embed(own)
+        _require(np.isfinite(points.mean).all() and np.all(points.std > 0), f"embed is not finite on {name}.")
+        _require(np.isfinite(fit.log_prob(own)).all(), f"log_prob is not finite on {name}.")
+    _require(
+        np.isfinite(fit._fill(fit._read(with_gaps))[0]).all(), "impute is not finite, so the likelihood has no mean."
+    )
