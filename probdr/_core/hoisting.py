@@ -11,8 +11,8 @@ from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 def hoisted(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
     """The same function of arrays like `example`, with whatever depends only on its closure computed now, once.
 
-    XLA leaves such work inside a CPU's loops. The log-factorials of a table of counts, say, cost several times as much as
-    the rest of a Poisson likelihood.
+    XLA leaves such work inside a CPU's loops. The log-factorials of a table of counts, say, cost several times as much
+    as the rest of a Poisson likelihood.
     """
     closed: Any = jax.make_jaxpr(function)(example)
     jaxpr = closed.jaxpr

@@ -278,5 +278,6 @@ def _models_that_answer(query: str) -> list[str]:
     classes: list[Any] = [Model]
     for cls in classes:
         classes += [child for child in cls.__subclasses__() if is_built_in(child) and child not in classes]
-    models = [cls(1) for cls in reversed(classes) if not inspect.isabstract(cls)]
-    return [type(model).__name__ for model in models if query in model._capabilities.mixture.queries]
+    models = [cls(1) for cls in classes if not inspect.isabstract(cls)]
+    names = [type(model).__name__ for model in models if query in model._capabilities.mixture.queries]
+    return sorted(names, reverse=True)

@@ -48,8 +48,8 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     """
     if not _holds_any(obj):
         raise TypeError(
-            f"save(path, obj) takes a Model, Fit, Posterior or Moments, not {type(obj).__name__}. A dict, list or tuple "
-            "is saved only if it holds one of those."
+            f"save(path, obj) takes a Model, Fit, Posterior or Moments, not {type(obj).__name__}. A dict, list or "
+            "tuple is saved only if it holds one of those."
         )
     if is_traced(obj):
         raise TypeError("save needs concrete values. Call it outside jit, vmap and grad.")

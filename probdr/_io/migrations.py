@@ -9,7 +9,7 @@ from typing import Any
 
 
 def _from_format_1(node: Any) -> Any:
-    """Format 1 had Python's names for classes and fields. Its "CCAFit" and "_log_wilks" are "cca_fit" and "log_wilks"."""
+    """Format 1 had Python's own names. Its "CCAFit" and "_log_wilks", say, are now "cca_fit" and "log_wilks"."""
     if not (isinstance(node, dict) and "class" in node):
         return node
     tag = re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", node["class"]).lower()

@@ -31,7 +31,7 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if record := BY_CLASS.get(type(value)):
         return {"type": record.tag, "fields": fields(record.fields)}
     if isinstance(value, Model):
-        settings = {field.name: field.name for field in dataclasses.fields(value)}  # type: ignore[arg-type]
+        settings = {field.name: field.name for field in dataclasses.fields(value)}
         return {"model": type(value).__name__, "fields": fields(settings)}
     if isinstance(value, Names):
         return {"names": list(value)}

@@ -1,7 +1,7 @@
 """The names by which a file knows probdr's classes and their fields.
 
-A tag and a stored name are kept for good. A class may be renamed or moved, and a private field renamed, by changing only
-the Python side of its record here.
+A tag and a stored name are kept for good. A class may be renamed or moved, and a private field renamed, by changing
+only the Python side of its record here.
 """
 
 import dataclasses

@@ -14,6 +14,7 @@ from probdr._linalg.norms import one_if_zero
 
 _MEMORY = 30
 _WINDOW = 6
+_LONG_WINDOW, _LONG_TOLERANCES = 50, 2000
 _RESCALE_EVERY = 8
 _FIRST_RADIUS = 0.5
 _SUFFICIENT_DECREASE = 1e-4
@@ -71,6 +72,8 @@ class _Search(NamedTuple):
     direction: Array
     radius: Array  # The most that the next step may move any coordinate.
     gains: Array  # What the last few trials promised.
+    falls: Array  # What the last many achieved.
+    is_blocked: Array  # Whether a trial since the last whole step was not finite.
     n_moves: Array
 
 
@@ -88,7 +91,8 @@ def minimize_nats(
 
     Optax's L-BFGS cannot pass one evaluation's findings to the next, and judges a step by the difference of two values,
     which in float32 is mostly rounding long before the gradient is. Here a step that promises under a nat is judged by
-    the trapezoid rule on the two gradients. The search ends when no recent trial has promised `tol` nats.
+    the trapezoid rule on the two gradients. The search ends when none of the last 6 trials has promised `tol` nats. On
+    a rough objective, where they promise more than they achieve, it ends when 50 have achieved under 2,000 `tol`.
 
     Args:
         evaluate: The `Point` at a position, given what the current point found.
@@ -103,12 +107,15 @@ def minimize_nats(
         gain, change, is_first = -here.gradient @ step, there.gradient - here.gradient, here.value == jnp.inf
         fall, noise = here.value - there.value, 1 + 8 * epsilon() * jnp.abs(here.value)
         fall = jnp.where((gain < noise) & (fall > -noise), gain - change @ step / 2, fall)
-        accepted = (fall >= _SUFFICIENT_DECREASE * gain) & jnp.isfinite(there.value + there.gradient.sum())
+        is_finite = jnp.isfinite(there.value + there.gradient.sum())
+        accepted = (fall >= _SUFFICIENT_DECREASE * gain) & is_finite
         here = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), there, here)
 
         is_convex = change @ step > epsilon() * gain
+        # A short step that fails has met a kink, and the memory must learn of that to slide along it.
+        is_informative = is_convex & (accepted | (gain < noise)) & is_finite
         steps, changes = (
-            jnp.where(accepted & is_convex, jnp.vstack([new, past[:-1]]), past)
+            jnp.where(is_informative, jnp.vstack([new, past[:-1]]), past)
             for new, past in [(step, state.steps), (change, state.changes)]
         )
         is_due = accepted & (state.n_moves % _RESCALE_EVERY == 0)
@@ -120,13 +127,28 @@ def minimize_nats(
         radius = jnp.where(accepted, jnp.maximum(state.radius, 2 * length), length / 4)
         gains = jnp.append(state.gains[1:], jnp.where(is_first, jnp.inf, gain))
         direction *= jnp.maximum(growth, 1)
-        state = _Search(here, scales, steps, changes, direction, radius, gains, state.n_moves + accepted)
-        return state, jnp.where(is_first & ~accepted, jnp.nan, gains.max())
+        falls = jnp.append(state.falls[1:], jnp.where(accepted, fall, 0))
+        is_blocked = ~is_finite | (state.is_blocked & ~(accepted & (reach <= state.radius)))
+        state = _Search(
+            here, scales, steps, changes, direction, radius, gains, falls, is_blocked, state.n_moves + accepted
+        )
+        return state, jnp.where(is_first & ~accepted, jnp.nan, jnp.minimum(gains.max(), falls.sum() / _LONG_TOLERANCES))
 
     # With no direction, the first step only evaluates the start, so the objective is compiled once.
     zeros, memory, infinity = jnp.zeros_like(start), jnp.zeros((_MEMORY, len(start))), jnp.array(jnp.inf, start.dtype)
-    radius, gains = jnp.array(_FIRST_RADIUS, start.dtype), jnp.full(_WINDOW, infinity)
-    first = _Search(Point(start, infinity, zeros, found), scales, memory, memory, zeros, radius, gains, jnp.int32(0))
+    first = _Search(
+        here=Point(start, infinity, zeros, found),
+        scales=scales,
+        steps=memory,
+        changes=memory,
+        direction=zeros,
+        radius=jnp.array(_FIRST_RADIUS, start.dtype),
+        gains=jnp.full(_WINDOW, infinity),
+        falls=jnp.full(_LONG_WINDOW, infinity),
+        is_blocked=jnp.array(False),
+        n_moves=jnp.int32(0),
+    )
     last, n_iter, status = iterate(advance, first, max_iter=max_iter, tol=tol)
-    is_stalled = -last.here.gradient @ last.direction > jnp.maximum(1, 100 * tol)  # It could not take the step it saw.
-    return last.here, last.scales, n_iter, flag(Status.MAX_ITER, is_stalled, status)
+    # A search that has stopped against a region where the objective is not finite has not found a minimum.
+    is_stuck = last.is_blocked & (-last.here.gradient @ last.direction > _LONG_TOLERANCES * tol)
+    return last.here, last.scales, n_iter, flag(Status.MAX_ITER, is_stuck, status)

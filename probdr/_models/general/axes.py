@@ -53,7 +53,7 @@ def _layout(structure: Any, types: tuple[Any, ...], d: int, dtype: Any) -> Layou
 
 def _shapes(model: Any, d: int) -> list[dict[str, tuple[int, ...]]]:
     """Of the sample sites and of the derived arrays, in the order in which `prior` makes them."""
-    found = []
+    found: list[dict[str, tuple[int, ...]]] = []
 
     def trace(model: Any) -> None:
         program = Program(model, d)

@@ -15,8 +15,9 @@ from probdr._data.sharded import rowwise_kernel
 from probdr._data.tables import refuse_cells
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.axes import layout_of
-from probdr._models.general.program import Likelihood, Program, support_of
-from probdr._models.general.solver import first_position, typical_noise
+from probdr._models.general.cells import is_possible, support_of
+from probdr._models.general.program import Program
+from probdr._models.general.start import first_position, typical_noise
 
 _N_TEST_ROWS = 8
 _TEST_SPREAD = 0.3
@@ -24,7 +25,7 @@ _TEST_SIZES = (1.0, 30.0)
 
 
 def check_program(program: Program, rows: Rows) -> None:
-    """Refuse a model that cannot be fitted to these rows, or whose symmetry is false. Under tracing, only shapes show."""
+    """Refuse a model that cannot be fitted to these rows, or whose symmetry is false. Tracing shows only shapes."""
     check_symmetry_sites(program)
     start = _inspect_start(program, rows)
     if is_traced(start):
@@ -39,9 +40,10 @@ def check_program(program: Program, rows: Rows) -> None:
         )
     if (bad_columns := np.flatnonzero(~start.is_finite)).size:
         raise ValueError(
-            f"{name}.decode has no finite density at the start, in {name_columns(rows.columns, bad_columns)}. There z is "
-            "zero, and each site is near its prior mean. A rate, a scale or a probability must be valid for every value "
-            "of z and of the sites: pass it through exp, softplus or a sigmoid, or give its site a constrained prior."
+            f"{name}.decode has no finite density at the start, in {name_columns(rows.columns, bad_columns)}. There z "
+            "is zero, and each site is near its prior mean. A rate, a scale or a probability must be valid for every "
+            "value of z and of the sites: pass it through exp, softplus or a sigmoid, or give its site a constrained "
+            "prior."
         )
     if bad := [site for site, is_finite in start.has_gradient.items() if not is_finite]:
         raise ValueError(
@@ -72,14 +74,14 @@ def check_symmetry(program: Program, rows: Rows, sites: Parameters) -> None:
     """Refuse a symmetry that changes the density near these values of the sites. Draws would be moved wrongly by it."""
     if not (symmetry := program.model._symmetry).moved:
         return
-    few = np.asarray(np.arange(_N_TEST_ROWS) % rows.shape[0])
+    few = np.arange(_N_TEST_ROWS) % rows.shape[0]
     in_prior, in_columns = jax.device_get(_asymmetries(program, rows, few, sites))
     where = f"{type(program.model).__name__}.symmetry is {symmetry!r}, but"
     if in_prior:
         raise ValueError(
             f"{where} that changes the density of the prior. Rotation needs a spherical prior on its sites, and "
-            "SignedPermutation one that treats the components alike, with any scales among `unsigned`. Declare a smaller "
-            "symmetry, such as Signs, or none."
+            "SignedPermutation one that treats the components alike, with any scales among `unsigned`. Declare a "
+            "smaller symmetry, such as Signs, or none."
         )
     if in_columns.any():
         raise ValueError(
@@ -108,9 +110,8 @@ def _refuse_outside(program: Program, sites: Parameters, rows: Rows) -> None:
 @rowwise_kernel()
 def _outside(program: Program, sites: Parameters, rows: Rows) -> Array:
     """(n, d): the observed cells that are outside the support, at z = 0."""
-    support = support_of(program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components)))
-    is_inside = jax.vmap(support)(rows.values)
-    return rows.mask & ~(is_inside & (rows.values.astype(int) == rows.values) if support.is_discrete else is_inside)
+    cells = program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components))
+    return rows.mask & ~jax.vmap(lambda values: is_possible(cells, values))(rows.values)
 
 
 class _Start(NamedTuple):
@@ -142,18 +143,17 @@ def _inspect_start(program: Program, rows: Rows) -> _Start:
 
 
 @kernel()
-def _asymmetries(program: Program, rows: Rows, few: Array, sites: Parameters) -> tuple[Array, Array]:
+def _asymmetries(program: Program, rows: Rows, few: np.ndarray, sites: Parameters) -> tuple[Array, Array]:
     """Whether some generator of the symmetry changes the prior's density, and which columns' likelihoods it changes."""
     symmetry, k = program.model._symmetry, program.model.n_components
     z, values, observed = typical_noise(len(few), k), rows.values[few], rows.mask[few]
 
-    def densities(size: Array, matrix: Array) -> tuple[Array, Array, Array]:
+    def densities(size: Array, matrix: Array) -> tuple[Array, Any, Array]:
         draw = program.given(symmetry.move(sites | {name: size * sites[name] for name in symmetry.sites}, matrix))
-        likelihood: Likelihood = draw.likelihood
         rounding = (
             100 * epsilon() * sum(jnp.abs(own) + sites.get(name, own).size for name, own in draw.log_priors.items())
         )
-        return draw.log_prior, rounding, jax.vmap(likelihood.of_cells)(z @ matrix, values, observed)
+        return draw.log_prior, rounding, jax.vmap(draw.likelihood.of_cells)(z @ matrix, values, observed)
 
     matrices: Any = jnp.asarray(np.concatenate([np.eye(k)[None], symmetry.generators(k)]), float)
     priors, rounding, cells = jax.vmap(jax.vmap(densities, (0, None)), (None, 0))(jnp.array(_TEST_SIZES), matrices)

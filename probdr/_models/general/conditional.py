@@ -1,8 +1,8 @@
 """The posterior of each row's z under any likelihood, given the parameters.
 
 Newton's method finds the mode, and the curvature there gives Laplace's normal approximation. Weights on the nodes of a
-quadrature rule for that normal then correct it (Naylor and Smith, 1982). For a normal likelihood with a linear mean, the
-weights are the rule's own and every result is exact.
+quadrature rule for that normal then correct it (Naylor and Smith, 1982). For a normal likelihood with a linear mean,
+the weights are the rule's own and every result is exact.
 """
 
 import functools
@@ -124,8 +124,8 @@ class Conditional(NamedTuple):
     def standard_moments(self) -> tuple[Array, Array]:
         """The (n, k) mean and (n, k, k) covariance of z, in the units in which Laplace's normal is standard.
 
-        Past three dimensions the nodes are random, and the noise in a weighted covariance can exceed the correction that
-        it makes. So that is shrunk, by the effective number of nodes. A trace of it stays in any case, as a floor.
+        Past three dimensions the nodes are random, and the noise in a weighted covariance can exceed the correction
+        that it makes. So that is shrunk, by the effective number of nodes. A trace of it stays in any case, as a floor.
         """
         k = self.modes.z.shape[1]
         nodes = jnp.asarray(quadrature(k)[0], float)

@@ -7,9 +7,9 @@ G⁻¹z. So each z follows the parameters θ, as
 
     zᵢ = ẑᵢ + (I + E)⁻¹ (δᵢ + Lᵢ εᵢ),
 
-where ẑᵢ is its mode at the fit, Lᵢ is a root of its covariance there, and εᵢ is what the sampler moves. δᵢ is the change
-in the mode to first order in the parameters. E is minus the slope of those changes on the modes, which along the ridge is
-G − I, so that the formula gives G⁻¹ẑᵢ exactly. The parameters are then whitened by the curvature that remains.
+where ẑᵢ is its mode at the fit, Lᵢ is a root of its covariance there, and εᵢ is what the sampler moves. δᵢ is the
+change in the mode to first order in the parameters. E is minus the slope of those changes on the modes, which along the
+ridge is G − I, so that the formula gives G⁻¹ẑᵢ exactly. The parameters are then whitened by the curvature that remains.
 """
 
 from typing import Any, NamedTuple
@@ -31,7 +31,8 @@ from probdr._models.framework.site_symmetries import Rotation
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.conditional import Modes, best_starts, find_modes, n_nodes
 from probdr._models.general.program import Likelihood, Program
-from probdr._models.general.solver import Objective, typical_noise
+from probdr._models.general.solver import Objective
+from probdr._models.general.start import typical_noise
 
 MAX_DENSE = 1500
 """The most parameters that are whitened by their whole Hessian. More are only scaled, each by its own curvature."""
@@ -132,7 +133,7 @@ class LatentDensity(Struct):
 
         def gradients(*values: Array) -> Array:
             changed = dict(enumerate(before)) | dict(zip(floats, values, strict=True))
-            own = fitted.replace(parameters=structure.unflatten(changed.values()))
+            own = fitted.replace(parameters=jax.tree.unflatten(structure, changed.values()))
             return jax.vmap(jax.grad(own.log_joint))(self.modes.z, self.rows)
 
         return jax.linearize(gradients, *(before[i] for i in floats))[1](*(after[i] - before[i] for i in floats))

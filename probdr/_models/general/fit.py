@@ -149,9 +149,9 @@ class LatentFit(TableFit):
 
     def _invalidity(self) -> str:
         return (
-            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a cell outside the likelihood's "
-            "support, a bad weight, an empty column, or a start with no finite density. A traced table with gaps needs "
-            "probdr.Masked. An ordinary call, outside jit and vmap, names the cause."
+            f"{type(self.model).__name__} was given invalid input: a NaN or infinite cell, a cell outside the "
+            "likelihood's support, a bad weight, an empty column, or a start with no finite density. A traced table "
+            "with gaps needs probdr.Masked. An ordinary call, outside jit and vmap, names the cause."
         )
 
     def _failure(self) -> str:

@@ -11,8 +11,9 @@ from jax import Array
 
 from probdr._core.kernel import precise
 from probdr._data.rows import Rows
+from probdr._models.general.cells import support_of
 from probdr._models.general.conditional import condition
-from probdr._models.general.program import Likelihood, support_of
+from probdr._models.general.program import Likelihood
 
 
 @precise
@@ -31,7 +32,7 @@ def sites(model: Any, n: int, d: int, data: Rows | None, marginalize: bool) -> d
 
 
 class _Rows(dist.Distribution):
-    """n rows, of which only the observed cells count: given their (n, k) z, or with z integrated out if it is `None`."""
+    """The observed cells of n rows: given their (n, k) z, or with z integrated out if it is `None`."""
 
     pytree_data_fields = ("likelihood", "z", "observed")
 

@@ -45,7 +45,7 @@ class QuantilePrediction(Prediction):
     _rows: Any = None
 
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
-        """The central interval (low, high) of 1,000 simulated readings of each cell. Its ends are within the support."""
+        """The central interval (low, high) of 1,000 simulated readings of each cell, so within its support."""
         tail = (1 - as_probability("prob", prob)) / 2
         return _quantiles(self._mixture.reference, self._mixture.draws, self._rows, 1 + int(tail * _N_READINGS + 1e-6))
 

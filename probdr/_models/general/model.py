@@ -11,7 +11,7 @@ from jax import Array
 from probdr._core.arguments import Key, as_shape
 from probdr._core.control import without_derivative
 from probdr._core.devices import gathered
-from probdr._core.kernel import epsilon, kernel
+from probdr._core.kernel import kernel
 from probdr._core.pytree import fields_of, static
 from probdr._core.status import Info
 from probdr._data.names import Names
@@ -31,6 +31,8 @@ from probdr._models.general.program import Program
 from probdr._models.general.settings import declare_settings, is_one_value, read_setting
 from probdr._models.general.solver import solve
 
+_TOLERANCE = 1e-5
+
 
 class LatentModel(GenerativeModel):
     """Your own model: θ ~ `prior`, each row's z ~ N(0, I), and its cells independent given z, as `decode` says.
@@ -45,7 +47,7 @@ class LatentModel(GenerativeModel):
     Args:
         n_components: k, the length of z.
         max_iter: The most evaluations of the posterior in `fit`.
-        tol: `fit` stops when no recent step has promised this many nats: 1e-5 in float32, and 1e-9 in float64.
+        tol: `fit` stops when no recent step has promised this many nats: 1e-5.
 
     Attributes:
         symmetry: One of `probdr.symmetries`, by which draws are aligned. `None` leaves them as they are.
@@ -160,8 +162,8 @@ class LatentModel(GenerativeModel):
     def _require_single(self) -> None:
         if stacked := [own.name for own in fields_of(type(self)) if not is_one_value(own, getattr(self, own.name))]:
             raise ValueError(
-                f"{self} holds several values of {stacked[0]}. Give one, or map over them with jax.vmap. If the setting "
-                "is meant to be an array, annotate it as a jax.Array."
+                f"{self} holds several values of {stacked[0]}. Give one, or map over them with jax.vmap. If the "
+                "setting is meant to be an array, annotate it as a jax.Array."
             )
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
@@ -174,9 +176,11 @@ class LatentModel(GenerativeModel):
     def _solve(self, data: Rows, init: Any = None, key: Any = None) -> LatentFit:
         init = read_init(init, LatentFit, layout_of(self, data.width).shapes, {"column": data.columns})
         inputs = Program(self, data.width), data, None if init is None else init._sites
-        inputs = without_derivative(inputs, f"{type(self).__name__} iterates, so its fit has no derivative.")
-        tol = (1e-5 if epsilon() > 1e-10 else 1e-9) if self.tol is None else self.tol
-        info, sites = solve(*inputs, jax.random.key(0) if key is None else key, tol)
+        program, rows, start = without_derivative(
+            inputs, f"{type(self).__name__} iterates, so its fit has no derivative."
+        )
+        tol = _TOLERANCE if self.tol is None else self.tol
+        info, sites = solve(program, rows, start, jax.random.key(0) if key is None else key, tol)
         return self._as_fit(info, data.columns, sites, data.width)
 
     def _as_fit(self, info: Info, columns: Names | None, sites: Parameters, d: int) -> LatentFit:
@@ -194,8 +198,9 @@ class LatentModel(GenerativeModel):
             name for name, shape in shapes.items() if values[name].shape[2:] != shape or values[name].ndim < 2
         ]:
             raise ValueError(
-                f"samples[{wrong[0]!r}] must have the axes (chain, draw) and then the shape {shapes[wrong[0]]}, but has "
-                f"shape {values[wrong[0]].shape}. Use get_samples(group_by_chain=True), and the model that was sampled."
+                f"samples[{wrong[0]!r}] must have the axes (chain, draw) and then the shape {shapes[wrong[0]]}, but "
+                f"has shape {values[wrong[0]].shape}. Use get_samples(group_by_chain=True), and the model that was "
+                "sampled."
             )
         return self._as_fit(info, None, values, d)
 
@@ -213,7 +218,8 @@ class LatentModel(GenerativeModel):
         if len(widths := list(filter(is_possible, sizes))) != 1:
             raise ValueError(
                 f"The shapes of samples do not show how many columns {type(self).__name__} was given. Use "
-                "get_samples(group_by_chain=True) and the model that was sampled, and pass reference=model.fit(x, key=0)."
+                "get_samples(group_by_chain=True) and the model that was sampled, and pass reference=model.fit(x, "
+                "key=0)."
             )
         return widths[0]
 

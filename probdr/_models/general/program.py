@@ -14,10 +14,10 @@ from jax import Array
 from probdr._core.pytree import Struct, static
 from probdr._data.rows import Rows
 from probdr._models.framework.symmetry import Parameters
+from probdr._models.general.cells import log_prob, moments, support_of
 
 RESERVED = ("z", "x", "rows")
 """The names that `generative` gives its own sites and plate."""
-_N_SIMULATED = 256
 
 
 class Likelihood(Struct):
@@ -52,13 +52,14 @@ class Likelihood(Struct):
             )
         if cells.event_shape:
             raise ValueError(
-                f"{where} must return a distribution of independent cells, with batch shape ({self.d},) and event shape "
-                f"(), but its event shape is {cells.event_shape}. Leave out to_event, and any multivariate distribution."
+                f"{where} must return a distribution of independent cells, with batch shape ({self.d},) and event "
+                f"shape (), but its event shape is {cells.event_shape}. Leave out to_event, and any multivariate "
+                "distribution."
             )
         if cells.batch_shape != (self.d,):
             raise ValueError(
-                f"{where} must return a distribution of batch shape ({self.d},), with one entry for each column, but its "
-                f"batch shape is {cells.batch_shape}. It is given one row's z, of shape {z.shape}."
+                f"{where} must return a distribution of batch shape ({self.d},), with one entry for each column, but "
+                f"its batch shape is {cells.batch_shape}. It is given one row's z, of shape {z.shape}."
             )
         return cells
 
@@ -67,29 +68,15 @@ class Likelihood(Struct):
         cells = self.cells(z)
         if observed is not None:
             values = jnp.where(observed, values, jax.lax.stop_gradient(support_of(cells).feasible_like(values)))
-        if not support_of(cells).is_discrete:
-            return cells.log_prob(values)
-        return cells.log_prob(values.astype(int)) + jnp.where(values.astype(int) == values, 0, jnp.nan)
+        return log_prob(cells, values)
 
     def log_joint(self, z: Array, row: Rows) -> Array:
         """log p(x | z) − ‖z‖²/2 for one row, which is log p(x, z) but for the normal's constant."""
         return jnp.sum(self.of_cells(z, row.values, row.observed), where=row.observed) - z @ z / 2
 
     def moments(self, z: Array) -> tuple[Array, Array]:
-        """The (d,) mean and variance of the cells: of the codes for categories, and by simulation if NumPyro has none."""
-        from numpyro.distributions import CategoricalLogits, CategoricalProbs
-
-        cells = self.cells(z)
-        if isinstance(cells, CategoricalProbs | CategoricalLogits):
-            codes = jnp.arange(cells.probs.shape[-1], dtype=float)
-            mean = cells.probs @ codes
-            return mean, jnp.sum(cells.probs * (codes[None] - mean[:, None]) ** 2, axis=1)
-        try:
-            mean, variance = cells.mean, cells.variance
-        except NotImplementedError:
-            draws = cells.sample(jax.random.key(0), (_N_SIMULATED,))
-            mean, variance = draws.mean(axis=0), draws.var(axis=0)
-        return jnp.broadcast_to(mean, self.d).astype(float), jnp.broadcast_to(variance, self.d).astype(float)
+        """The (d,) mean and variance of the cells."""
+        return moments(self.cells(z))
 
     def sample(self, key: Array, z: Array) -> Array:
         """(n, d) rows at (n, k) coordinates."""
@@ -99,13 +86,6 @@ class Likelihood(Struct):
     def fixed(self) -> "Likelihood":
         """The same, with no derivative."""
         return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, Array) else leaf, self)
-
-
-def support_of(cells: Any) -> Any:
-    """A distribution's support, which a user's own class may have left out."""
-    from numpyro.distributions import constraints
-
-    return cells.support or constraints.real
 
 
 class Draw(NamedTuple):
@@ -129,7 +109,7 @@ class Draw(NamedTuple):
 
     @property
     def derived(self) -> Parameters:
-        """The arrays that it names and does not sample: deterministic sites, and entries of the dict that it returns."""
+        """The arrays that it names and does not sample: deterministic sites, and entries of the dict it returns."""
         returned = self.likelihood.parameters
         named = self.recorded | (returned if isinstance(returned, dict) else {})
         arrays = {name: own for name, own in named.items() if isinstance(name, str) and isinstance(own, Array)}
@@ -151,8 +131,8 @@ class Program(Struct):
         def look_up(name: str, distribution: Any) -> Array:
             if name not in sites or sites[name].shape != distribution.shape():
                 raise ValueError(
-                    f"{type(self.model).__name__}.prior samples {name!r} with shape {distribution.shape()}, but the fit "
-                    "has no such site. The class or its settings have changed since it was fitted."
+                    f"{type(self.model).__name__}.prior samples {name!r} with shape {distribution.shape()}, but the "
+                    "fit has no such site. The class or its settings have changed since it was fitted."
                 )
             return sites[name]
 
