@@ -7,7 +7,7 @@ from pathlib import Path
 import probdr
 
 PAGE = Path(__file__).with_name("reference.md")
-MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn
+MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn, probdr.symmetries, probdr.testing
 
 
 def call(name, function):

@@ -22,7 +22,12 @@ class NeuralDecoder(probdr.LatentModel):
     symmetry = probdr.symmetries.Rotation("w1")
 
     def prior(self, d):
-        shapes = {"w1": (self.n_hidden, self.n_components), "b1": (self.n_hidden,), "w2": (d, self.n_hidden), "b2": (d,)}
+        shapes = {
+            "w1": (self.n_hidden, self.n_components),
+            "b1": (self.n_hidden,),
+            "w2": (d, self.n_hidden),
+            "b2": (d,),
+        }
         weights = {name: numpyro.sample(name, dist.Normal().expand(shape).to_event()) for name, shape in shapes.items()}
         return weights | {"noise": numpyro.sample("noise", dist.HalfNormal(1))}
 
@@ -36,7 +41,7 @@ parser.add_argument("picture", nargs="?", default="neural_decoder.png")
 arguments = parser.parse_args()
 
 rng = np.random.default_rng(0)
-t = rng.normal(size=400)
+t = rng.uniform(-2, 2, 400)
 rows = np.column_stack([t, np.cos(1.5 * t), np.tanh(2 * t), np.sin(t), t**2 / 4]) + 0.1 * rng.normal(size=(400, 5))
 training, held_out = rows[:200], rows[200:]
 with_gaps = np.where(np.arange(5) == 1, np.nan, held_out)
@@ -57,6 +62,6 @@ ax.plot(*held_out[:, :2].T, "k.", markersize=4, label="held-out row")
 ax.plot(*post.reference.inverse_transform(z)[:, :2].T, color="C0", label="neural decoder")
 ax.plot(*line.inverse_transform(z)[:, :2].T, color="C1", label="PPCA")
 ax.set(xlabel="column 0", ylabel="column 1, which is hidden")
-ax.legend(fontsize="small", loc="lower center")
+figure.legend(fontsize="small", loc="outside lower center", ncols=2)
 figure.savefig(arguments.picture, dpi=110)
 print(f"Wrote {arguments.picture}.")

@@ -1,4 +1,4 @@
-"""Find which measurements each factor touches, with a horseshoe prior on the loadings (Carvalho, Polson and Scott, 2010).
+"""Find the columns that each factor touches, with a horseshoe prior (Carvalho, Polson and Scott, 2010).
 
 The table is simulated, so that the answer is known. Run `python examples/sparse_loadings.py [picture.png]`.
 """

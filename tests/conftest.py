@@ -77,6 +77,7 @@ FILES_OF_MODELS = {
         "mds": "MDS ClassicalMDS",
         "topics": "LatentDirichletAllocation",
         "ratings": "MatrixFactorization",
+        "latent_model": "NormalFactors CountFactors",
     }.items()
     for name in names.split()
 }

@@ -67,3 +67,18 @@ def planted_counts(rng, n=60, d=6, k=2, width=0.6):
     """Counts, and their true coordinates, mean and loadings."""
     z, mean, loadings = rng.normal(size=(n, k)), 1 + rng.normal(size=d), width * rng.normal(size=(d, k))
     return rng.poisson(np.exp(mean + z @ loadings.T)).astype(float), z, mean, loadings
+
+
+class NormalFactors(CountFactors):
+    """Factor analysis, for the contract suite."""
+
+    def prior(self, d):
+        return super().prior(d) | {"noise": numpyro.sample("noise", dist.LogNormal(0, 1).expand([d]).to_event())}
+
+    def decode(self, parameters, z):
+        return dist.Normal(parameters["mean"] + parameters["loadings"] @ z, parameters["noise"])
+
+
+def with_sites(model, d, **sites):
+    """A LatentFit that has these values of the sample sites."""
+    return model._as_fit(probdr.Info(np.int32(0), np.int32(0), np.float32(0)), None, sites, d)

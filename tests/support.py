@@ -1,5 +1,7 @@
 """Planted data, and plain NumPy versions of what probdr computes."""
 
+import inspect
+
 import jax
 import numpy as np
 from jax.extend.core import jaxprs_in_params
@@ -12,6 +14,11 @@ from scipy.stats import multivariate_normal
 
 import probdr
 
+BUILT_IN_MODELS = [
+    own
+    for own in vars(probdr).values()
+    if inspect.isclass(own) and issubclass(own, probdr.Model) and not inspect.isabstract(own)
+]
 LAPACK = {"cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu", "ormqr", "qr"}
 LAPACK |= {"schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"}
 

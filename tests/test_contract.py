@@ -1,4 +1,4 @@
-"""What every exported Model promises. A new model joins by being exported."""
+"""What every exported Model promises, and a user's own too. A new model joins by being exported."""
 
 import copy
 import dataclasses
@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_close, assert_identical, batched_lapack_calls, parameters, planted, punch
+from own_models import NormalFactors
+from support import BUILT_IN_MODELS, assert_close, assert_identical, batched_lapack_calls, parameters, planted, punch
 
 import probdr
 from probdr._core.stages import equations
 
 EXPORTS = [getattr(probdr, name) for name in probdr.__all__]
-MODELS = [c for c in EXPORTS if inspect.isclass(c) and issubclass(c, probdr.Model) and not inspect.isabstract(c)]
+MODELS = [*BUILT_IN_MODELS, NormalFactors]
 NAMES = list("abcdef")
 SPARSE = probdr.LatentDirichletAllocation, probdr.MatrixFactorization
 METRICS = probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
@@ -26,6 +27,15 @@ GRAPHS = probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
 traceable = pytest.mark.parametrize("model", [c for c in MODELS if c not in GRAPHS], indirect=True)
 of_features = pytest.mark.parametrize("model", [c for c in MODELS if c not in SPARSE], indirect=True)
 """For promises about rows of features. The sparse models' own files hold their counterparts."""
+
+SHORT = {
+    "gibbs": {"n_warmup": 5, "n_draws": 4, "n_chains": 2},
+    "nuts": {"n_warmup": 10, "n_draws": 4, "n_chains": 2},
+    "svi": {"n_steps": 5, "n_draws": 4},
+    "laplace": {"n_draws": 4},
+    "bootstrap": {"n_draws": 4},
+}
+load = functools.partial(probdr.load, models=[NormalFactors])
 
 
 def suited(model, x):
@@ -221,9 +231,42 @@ def test_saving_and_pickling_keep_everything(model, x, tmp_path):
     z = fit.transform(named(model, table))
     for obj in (model, fit):
         probdr.save(tmp_path / "saved", obj)
-        for restored in (probdr.load(tmp_path / "saved"), pickle.loads(pickle.dumps(obj)), copy.deepcopy(obj)):
+        for restored in (load(tmp_path / "saved"), pickle.loads(pickle.dumps(obj)), copy.deepcopy(obj)):
             assert_identical(restored, obj)
-    assert_identical(probdr.load(tmp_path / "saved").transform(named(model, table[NAMES[::-1]])), z)
+    assert_identical(load(tmp_path / "saved").transform(named(model, table[NAMES[::-1]])), z)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning", "ignore::probdr.DataWarning")
+@pytest.mark.parametrize(
+    ("model", "engine"), [(c, engine) for c in MODELS for engine in c(2)._capabilities.engines], indirect=["model"]
+)
+def test_each_declared_engine_gives_draws_that_vary_and_can_be_saved(model, x, engine, tmp_path):
+    post = getattr(probdr, engine)(model, x, *y_for(type(model))(60), key=0, **SHORT[engine])
+    assert (post.method, post.draws._stack_shape) == (engine, (SHORT[engine].get("n_chains", 1), 4))
+    assert any(np.ptp(np.asarray(values), axis=(0, 1)).any() for values in post.draws._parameters.values())
+    points = post.embed() if model._capabilities.has_coordinates else post.embed(x)
+    assert points.cov.shape == (60, 2, 2)
+    assert np.isfinite(points.mean).all()
+    assert (post._observations is not None) == (engine != "bootstrap" and bool(model._capabilities.observation_axes))
+    probdr.save(tmp_path / "saved", post)
+    assert_identical(load(tmp_path / "saved"), post)
+
+
+def test_what_is_declared_has_its_hooks_and_other_engines_are_refused(model, fit, x):
+    declared = model._capabilities
+    hooks = {
+        (model, "_gibbs"): "gibbs" in declared.engines,
+        (model, "_density"): "nuts" in declared.engines,
+        (model, "_approximation"): declared.own_approximation,
+        (model, "generative"): declared.generative,
+        (fit, "_log_likelihood"): bool(declared.observation_axes),
+    }
+    assert {pair: hasattr(*pair) for pair in hooks} == hooks
+    assert all(hasattr(declared.mixture, name) and hasattr(probdr.Posterior, name) for name in declared.mixture.queries)
+    for engine in SHORT.keys() - declared.engines:
+        with pytest.raises(ValueError, match=r"has no.* engine"):
+            getattr(probdr, engine)(model, x, key=0)
 
 
 def test_printing_is_short(model, fit):

@@ -104,6 +104,23 @@ def test_the_manifold_methods_keep_more_neighbours_than_the_linear_one(run):
 
 
 @pytest.mark.optimized
+def test_a_horseshoe_finds_the_planted_pattern(run):
+    output = run("sparse_loadings.py")
+    assert sorted(re.findall(r"factor \d touches (.*)", output)) == sorted(
+        re.findall(r"planted \d touches (.*)", output)
+    )
+    assert "a b c d e" in output
+
+
+@pytest.mark.optimized
+def test_a_neural_decoder_fills_what_a_line_cannot(run):
+    output = run("neural_decoder.py")
+    linear, neural = map(float, re.findall(r": (\d\.\d+)", output))
+    assert neural < linear / 3
+    assert 84 <= int(re.search(r"hold (\d+)%", output)[1]) <= 96
+
+
+@pytest.mark.optimized
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

@@ -9,6 +9,8 @@ import pytest
 from support import assert_close, assert_identical, planted
 
 import probdr
+from probdr._core.pytree import Struct
+from probdr._io.records import BY_CLASS, BY_TAG, RECORDS, Record
 
 
 @pytest.fixture
@@ -58,9 +60,11 @@ def test_damage_anywhere_is_caught_or_harmless(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(version=2), "format version 2, newer"),
+        (lambda header, arrays: header.update(version=3), "format version 3, newer"),
+        (lambda header, arrays: header.update(version=0), "not a probdr file"),
+        (lambda header, arrays: header["object"]["fields"].update(mean={"set": []}), "unknown kind"),
         (lambda header, arrays: header.update(format="other"), "not a probdr file"),
-        (lambda header, arrays: header["object"].update({"class": "Path"}), "not a probdr file"),
+        (lambda header, arrays: header["object"].update({"type": "Path"}), "not a probdr file"),
         (lambda header, arrays: header["object"]["fields"].pop("mean"), "damaged"),
         (lambda header, arrays: arrays.pop("object.mean"), "damaged"),
         (lambda header, arrays: arrays.update({"object.mean": np.zeros(1, "f4")}), "does not match"),
@@ -138,3 +142,34 @@ def test_a_path_may_start_at_home_but_may_not_be_a_folder(tmp_path, monkeypatch)
         with pytest.raises(IsADirectoryError, match="names a folder"):
             probdr.save(folder, probdr.PCA(3))
     assert [path.name for path in tmp_path.iterdir()] == ["f.npz"]
+
+
+def test_dicts_lists_and_tuples_come_back_as_they_were(x, tmp_path):
+    fit = probdr.PCA(2).fit(x)
+    results = {"fits": [fit, fit.model], ("a/b", 1): (None, "text", 2.5), 3: {"array": fit.mean}}
+    probdr.save(tmp_path / "results", results)
+    restored = probdr.load(tmp_path / "results")
+    assert list(restored) == list(results)
+    for key, value in results.items():
+        assert_identical(restored[key], value)
+    with pytest.raises(TypeError, match=r"Cannot save object\.1, which is a set"):
+        probdr.save(tmp_path / "results", [fit, {1}])
+
+
+def test_a_file_names_no_class_and_no_private_field():
+    assert len(BY_TAG) == len(BY_CLASS) == len(RECORDS)
+    assert [name for record in RECORDS for name in record.fields if name.startswith("_")] == []
+    exported = {
+        own for own in vars(probdr).values() if isinstance(own, type) and issubclass(own, probdr.Model | probdr.Fit)
+    }
+    assert exported - BY_CLASS.keys() == {probdr.Model, probdr.Fit, probdr.LatentModel}
+
+
+def test_a_class_and_a_field_can_be_renamed_without_touching_the_format(saved, monkeypatch):
+    class Ending(Struct):
+        code: jax.Array
+        n_iter: jax.Array
+        objective: jax.Array
+
+    monkeypatch.setitem(BY_TAG, "info", Record("info", Ending, {"status": "code"}))
+    assert probdr.load(saved).info.code == 0

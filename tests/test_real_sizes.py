@@ -7,8 +7,9 @@ each run ends with sound results.
 import jax
 import numpy as np
 import pytest
+from own_models import CountFactors, planted_counts
 from scipy.linalg import subspace_angles
-from support import planted_ratings, planted_topics, punch
+from support import BUILT_IN_MODELS, planted_ratings, planted_topics, punch
 
 import probdr
 
@@ -19,7 +20,7 @@ pytestmark = [
 ]
 
 K = 16
-MODELS = [own for own in vars(probdr).values() if isinstance(own, type) and probdr.Model in own.__mro__[1:]]
+MODELS = [*BUILT_IN_MODELS, CountFactors]
 MAPS = probdr.ClassicalMDS, probdr.MDS, probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
 LABELLED = probdr.FisherDiscriminant, probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
 SHORT = {
@@ -43,6 +44,9 @@ def data_for(cls, rng):
         return [planted_topics(rng, 300, 200, K)[0]], None
     if cls is probdr.MatrixFactorization:
         return [planted_ratings(rng, 300, 100, K)[0]], None
+    if cls is CountFactors:
+        counts, _, _, loadings = planted_counts(rng, 400, 100, K, width=0.3)
+        return [counts], loadings
     n, loadings = 60 if cls is probdr.MDS else 300 if cls in MAPS else 1000, rng.normal(size=(100, K))
     z, labels = rng.laplace(size=(n, K)), np.arange(n) % (K + 1)
     z += 4 * np.eye(K + 1, K)[labels] * (cls in LABELLED)
@@ -65,10 +69,14 @@ def test_a_fit_ends_and_finds_what_was_planted(rng, model):
     assert np.isfinite(z).all()
     assert (np.ptp(z, axis=0) > 0).sum() > 1
     if hasattr(fit, "loadings"):
-        assert np.degrees(subspace_angles(np.asarray(fit.loadings), truth).max()) < 10
+        assert np.degrees(subspace_angles(np.asarray(fit.loadings), truth).max()) < (
+            25 if model is CountFactors else 10
+        )
 
 
-@pytest.mark.parametrize(("model", "engine"), [(cls, engine) for cls in MODELS for engine in cls(K)._engines])
+@pytest.mark.parametrize(
+    ("model", "engine"), [(cls, engine) for cls in MODELS for engine in cls(K)._capabilities.engines]
+)
 def test_an_engine_ends_with_draws_that_vary(rng, model, engine):
     data, _ = data_for(model, rng)
     post = getattr(probdr, engine)(settings(model), *data, key=0, **SHORT[engine])

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
 from probdr._inference.posterior import Posterior
@@ -51,8 +50,6 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
             f"save(path, obj) takes a Model, Fit, Posterior or Moments, not {type(obj).__name__}. A dict, list or "
             "tuple is saved only if it holds one of those."
         )
-    if is_traced(obj):
-        raise TypeError("save needs concrete values. Call it outside jit, vmap and grad.")
     arrays: dict[str, Any] = {}
     header = {"format": "probdr", "version": FORMAT_VERSION, "object": encode(obj, "object", arrays)}
     target = Path(path).expanduser().resolve()

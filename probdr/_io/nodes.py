@@ -35,6 +35,8 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         return {"model": type(value).__name__, "fields": fields(settings)}
     if isinstance(value, Names):
         return {"names": list(value)}
+    if isinstance(value, jax.core.Tracer):
+        raise TypeError("save needs concrete values. Call it outside jit, vmap and grad.")
     if isinstance(value, jax.Array | np.ndarray | np.generic) and value.dtype.kind in "biuf":
         arrays[path] = np.asarray(value)
         return {"array": path, "shape": value.shape, "dtype": str(arrays[path].dtype)}

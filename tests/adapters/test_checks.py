@@ -23,7 +23,7 @@ EXCEPTIONS = {
 
 def test_every_model_but_one_has_an_estimator():
     models = {name for name, own in vars(probdr).items() if isinstance(own, type) and issubclass(own, probdr.Model)}
-    assert models - set(probdr.sklearn.__all__) == {"Model", "MatrixFactorization"}
+    assert models - set(probdr.sklearn.__all__) == {"Model", "LatentModel", "MatrixFactorization"}
 
 
 def test_the_api_checks_pass():

@@ -1,6 +1,7 @@
 """A file saved by any release opens whole in this one.
 
-`python tests/frozen/test_formats.py` writes the files that are missing for the current format. None is ever rewritten.
+`PYTHONPATH=tests python tests/frozen/test_formats.py` writes the files that are missing for the current format. None
+is ever rewritten.
 """
 
 import json
@@ -11,13 +12,15 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from own_models import NormalFactors
 from scipy.spatial.distance import cdist
+from support import BUILT_IN_MODELS
 
 import probdr
 
 HERE = Path(__file__).parent
 FILES = sorted(HERE.glob("format_*/*.npz"))
-MODELS = [own for own in vars(probdr).values() if isinstance(own, type) and probdr.Model in own.__mro__[1:]]
+MODELS = BUILT_IN_MODELS
 
 X = pd.DataFrame(
     np.sin(np.arange(1, 97) ** 2).reshape(24, 4) + np.arange(24)[:, None] % 3, columns=["a", "é", 3, ("d", 4)]
@@ -40,6 +43,8 @@ def training(name):
 def use(name, obj):
     """Some numbers that depend on all that the object is for."""
     x = training(name)[0]
+    if isinstance(obj, dict):
+        return [use(name, own) for own in obj["fits"]]
     if isinstance(obj, probdr.Model):
         return jax.tree.leaves(obj)
     if isinstance(obj, probdr.Moments):
@@ -67,11 +72,20 @@ def samples():
     yield "posterior-MatrixFactorization-gibbs", probdr.gibbs(probdr.MatrixFactorization(1), RATINGS, **short)
     yield "posterior-MDS-nuts", probdr.nuts(probdr.MDS(2), X, **short)
     yield "posterior-PCA-bootstrap", probdr.bootstrap(probdr.PCA(1), X, key=0, n_draws=8)
+    yield "fit-own", NormalFactors(1, width=2.0).fit(X, key=0)
+    yield "posterior-own-nuts", probdr.nuts(NormalFactors(1), X, **short)
+    draws = probdr.gibbs(probdr.PPCA(2), X, **short).draws
+    signs = probdr.symmetries.SignedPermutation("loadings")
+    yield "posterior-PPCA-samples", probdr.Posterior.from_samples(draws.model, draws._parameters, symmetry=signs)
+    yield "containers", {"fits": (probdr.PCA(2).fit(X), probdr.PPCA(2).fit(X))}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_released_file_opens_whole_and_gives_its_results(path):
-    obj, expected = probdr.load(path), json.loads(path.with_name("results.json").read_text())[path.stem]
+    obj, expected = (
+        probdr.load(path, models=[NormalFactors]),
+        json.loads(path.with_name("results.json").read_text())[path.stem],
+    )
     np.testing.assert_allclose(use(path.stem, obj), expected, atol=1e-3 * np.abs(expected).max())
     with np.load(path) as archive:
         lost = [
@@ -81,14 +95,16 @@ def test_a_released_file_opens_whole_and_gives_its_results(path):
 
 
 def test_there_is_a_file_of_each_kind():
-    kinds = {type(probdr.load(path)).__name__ for path in FILES}
-    assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | {"PPCA", "Moments", "Posterior"}
+    current = HERE.glob(f"format_{probdr._io.FORMAT_VERSION}/*.npz")
+    kinds = {type(probdr.load(path, models=[NormalFactors])).__name__ for path in current}
+    assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | {"LatentFit", "PPCA", "Moments", "Posterior", "dict"}
     assert len(MODELS) == 21
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     folder = HERE / f"format_{probdr._io.FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
     results = json.loads((folder / "results.json").read_text()) if (folder / "results.json").exists() else {}
     for name, obj in samples():
         if name not in results:

@@ -18,7 +18,7 @@ import probdr
 
 LIST = Path(__file__).with_name("interface.txt")
 N_RELEASED, DIGEST = 522, "7ce81ede6a7d4490ba3344c64c5ac4305c1cc5302d19e7726cf6205f9227e98d"
-MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn
+MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn, probdr.symmetries, probdr.testing
 
 
 def arguments(function):
@@ -43,7 +43,7 @@ def fields(cls):
 
 def is_built_by_users(cls):
     containers = ["Counts", "Distances", "Embedding", "Labels", "Masked", "Pairs", "Prediction", "Ratings"]
-    return cls.__name__ in containers or (hasattr(cls, "fit") and not inspect.isabstract(cls))
+    return cls.__name__ in containers + probdr.symmetries.__all__ or hasattr(cls, "fit")
 
 
 def public():

@@ -52,3 +52,40 @@ def test_the_evidence_has_two_derivatives(x64, rng, gaps):
     gradient = jax.jit(jax.grad(loss))
     assert_allclose(np.vdot(gradient(point), direction), finite_difference(jax.jit(loss), point, direction), rtol=1e-6)
     assert_close(jax.jvp(gradient, (point,), (direction,))[1], finite_difference(gradient, point, direction), 1e-6)
+
+
+@pytest.mark.parametrize("strength", [1.0, 1e3], ids=["noisy", "nearly noiseless"])
+def test_each_cell_may_have_its_own_precision(rng, strength):
+    design, precision = strength * rng.normal(size=(5, 3)), rng.lognormal(size=(32, 5))
+    targets = rng.normal(size=(32, 3)) @ design.T + rng.normal(size=(32, 5)) / precision**0.5
+    precision *= (np.arange(32)[:, None] >> np.arange(5)) % 2
+    gappy = np.where(precision > 0, targets, np.nan)
+    latent = jax.jit(condition)(design, gappy, precision)
+
+    covariances = np.stack([np.linalg.inv(np.eye(3) + design.T * w @ design) for w in precision])
+    assert_close(latent.covariance, covariances, 1e-4)
+    assert_close(latent.mean, np.einsum("nij,nj->ni", covariances, (precision * targets) @ design), 1e-4)
+    noises = [np.diag(1 / np.where(w > 0, w, 1)) for w in precision]
+    expected = [
+        dense_log_density(t[None], np.zeros(5), design @ design.T + own)[0]
+        for t, own in zip(gappy, noises, strict=True)
+    ]
+    assert_allclose(-0.5 * (latent.distance + latent.log_normalizer), expected, atol=3e-3)
+
+
+def test_the_evidence_has_a_derivative_in_the_precisions(x64, rng):
+    (point, direction), weights, observed = (
+        rng.normal(size=(2, 5, 18)),
+        rng.normal(size=(2, 8)),
+        rng.random((8, 5)) < 0.6,
+    )
+
+    def loss(point):
+        distance, log_normalizer = evidence(point[:, :2], point[:, 2:10].T, observed * jax.numpy.exp(point[:, 10:].T))
+        return weights[0] @ distance + weights[1] @ log_normalizer
+
+    assert_allclose(
+        np.vdot(jax.jit(jax.grad(loss))(point), direction),
+        finite_difference(jax.jit(loss), point, direction),
+        rtol=1e-6,
+    )

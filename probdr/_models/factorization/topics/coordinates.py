@@ -65,14 +65,15 @@ class TopicDensity(Struct):
         )
 
 
+def log_variates(position: Array, shapes: Array) -> Array:
+    """The logarithms of about the gamma quantiles, for these shapes, that match standard normal ones."""
+    return jnp.log(shapes + 0.3) + position / jnp.sqrt(shapes + 2) + log_ndtr(position) / shapes
+
+
 def _rows(position: Array, counts: Array, prior: Array) -> tuple[Array, Array]:
     """Proportions, and the log-density of their coordinates under a Dirichlet `prior`."""
     shapes, sizes = counts + prior[None], counts.sum(axis=1)
-
-    def quantile(x: Array) -> Array:
-        return jnp.log(shapes + 0.3) + x / jnp.sqrt(shapes + 2) + log_ndtr(x) / shapes
-
-    logs, slopes = jax.jvp(quantile, (position,), (jnp.ones_like(position),))
+    logs, slopes = jax.jvp(lambda own: log_variates(own, shapes), (position,), (jnp.ones_like(position),))
     of_cells = prior[None] * logs - jnp.exp(logs) - gammaln(prior)[None] + jnp.log(slopes)
     of_sums = sizes * logsumexp(logs, axis=1) + gammaln(prior.sum()) - gammaln(prior.sum() + sizes)
     return as_proportions(logs), jnp.sum(of_cells.sum(axis=1) + of_sums)
