@@ -303,7 +303,7 @@ def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
         infinite = np.isinf(rows.values)
         refuse_cells(infinite, rows.columns, f"{argument} is infinite", "Make it finite, or drop the row")
     if not allowed:
-        remedy = "Only PPCA, FactorAnalysis and PCCA take missing cells: use one, or fill them in"
+        remedy = "PPCA, FactorAnalysis, PCCA and LatentModel take missing cells: use one, or fill them in"
         refuse_cells(~np.asarray(observed), rows.columns, f"{argument} is missing (NaN)", remedy)
     return rows.replace(values=values, observed=observed)
 
