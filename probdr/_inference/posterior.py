@@ -24,7 +24,7 @@ from probdr._models.framework.model import Model, is_built_in
 from probdr._models.framework.prediction import Prediction
 from probdr._models.framework.protocols import Pointwise
 from probdr._models.framework.site_symmetries import SiteSymmetry
-from probdr._models.framework.symmetry import Parameters
+from probdr._models.framework.symmetry import Parameters, Symmetry
 
 T = TypeVar("T")
 
@@ -86,7 +86,7 @@ class Posterior(Struct):
             symmetry = read_symmetry(symmetry, draws, dict(samples))
             draws = draws._with(invariants(model._symmetry, draws._parameters))
         if reference is None:
-            reference = draws._with(consensus(symmetry or model._symmetry, draws._parameters))
+            reference = draws._with(consensus(_group_of(model, symmetry), draws._parameters))
         reference = reference.replace(model=model)
         post = assemble(draws._parameters, reference, method, Diagnostics(), chains=True, symmetry=symmetry)
         warn_unless_mixed(post.info, model)
@@ -103,7 +103,7 @@ class Posterior(Struct):
             coefficients: Sites whose last axis multiplies such points, as the slopes in `z @ slopes` do.
         """
         return align_sites(
-            self.reference, self._chosen_symmetry or self.model._symmetry, dict(samples), coordinates, coefficients
+            self.reference, _group_of(self.model, self._chosen_symmetry), dict(samples), coordinates, coefficients
         )
 
     @property
@@ -258,7 +258,7 @@ def assemble(
     `data` is what they are conditioned on, and `chains` asks for their mixing in `info`. `symmetry` replaces the
     model's own.
     """
-    group = symmetry or reference.model._symmetry
+    group = _group_of(reference.model, symmetry)
     aligned = align_in_parts(group, draws, reference._parameters)
     if not all(np.isfinite(chain).all() for values in aligned.values() for chain in np.asarray(values)):
         raise ValueError(
@@ -271,6 +271,10 @@ def assemble(
     is_pointwise = data is not None and reference.model._capabilities.observation_axes
     seen = cast(Pointwise, reference)._observations(data) if is_pointwise else None
     return Posterior(reference._with(aligned), reference, info, method, _observations=seen, _chosen_symmetry=symmetry)
+
+
+def _group_of(model: Model, chosen: SiteSymmetry | None) -> Symmetry:
+    return model._symmetry if chosen is None else chosen._group
 
 
 def _models_that_answer(query: str) -> list[str]:

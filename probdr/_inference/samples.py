@@ -57,15 +57,18 @@ def read_symmetry(symmetry: Any, draws: Fit, samples: dict[str, Any]) -> SiteSym
     """A user's choice of symmetry, for those of its sites that are the Fit's parameters. `align` moves the others."""
     if not isinstance(symmetry, SiteSymmetry):
         raise TypeError(f"symmetry must be one of probdr.symmetries, such as Identity(), not {symmetry!r}.")
-    if unknown := [name for name in symmetry.moved if name not in samples and name not in draws._axes]:
+    if unknown := [name for name in symmetry._group.moved if name not in samples and name not in draws._axes]:
         raise ValueError(f"symmetry names the site {unknown[0]!r}, which samples lacks.")
-    own = symmetry.restricted_to(draws._axes)
-    if symmetry.moved and not own.sites:
+    own = symmetry._of(
+        *([name for name in names if name in draws._axes] for names in (symmetry.sites, symmetry.unsigned))
+    )
+    moved = own._group.moved
+    if symmetry.sites and not own.sites:
         raise ValueError(f"symmetry must name one of the model's own parameters, which are {list(draws._axes)}.")
     for name, axes in draws._axes.items():
-        if name in own.moved and axes[-1:] != ("component",):
+        if name in moved and axes[-1:] != ("component",):
             raise ValueError(f"symmetry names {name!r}, but its last axis does not run over the components.")
-        if own.moved and name not in own.moved and axes.count("component") == 1 and len(axes) > 1:
+        if moved and name not in moved and axes.count("component") == 1 and len(axes) > 1:
             raise ValueError(f"symmetry must name {name!r} too, as it moves with z.")
     return own
 

@@ -73,7 +73,7 @@ class Decoder:
                 record = BY_TAG[tag]
                 is_setting = issubclass(record.cls, Model)
                 fields = {record.fields[name]: self.decode(part, is_setting) for name, part in parts.items()}
-                return _symmetry(record.cls, **fields) if issubclass(record.cls, SiteSymmetry) else record.cls(**fields)
+                return record.cls._of(**fields) if issubclass(record.cls, SiteSymmetry) else record.cls(**fields)
             case {"model": str(name), "fields": dict(parts)}:
                 return self._users_model(name, {field: self.decode(part, True) for field, part in parts.items()})
             case {"names": list(names)}:
@@ -107,7 +107,3 @@ class Decoder:
             return self.models[name](**settings)
         except (TypeError, ValueError) as error:
             raise ModelMismatchError(f"holds settings that the class {name} no longer takes: {error}") from error
-
-
-def _symmetry(cls: Any, sites: tuple[str, ...], unsigned: tuple[str, ...]) -> SiteSymmetry:
-    return cls(*sites, unsigned=unsigned) if unsigned else cls(*sites)

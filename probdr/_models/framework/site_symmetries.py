@@ -1,24 +1,20 @@
 """The symmetries that a user declares, by naming the sample sites that move with z."""
 
 import dataclasses
-from collections.abc import Container, Iterable
-from typing import Self
+from collections.abc import Iterable
+from typing import ClassVar, Self
 
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
-
-from probdr._linalg.eigen import peak_signs, principal_rotation
-from probdr._linalg.orthogonal import best_permutation, procrustes
-from probdr._models.framework.symmetry import Parameters, Symmetry
+from probdr._models.framework import site_groups
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
-class SiteSymmetry(Symmetry):
-    """A group of (k, k) orthogonal matrices R that leave a model the same, acting as z → zR and site → site·R."""
+class SiteSymmetry:
+    """A declaration, which holds only names. Its `_group` does the aligning."""
 
     sites: tuple[str, ...]
     unsigned: tuple[str, ...]
+
+    _group_class: ClassVar[type[site_groups.SiteGroup]]
 
     def __init__(self, *sites: str) -> None:
         self._name_sites(sites, ())
@@ -31,41 +27,20 @@ class SiteSymmetry(Symmetry):
             raise ValueError(f"{kind} names a site twice: {names!r}.")
         vars(self).update(sites=sites, unsigned=unsigned)
 
+    @classmethod
+    def _of(cls, sites: Iterable[str], unsigned: Iterable[str]) -> Self:
+        """From its fields, whatever its constructor takes."""
+        self = object.__new__(cls)
+        vars(self).update(sites=tuple(sites), unsigned=tuple(unsigned))
+        return self
+
     @property
-    def moved(self) -> tuple[str, ...]:
-        """Every site that it names."""
-        return self.sites + self.unsigned
-
-    def restricted_to(self, names: Container[str]) -> Self:
-        """The same group, acting only on those of its sites that are among `names`."""
-        own = object.__new__(type(self))
-        vars(own).update({part: tuple(name for name in every if name in names) for part, every in vars(self).items()})
-        return own
-
-    def stacked(self, parameters: Parameters) -> Array:
-        """The signed sites, one above another, as one matrix of k columns."""
-        return jnp.vstack([parameters[name].reshape(-1, parameters[name].shape[-1]) for name in self.sites])
-
-    def move(self, parameters: Parameters, matrix: Array) -> Parameters:
-        signed = {name: parameters[name] @ matrix for name in self.sites}
-        return parameters | signed | {name: parameters[name] @ jnp.abs(matrix) for name in self.unsigned}
-
-    def standard(self, parameters: Parameters) -> Parameters:
-        """With the components in decreasing order of size, where they can be ordered, and each one's peak positive."""
-        stacked = self.stacked(parameters)
-        matrix = self._ordering(stacked)
-        return self.move(parameters, matrix * peak_signs(stacked @ matrix)[None])
-
-    def _ordering(self, stacked: Array) -> Array:
-        return jnp.eye(stacked.shape[1])
-
-    def generators(self, k: int) -> np.ndarray:
-        """(m, k, k) members that leave a density unchanged only if the whole group does. Here, each single flip."""
-        return np.eye(k)[None] * (1 - 2 * np.eye(k))[:, None]
+    def _group(self) -> site_groups.SiteGroup:
+        return self._group_class(self.sites, self.unsigned)
 
     def __repr__(self) -> str:
-        arguments = [*map(repr, self.sites), *[f"unsigned={self.unsigned!r}"] * bool(self.unsigned)]
-        return f"{type(self).__name__}({', '.join(arguments)})"
+        unsigned = [f"unsigned={self.unsigned!r}"] if self.unsigned else []
+        return f"{type(self).__name__}({', '.join([*map(repr, self.sites), *unsigned])})"
 
 
 class Rotation(SiteSymmetry):
@@ -83,16 +58,7 @@ class Rotation(SiteSymmetry):
     Rotation('loadings')
     """
 
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        return procrustes(self.stacked(parameters), self.stacked(reference))
-
-    def _ordering(self, stacked: Array) -> Array:
-        return principal_rotation(stacked)
-
-    def generators(self, k: int) -> np.ndarray:
-        """Two reflections in mirrors at random."""
-        normals = np.random.default_rng(0).normal(size=(2, k, 1))
-        return np.eye(k)[None] - 2 * normals * normals.mT / (normals.mT @ normals)
+    _group_class = site_groups.OrthogonalGroup
 
 
 class Signs(SiteSymmetry):
@@ -102,9 +68,7 @@ class Signs(SiteSymmetry):
         sites: The names of the sample sites whose last axis runs over the components, and that flip with z.
     """
 
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        overlaps = jnp.sum(self.stacked(parameters) * self.stacked(reference), axis=0)
-        return jnp.diag(jnp.where(overlaps < 0, -1.0, 1.0))
+    _group_class = site_groups.SignGroup
 
 
 class SignedPermutation(SiteSymmetry):
@@ -117,35 +81,16 @@ class SignedPermutation(SiteSymmetry):
         unsigned: The names of further sites, such as scales, that are reordered and never flipped.
     """
 
+    _group_class = site_groups.SignedPermutationGroup
+
     def __init__(self, *sites: str, unsigned: Iterable[str] = ()) -> None:
         self._name_sites(sites, (unsigned,) if isinstance(unsigned, str) else tuple(unsigned))
-
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        overlaps = self.stacked(parameters).T @ self.stacked(reference)
-        return best_permutation(jnp.abs(overlaps)) * jnp.where(overlaps < 0, -1, 1)
-
-    def _ordering(self, stacked: Array) -> Array:
-        return jnp.eye(stacked.shape[1])[:, jnp.argsort(-jnp.sum(stacked**2, axis=0))]
-
-    def generators(self, k: int) -> np.ndarray:
-        """A flip, a cycle and a swap."""
-        identity = np.eye(k)
-        return np.stack(
-            [super().generators(k)[0], np.roll(identity, 1, 0), identity[[*range(min(k, 2))[::-1], *range(2, k)]]]
-        )
 
 
 class Identity(SiteSymmetry):
     """No symmetry: draws are left as they are. Use it where the prior already fixes the frame of z."""
 
+    _group_class = site_groups.TrivialGroup
+
     def __init__(self) -> None:
         vars(self).update(sites=(), unsigned=())
-
-    def between(self, parameters: Parameters, reference: Parameters) -> Array:
-        return jnp.eye(0)  # It names no site, and `carry` does not use it.
-
-    def standard(self, parameters: Parameters) -> Parameters:
-        return parameters
-
-    def carry(self, z: Array, parameters: Parameters, reference: Parameters) -> Array:
-        return z

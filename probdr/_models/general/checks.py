@@ -72,11 +72,11 @@ def check_symmetry_sites(program: Program) -> None:
 
 def check_symmetry(program: Program, rows: Rows, sites: Parameters) -> None:
     """Refuse a symmetry that changes the density near these values of the sites. Draws would be moved wrongly by it."""
-    if not (symmetry := program.model._symmetry).moved:
+    if not program.model._symmetry.moved:
         return
     few = np.arange(_N_TEST_ROWS) % rows.shape[0]
     in_prior, in_columns = jax.device_get(_asymmetries(program, rows, few, sites))
-    where = f"{type(program.model).__name__}.symmetry is {symmetry!r}, but"
+    where = f"{type(program.model).__name__}.symmetry is {program.model.symmetry!r}, but"
     if in_prior:
         raise ValueError(
             f"{where} that changes the density of the prior. Rotation needs a spherical prior on its sites, and "

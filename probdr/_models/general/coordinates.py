@@ -27,7 +27,7 @@ from probdr._core.pytree import Struct
 from probdr._data.rows import Rows
 from probdr._linalg import lapack, small
 from probdr._linalg.dense import inverse_root, log_determinant
-from probdr._models.framework.site_symmetries import Rotation
+from probdr._models.framework.site_groups import OrthogonalGroup
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.conditional import Modes, best_starts, find_modes, n_nodes
 from probdr._models.general.program import Likelihood, Program
@@ -170,7 +170,7 @@ def whiten(program: Program, rows: Rows, sites: Parameters) -> LatentDensity:
 def _turning_places(program: Program, sites: Parameters) -> np.ndarray | None:
     """The (m, k) places in a position of the sites that a `Rotation` turns, if it leaves a sampler room to wander."""
     symmetry, k = program.model._symmetry, program.model.n_components
-    if not isinstance(symmetry, Rotation) or k == 1:
+    if not isinstance(symmetry, OrthogonalGroup) or k == 1:
         return None
     sizes = {name: own.size for name, own in program.unconstrained(sites).items()}
     places = dict(

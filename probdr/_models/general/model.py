@@ -20,6 +20,7 @@ from probdr._data.training import read_table
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.site_groups import SiteGroup
 from probdr._models.framework.site_symmetries import Identity, SiteSymmetry
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.axes import layout_of
@@ -151,13 +152,13 @@ class LatentModel(GenerativeModel):
         return sites(self, n, d, rows, marginalize)
 
     @property
-    def _symmetry(self) -> SiteSymmetry:  # type: ignore[override]
+    def _symmetry(self) -> SiteGroup:  # type: ignore[override]
         if not isinstance(self.symmetry, SiteSymmetry | None):
             raise TypeError(
                 f"{type(self).__name__}.symmetry must be None or one of probdr.symmetries, such as "
                 f'Rotation("loadings"), not {self.symmetry!r}.'
             )
-        return self.symmetry or Identity()
+        return (self.symmetry or Identity())._group
 
     def _require_single(self) -> None:
         if stacked := [own.name for own in fields_of(type(self)) if not is_one_value(own, getattr(self, own.name))]:
