@@ -40,6 +40,13 @@ class GammaFactors(CountFactors):
         return dist.Gamma(shape, shape * jnp.exp(-parameters["mean"] - parameters["loadings"] @ z))
 
 
+class BinaryFactors(CountFactors):
+    """The two-parameter logistic model of item response theory."""
+
+    def decode(self, parameters, z):
+        return dist.Bernoulli(logits=parameters["mean"] + parameters["loadings"] @ z)
+
+
 class OwnPPCA(probdr.LatentModel):
     """`PPCA(k, prior_scale=0.8, noise_prior_scale=0.6)`, whose prior on the mean is set from the rows."""
 

@@ -173,6 +173,8 @@ def assert_same_distribution(ours, theirs):
 
 
 def parameters(fit):
+    if isinstance(fit, probdr.LatentFit):
+        return fit._parameters
     return {
         name: value
         for name, value in vars(fit).items()

@@ -156,6 +156,16 @@ def test_dicts_lists_and_tuples_come_back_as_they_were(x, tmp_path):
         probdr.save(tmp_path / "results", [fit, {1}])
 
 
+def test_numpys_scalars_stay_hashable_and_large_integers_stay_whole(tmp_path):
+    class Mine(probdr.LatentModel):
+        depth: int = 1
+        prior = decode = None
+
+    probdr.save(tmp_path / "results", {np.int64(1): Mine(2, depth=np.int64(3)), "ids": np.array([5_000_000_001])})
+    restored = probdr.load(tmp_path / "results", models=[Mine])
+    assert (restored[1].depth, restored["ids"].tolist()) == (3, [5_000_000_001])
+
+
 def test_a_file_names_no_class_and_no_private_field():
     assert len(BY_TAG) == len(BY_CLASS) == len(RECORDS)
     assert [name for record in RECORDS for name in record.fields if name.startswith("_")] == []

@@ -25,6 +25,8 @@ from probdr._models.framework.model import Model
 from probdr._models.framework.protocols import Chain, Density, HasDensity, HasGibbs
 from probdr._models.framework.symmetry import Parameters
 
+_STATISTIC = "sampler: "
+"""Keeps the sampler's statistics apart from a user's sites, one of which may be named "energy"."""
 _CHUNK = 50
 _CHUNK_ENTRIES = 2**22
 _MAX_THIN = 16
@@ -98,7 +100,7 @@ def nuts(
     rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept, progress)
     chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
-    stats = Transitions(*(draws.pop(field.name) for field in fields_of(Transitions)))
+    stats = Transitions(*(draws.pop(_STATISTIC + field.name) for field in fields_of(Transitions)))
     if n_divergent := int(stats.diverging[:, -1].sum()):
         remedy = "Raise target_accept_prob, or ask for fewer components"
         if "gibbs" in model._capabilities.engines:
@@ -201,7 +203,8 @@ class _NoUTurn(Struct):
         """With its `Transitions`, in which the divergences are a running count."""
         now, n_divergent = state
         steps = now.accept_prob, now.adapt_state.step_size, now.num_steps
-        return self.density.read(now.z) | vars(Transitions(n_divergent, -now.potential_energy, now.energy, *steps))
+        stats = Transitions(n_divergent, -now.potential_energy, now.energy, *steps)
+        return self.density.read(now.z) | {_STATISTIC + name: value for name, value in vars(stats).items()}
 
     def _sampler(self, key: Array, position: Array) -> tuple[Any, Callable[[Any], Any]]:
         """A first state, and the transition. NumPyro sets up the transition only as it makes a first state."""

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count, as_probability, as_switch
+from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.observations import Observations
@@ -236,7 +237,9 @@ class Posterior(Struct):
         if not self.model._capabilities.observation_axes:
             raise TypeError(f"{type(self.model).__name__} has no pointwise log-likelihood, so to_arviz takes no data.")
         require_host("to_arviz", self.model, x, y, None)
-        return self.reference._observations(read_data("to_arviz", self.model, x, y))
+        is_of_rows = self.model._capabilities.observation_axes == ("row",)  # Those are matched to the fit's columns.
+        data = self.reference._read(gathered(x), gathered(y)) if is_of_rows else read_data("to_arviz", self.model, x, y)
+        return self.reference._observations(data)
 
     def __repr__(self) -> str:
         size = " × ".join(map(str, self.draws._stack_shape))

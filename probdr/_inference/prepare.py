@@ -28,8 +28,8 @@ def warn_of_overrides(job: str, model: Model) -> None:
     if names := [name for name, own in built_in.items() if own and inspect.getattr_static(cls, name) is not own]:
         warn(
             f"{cls.__name__} overrides {' and '.join(names)}, but {job} ignores that, and uses the model that it "
-            "inherits. For a prior or a likelihood of your own, subclass probdr.LatentModel, and write them in its "
-            "prior and decode.",
+            "inherits. A prior or a likelihood of your own belongs in the methods prior and decode of a "
+            "probdr.LatentModel.",
             UserWarning,
         )
 

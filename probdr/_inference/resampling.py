@@ -34,7 +34,7 @@ _KEPT_SHARE = 0.8
 def bootstrap(
     model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int | None = None, progress: bool = True
 ) -> Posterior:
-    """Refit on rows resampled with replacement (Efron, 1979). It uses no prior.
+    """Refit on rows resampled with replacement (Efron, 1979). Only a `LatentModel`'s fit uses a prior.
 
     A resample that cannot be fitted, say because it lacks a class or all of a column's cells, is replaced. NCA and
     LMNN are refitted on half of each class, with no row repeated. A map, such as Isomap, is refitted on 80% of the rows

@@ -11,6 +11,7 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._inference.draws import carry
 from probdr._models.framework.fit import Fit
+from probdr._models.framework.site_groups import SiteGroup
 from probdr._models.framework.site_symmetries import SiteSymmetry
 from probdr._models.framework.symmetry import Symmetry
 
@@ -68,9 +69,16 @@ def read_symmetry(symmetry: Any, draws: Fit, samples: dict[str, Any]) -> SiteSym
     for name, axes in draws._axes.items():
         if name in moved and axes[-1:] != ("component",):
             raise ValueError(f"symmetry names {name!r}, but its last axis does not run over the components.")
-        if moved and name not in moved and axes.count("component") == 1 and len(axes) > 1:
+        if moved and name not in moved and _moves_with_z(draws, name):
             raise ValueError(f"symmetry must name {name!r} too, as it moves with z.")
     return own
+
+
+def _moves_with_z(draws: Fit, name: str) -> bool:
+    """A user's model says which sites do. In a built-in one, it is each matrix that has one axis of components."""
+    if isinstance(declared := draws.model._symmetry, SiteGroup):
+        return name in declared.sites
+    return draws._axes[name].count("component") == 1 and len(draws._axes[name]) > 1
 
 
 def align_sites(

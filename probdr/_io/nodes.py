@@ -23,15 +23,18 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     """The node for `value`. Its arrays are added to `arrays`, under names that extend `path`."""
 
     def each(parts: Iterable[Any]) -> list[Any]:
-        return [encode(part, f"{path}.{i}", arrays) for i, part in enumerate(parts)]
+        return [encode(_plain(part), f"{path}.{i}", arrays) for i, part in enumerate(parts)]
 
-    def fields(names: dict[str, str]) -> dict[str, Any]:
-        return {stored: encode(getattr(value, own), f"{path}.{stored}", arrays) for stored, own in names.items()}
+    def fields(parts: dict[str, Any]) -> dict[str, Any]:
+        return {name: encode(part, f"{path}.{name}", arrays) for name, part in parts.items()}
 
     if record := BY_CLASS.get(type(value)):
-        return {"type": record.tag, "fields": fields(record.fields)}
+        return {
+            "type": record.tag,
+            "fields": fields({name: getattr(value, own) for name, own in record.fields.items()}),
+        }
     if isinstance(value, Model):
-        settings = {field.name: field.name for field in dataclasses.fields(value)}
+        settings = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"model": type(value).__name__, "fields": fields(settings)}
     if isinstance(value, Names):
         return {"names": list(value)}
@@ -43,7 +46,7 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
     if type(value) in (tuple, list):
         return {type(value).__name__: each(value)}
     if type(value) is dict:
-        keys = [encode(key, f"{path}.{i}.key", arrays) for i, key in enumerate(value)]
+        keys = [encode(_plain(key), f"{path}.{i}.key", arrays) for i, key in enumerate(value)]
         return {"dict": list(zip(keys, each(value.values()), strict=True))}
     if value is None or isinstance(value, bool | int | float | str):
         return value
@@ -51,6 +54,11 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         f"Cannot save {path}, which is a {type(value).__name__}. A file holds only numbers, text, arrays and probdr's "
         "objects, and tuples, lists and dicts of those."
     )
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as Python's, so that it comes back hashable, as a key or a static setting must."""
+    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
 
 
 @dataclasses.dataclass
@@ -90,11 +98,13 @@ class Decoder:
                 raise ValueError("its header has a node of an unknown kind")
         return node
 
-    def _array(self, name: str, shape: list[int], dtype: str, is_setting: bool) -> jax.Array:
+    def _array(self, name: str, shape: list[int], dtype: str, is_setting: bool) -> Any:
         array = self.arrays[name]
         if (list(array.shape), str(array.dtype)) != (shape, dtype):
             raise ValueError(f"{name} does not match the header")
         self.was_rounded |= not is_setting and array.dtype == np.float64 != float_dtype()
+        if array.dtype.kind in "iu" and np.any(array.astype(jax.dtypes.canonicalize_dtype(array.dtype)) != array):
+            return array.copy()  # JAX would wrap these integers to 32 bits.
         return jnp.asarray(array, float_dtype() if array.dtype.kind == "f" else None)
 
     def _users_model(self, name: str, settings: dict[str, Any]) -> Model:

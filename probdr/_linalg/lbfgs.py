@@ -15,7 +15,7 @@ from probdr._linalg.norms import one_if_zero
 _MEMORY = 30
 _WINDOW = 6
 _LONG_WINDOW, _LONG_TOLERANCES = 50, 2000
-_RESCALE_EVERY = 8
+_RESCALE_EVERY, _FIRST_RESCALINGS = 8, 5
 _FIRST_RADIUS = 0.5
 _SUFFICIENT_DECREASE = 1e-4
 _N_PROBES = 8
@@ -102,7 +102,7 @@ def minimize_nats(
 
     def advance(state: _Search) -> tuple[_Search, Array]:
         here, reach = state.here, jnp.abs(state.direction).max()
-        step = state.direction * jnp.minimum(1, state.radius / one_if_zero(reach))
+        step, is_cut_short = state.direction * jnp.minimum(1, state.radius / one_if_zero(reach)), reach > state.radius
         there, length = evaluate(here.position + step, here.found), jnp.abs(step).max()
         gain, change, is_first = -here.gradient @ step, there.gradient - here.gradient, here.value == jnp.inf
         fall, noise = here.value - there.value, 1 + 8 * epsilon() * jnp.abs(here.value)
@@ -118,17 +118,17 @@ def minimize_nats(
             jnp.where(is_informative, jnp.vstack([new, past[:-1]]), past)
             for new, past in [(step, state.steps), (change, state.changes)]
         )
-        is_due = accepted & (state.n_moves % _RESCALE_EVERY == 0)
+        is_due = accepted & ((state.n_moves % _RESCALE_EVERY == 0) | (state.n_moves < _FIRST_RESCALINGS))
         scales = jnp.where(is_due, redo_if(is_due, lambda: rescale(here, state.scales), state.scales), state.scales)
         size = one_if_zero(steps[0] @ changes[0]) / one_if_zero(jnp.sum((scales * changes[0]) ** 2))
         direction = -two_loop(here.gradient, steps, changes, lambda vector: size * scales**2 * vector)
         # Where the objective is concave, as it is about a saddle, the steps must grow to leave.
         growth = jnp.where(accepted & ~is_convex, 3 * length / one_if_zero(jnp.abs(direction).max()), 1)
         radius = jnp.where(accepted, jnp.maximum(state.radius, 2 * length), length / 4)
-        gains = jnp.append(state.gains[1:], jnp.where(is_first, jnp.inf, gain))
+        gains = jnp.append(state.gains[1:], jnp.where(is_first | (accepted & is_cut_short), jnp.inf, gain))
         direction *= jnp.maximum(growth, 1)
         falls = jnp.append(state.falls[1:], jnp.where(accepted, fall, 0))
-        is_blocked = ~is_finite | (state.is_blocked & ~(accepted & (reach <= state.radius)))
+        is_blocked = ~is_finite | (state.is_blocked & ~(accepted & ~is_cut_short))
         state = _Search(
             here, scales, steps, changes, direction, radius, gains, falls, is_blocked, state.n_moves + accepted
         )

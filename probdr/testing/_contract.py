@@ -13,7 +13,6 @@ from probdr._core.arguments import Key, as_key
 from probdr._core.kernel import precise
 from probdr._core.status import ConvergenceWarning
 from probdr._data.rows import Rows
-from probdr._models.general.checks import check_symmetry
 from probdr._models.general.fit import LatentFit
 from probdr._models.general.model import LatentModel
 
@@ -42,7 +41,6 @@ def check_model(model: LatentModel, x: Any, *, key: Key) -> None:
     with _stage(model, "in fit"):
         fit = model._fit(rows, None, fit_key)
     with _stage(model, "at the fit"):
-        check_symmetry(fit._program, rows, fit._sites)
         _check_decode(fit, rows)
     with _stage(model, "in the methods of its fit"):
         _check_methods(fit, rows, sample_key)

@@ -1,5 +1,7 @@
 """The general route's fit, and what a fit says of rows."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,13 +12,14 @@ import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
-from own_models import CountFactors, OwnPPCA, normal, planted_counts, with_sites
+from own_models import BinaryFactors, CountFactors, OwnPPCA, normal, planted_counts, with_sites
 from scipy import optimize, stats
 from scipy.special import expit, logsumexp
 from support import assert_close, assert_identical, dense_log_density, finite_difference, planted, punch
 
 import probdr
 from probdr._models.general.cells import log_prob
+from probdr._models.general.cells import moments as moments_of_cells
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +167,42 @@ def test_the_poisson_likelihood_is_accurate_at_any_count():
         atol=2e-5,
     )
     assert np.isneginf(log_prob(dist.Poisson(np.ones(2)), np.array([-1, 0.5], "f4"))).all()
+
+
+def test_a_distribution_that_has_no_mean_in_numpyro_gets_one():
+    lognormal = dist.TransformedDistribution(dist.Normal(np.array([0.0, 1.0]), 1.0), dist.transforms.ExpTransform())
+    assert_allclose(moments_of_cells(lognormal), stats.lognorm.stats(1, scale=np.exp([0, 1])), rtol=2e-3)
+    assert_allclose(
+        moments_of_cells(dist.Categorical(np.array([0.2, 0.3, 0.5])).expand([2])), [[1.3] * 2, [0.61] * 2], rtol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_a_few_binary_items_have_mirts_fit(data_folder):
+    x = pd.read_csv(data_folder / "lsat6.csv")
+    theirs = json.loads((data_folder / "reference_latent.json").read_text())["irt"]["lsat6"]
+    fit = BinaryFactors(1, width=10.0, mean_scale=30.0).fit(x, key=0)
+    assert_allclose(np.c_[fit.loadings, fit.mean], theirs["items"], atol=0.01)
+    assert_allclose(np.asarray(fit.log_prob(x), float).sum(), theirs["loglik"], atol=0.01)
+
+
+@pytest.mark.slow
+def test_past_three_dimensions_binary_items_keep_the_size_of_their_loadings(rng):
+    """The maximum of Laplace's approximation has a loading of over 10 here."""
+    z, loadings = rng.normal(size=(400, 5)), rng.normal(size=(15, 5))
+    fit = BinaryFactors(5, width=3.0).fit(rng.random((400, 15)) < expit(z @ loadings.T), key=0)
+    assert np.abs(fit.loadings).max() < 2 * np.linalg.norm(loadings, axis=1).max()
+
+
+@pytest.mark.slow
+def test_the_fit_follows_the_units_of_the_data_and_the_priors(rng):
+    class InUnits(CountFactors):
+        def decode(self, parameters, z):
+            return dist.Normal(parameters["mean"] + parameters["loadings"] @ z, 0.4 * self.width)
+
+    x = planted(rng)
+    small, usual, large = (InUnits(2, unit, 3 * unit).fit(unit * x, key=0).loadings / unit for unit in (1e-6, 1, 1e9))
+    assert_close((small, large), (usual, usual), 5e-3)
 
 
 def test_the_fit_recovers_what_was_planted_whatever_the_key(fit, counts):

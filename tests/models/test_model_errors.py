@@ -32,9 +32,9 @@ def with_site(site, **members):
     return mine(prior=lambda self, d: CountFactors.prior(self, d) | {"more": site()}, **members)
 
 
-def graded(self, d):
+def graded(self, d, unit=1.0):
     """A prior under which the second component is the smaller."""
-    return {"mean": normal("mean", 3, d), "loadings": normal("loadings", np.array([[1.0, 0.5]]), d, 2)}
+    return {"mean": normal("mean", 3, d), "loadings": normal("loadings", unit * np.array([[1.0, 0.5]]), d, 2)}
 
 
 FAULTS = {
@@ -57,6 +57,11 @@ FAULTS = {
         "prior has no finite density at the start, in the site 'penalty'",
     ),
     "nothing returned": (lambda: mine(prior=lambda self, d: [normal("mean", 1, d), None][1]), "prior returned None"),
+    "a function returned": (lambda: with_site(lambda: jnp.exp), "only arrays and numbers"),
+    "a false rotation in large units": (
+        lambda: mine(prior=lambda self, d: graded(self, d, unit=1e5)),
+        "changes the density of the prior",
+    ),
     "no site": (lambda: mine(prior=lambda self, d: {}), "no sample site"),
     "a discrete site": (lambda: with_site(lambda: numpyro.sample("on", dist.Bernoulli(0.5))), "'on' from a discrete"),
     "a param": (lambda: with_site(lambda: numpyro.param("gain", 1.0)), "numpyro.param 'gain'"),
@@ -98,6 +103,18 @@ def test_a_cell_outside_the_support_is_named(counts, value):
     counts.loc[4, "c"] = value
     with pytest.raises(ValueError, match=rf"x is {value} in row 4, column 'c'\. The Poisson"):
         CountFactors(2).fit(counts, key=0)
+
+
+def test_a_cell_on_the_edge_of_the_support_is_named(rng):
+    x = rng.uniform(0.1, 0.9, (60, 6))
+    x[7, 3] = 0
+    with pytest.raises(ValueError, match="x is 0 in row 7, column 3, which has no finite density"):
+        decoding(lambda eta: dist.Beta(2 + jnp.exp(eta), 2.0)).fit(x, key=0)
+
+
+def test_a_prior_with_a_factor_is_not_simulated_without_it():
+    with pytest.raises(ValueError, match=r"the factor or observed site 'tie'.*Give a truth"):
+        probdr.calibrate(with_site(lambda: numpyro.factor("tie", -1.0)), shape=(20, 4), key=0)
 
 
 def test_fit_needs_a_key_and_the_rows(counts):

@@ -86,7 +86,7 @@ class Pointwise(Protocol):
     """The Fit of a model that declares `observation_axes`."""
 
     def _observations(self, data: Any) -> Observations:
-        """Checked training data as its m independent parts, in this fit's order of columns, ids or points."""
+        """Checked training data as its m independent parts."""
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The (m,) log-likelihoods of those parts, with any latent z of a row integrated out."""

@@ -8,7 +8,7 @@ from jax import Array
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._data.observations import Observations
 from probdr._data.padding import over_padded
-from probdr._data.rows import Rows, in_columns, read_coordinates
+from probdr._data.rows import Rows, read_coordinates
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
@@ -70,7 +70,7 @@ class TableFit(Fit):
         """The (n, d) expected rows at checked (n, k) coordinates."""
 
     def _observations(self, data: Rows) -> Observations:
-        return Observations.of_rows(in_columns(data, self.columns, self._width))
+        return Observations.of_rows(data)
 
 
 class TableMixture(Mixture):

@@ -1,14 +1,16 @@
 """What the general route asks of the NumPyro distribution of a row's cells, where NumPyro's own answer will not do."""
 
+import contextlib
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import gammaln
+from jax.scipy.special import gammaln, ndtr
 
-_N_SIMULATED = 256
+_N_QUANTILES, _N_SIMULATED = 10, 256
 _STIRLING_FROM = 16
 
 
@@ -48,17 +50,22 @@ def _poisson(rate: Array, counts: Array) -> Array:
 
 
 def moments(cells: Any) -> tuple[Array, Array]:
-    """Each cell's mean and variance: of its code if it is a category, and by simulation if NumPyro has none."""
-    from numpyro.distributions import CategoricalLogits, CategoricalProbs
+    """Each cell's mean and variance, which for a category are those of its code."""
+    from numpyro.distributions import CategoricalLogits, CategoricalProbs, ExpandedDistribution
 
-    if isinstance(cells, CategoricalProbs | CategoricalLogits):
-        codes = jnp.arange(cells.probs.shape[-1], dtype=float)
-        mean = cells.probs @ codes
-        return mean, jnp.sum(cells.probs * (codes[None] - mean[:, None]) ** 2, axis=1)
-    try:
-        mean, variance = cells.mean, cells.variance
-    except NotImplementedError:
-        draws = cells.sample(jax.random.key(0), (_N_SIMULATED,))
-        mean, variance = draws.mean(axis=0), draws.var(axis=0)
-    zeros = jnp.zeros(cells.batch_shape)
-    return zeros + mean, zeros + variance
+    zeros, own = jnp.zeros(cells.batch_shape), cells.base_dist if isinstance(cells, ExpandedDistribution) else cells
+    if isinstance(own, CategoricalProbs | CategoricalLogits):
+        chances = jnp.broadcast_to(own.probs, (*zeros.shape, own.probs.shape[-1]))
+        return _weighted_moments(jnp.arange(chances.shape[1], dtype=float)[:, None], chances.T)
+    with contextlib.suppress(NotImplementedError):
+        return jnp.broadcast_to(cells.mean, zeros.shape) + zeros, jnp.broadcast_to(cells.variance, zeros.shape) + zeros
+    with contextlib.suppress(NotImplementedError):  # Gauss–Hermite quadrature over the quantiles.
+        nodes, weights = np.polynomial.hermite_e.hermegauss(_N_QUANTILES)
+        values = jax.vmap(lambda level: cells.icdf(level + zeros))(ndtr(jnp.asarray(nodes, float)))
+        return _weighted_moments(values, jnp.asarray(weights / weights.sum(), float)[:, None])
+    return _weighted_moments(cells.sample(jax.random.key(0), (_N_SIMULATED,)), 1 / _N_SIMULATED)
+
+
+def _weighted_moments(values: Array, weights: Any) -> tuple[Array, Array]:
+    mean = jnp.sum(weights * values, axis=0)
+    return mean, jnp.sum(weights * (values - mean[None]) ** 2, axis=0)

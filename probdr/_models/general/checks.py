@@ -21,7 +21,8 @@ from probdr._models.general.start import first_position, typical_noise
 
 _N_TEST_ROWS = 8
 _TEST_SPREAD = 0.3
-_TEST_SIZES = (1.0, 30.0)
+_TEST_SIZES = (1.0, 30.0, 1e3, 1e6)
+"""Multiples of the signed sites, for priors in any units. The likelihood, which amplifies rounding, gets two."""
 
 
 def check_program(program: Program, rows: Rows) -> None:
@@ -32,13 +33,22 @@ def check_program(program: Program, rows: Rows) -> None:
         return
     start, name = jax.device_get(start), type(program.model).__name__
     if start.is_outside.any():
-        _refuse_outside(program, start.sites, rows)
+        _refuse_outside(program, start.sites, rows, " A support that depends on a site is judged at its prior mean")
     if bad := [site for site, value in start.log_priors.items() if not np.isfinite(value)]:
         raise ValueError(
             f"{name}.prior has no finite density at the start, in the site {bad[0]!r}. The start is each site's prior "
             "mean, or else zero in its unconstrained coordinates. Check that distribution's arguments."
         )
-    if (bad_columns := np.flatnonzero(~start.is_finite)).size:
+    bad_columns = np.flatnonzero(start.n_not_finite)
+    if bad_columns.size and np.all(start.n_not_finite < np.sum(rows.mask, axis=0)):
+        row, column = start.first_not_finite[bad_columns[0]], bad_columns[0]
+        raise ValueError(
+            f"x is {rows.values[row, column]:.7g} in row {row}, {name_columns(rows.columns, [column])}, which has no "
+            f"finite density under {name}.decode at the start, though other cells there have. It may be on the edge of "
+            "the support, as 0 and 1 are for a beta distribution. Move it inside, make it NaN, or use another "
+            "likelihood."
+        )
+    if bad_columns.size:
         raise ValueError(
             f"{name}.decode has no finite density at the start, in {name_columns(rows.columns, bad_columns)}. There z "
             "is zero, and each site is near its prior mean. A rate, a scale or a probability must be valid for every "
@@ -75,7 +85,9 @@ def check_symmetry(program: Program, rows: Rows, sites: Parameters) -> None:
     if not program.model._symmetry.moved:
         return
     few = np.arange(_N_TEST_ROWS) % rows.shape[0]
-    in_prior, in_columns = jax.device_get(_asymmetries(program, rows, few, sites))
+    if is_traced(found := _asymmetries(program, rows, few, sites)):
+        return
+    in_prior, in_columns = jax.device_get(found)
     where = f"{type(program.model).__name__}.symmetry is {program.model.symmetry!r}, but"
     if in_prior:
         raise ValueError(
@@ -97,14 +109,19 @@ def check_support(program: Program, sites: Parameters, rows: Rows) -> None:
         _refuse_outside(program, sites, rows)
 
 
-def _refuse_outside(program: Program, sites: Parameters, rows: Rows) -> None:
+def _refuse_outside(program: Program, sites: Parameters, rows: Rows, note: str = "") -> None:
     outside = np.asarray(_outside(program, sites, rows))
     cells = program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components))
     remedy = (
         f"The {type(cells).__name__} that {type(program.model).__name__}.decode returns cannot produce that, as its "
         f"support is {support_of(cells)!r}. Correct the cell, make it NaN, or use another likelihood"
     )
-    refuse_cells(outside, rows.columns, f"x is {np.asarray(rows.values).flat[outside.argmax()]:.7g}", remedy)
+    refuse_cells(
+        outside,
+        rows.columns,
+        f"x is {np.asarray(rows.values).flat[outside.argmax()]:.7g}",
+        f"{remedy}.{note}" if note else remedy,
+    )
 
 
 @rowwise_kernel()
@@ -118,7 +135,8 @@ class _Start(NamedTuple):
     sites: Parameters
     log_priors: Parameters
     is_outside: Array
-    is_finite: Array  # (d,), of the likelihood.
+    n_not_finite: Array  # (d,): the cells of each column that have no finite likelihood.
+    first_not_finite: Array  # (d,): the row of the first of them.
     has_gradient: Parameters
     test_sites: Parameters  # Far enough from the centre to show an asymmetry.
 
@@ -130,16 +148,16 @@ def _inspect_start(program: Program, rows: Rows) -> _Start:
     def log_joint(sites: Parameters, z: Array) -> tuple[Array, Array]:
         draw = program.given(sites)
         cells = jax.vmap(draw.likelihood.of_cells, (None, 0, 0))(z, rows.values, rows.observed)
-        return draw.log_prior + jnp.sum(cells, where=rows.observed), jnp.all(
-            jnp.isfinite(cells), axis=0, where=rows.observed
-        )
+        return draw.log_prior + jnp.sum(cells, where=rows.observed), rows.mask & ~jnp.isfinite(cells)
 
     draw = program.at(position)[0]
-    (of_sites, of_z), is_finite = jax.grad(log_joint, (0, 1), has_aux=True)(draw.sites, zero)
+    (of_sites, of_z), is_bad = jax.grad(log_joint, (0, 1), has_aux=True)(draw.sites, zero)
     has_gradient = {name: jnp.isfinite(own).all() for name, own in (of_sites | {"z": of_z}).items()}
     test_sites = program.at(position + _TEST_SPREAD * typical_noise(len(position), 1)[::-1, 0])[0].sites
     is_outside = _outside(program, draw.sites, rows).any()
-    return _Start(draw.sites, draw.log_priors, is_outside, is_finite, has_gradient, test_sites)
+    return _Start(
+        draw.sites, draw.log_priors, is_outside, is_bad.sum(axis=0), is_bad.argmax(axis=0), has_gradient, test_sites
+    )
 
 
 @kernel()
@@ -159,4 +177,4 @@ def _asymmetries(program: Program, rows: Rows, few: np.ndarray, sites: Parameter
     priors, rounding, cells = jax.vmap(jax.vmap(densities, (0, None)), (None, 0))(jnp.array(_TEST_SIZES), matrices)
     # One far-fetched row may round differently, so a column must differ in several.
     differs = jnp.abs(cells - cells[:1]) > 1e-3 * (1 + jnp.abs(cells[:1]))
-    return jnp.any(jnp.abs(priors - priors[:1]) > rounding[:1]), jnp.any(differs.sum(axis=2) > 2, axis=(0, 1))
+    return jnp.any(jnp.abs(priors - priors[:1]) > rounding[:1]), jnp.any(differs[:, :2].sum(axis=2) > 2, axis=(0, 1))

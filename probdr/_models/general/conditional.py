@@ -27,6 +27,7 @@ _LEAST_CURVATURE = 0.5
 """Half of the prior's. A flatter mode would let Laplace's approximation claim any amount of mass."""
 _NODES_PER_AXIS = {1: 21, 2: 7, 3: 5}
 _LEAST_RANDOM_NODES = 128
+N_OWN_NODES = 32
 
 
 class Modes(NamedTuple):
@@ -88,8 +89,8 @@ def best_starts(likelihood: Likelihood, rows: Rows, guesses: Array | None) -> Ar
     return jnp.take_along_axis(candidates, best[:, None, None], axis=1)[:, 0]
 
 
-def laplace(likelihood: Likelihood, rows: Rows, modes: Modes) -> tuple[Modes, Array]:
-    """The modes again, and each row's log-likelihood by Laplace's approximation, all with their derivatives.
+def _differentiable(likelihood: Likelihood, rows: Rows, modes: Modes) -> Modes:
+    """The modes and their curvatures again, with derivatives in the parameters and the rows.
 
     One more Newton step from a mode hardly moves it, and has the derivative that the implicit function theorem gives.
     """
@@ -97,9 +98,7 @@ def laplace(likelihood: Likelihood, rows: Rows, modes: Modes) -> tuple[Modes, Ar
     whitened = small.whiten(modes.roots, gradient.T)
     is_near = lax.stop_gradient(jnp.sum(whitened**2, axis=0) < 1)  # At a kink, the search stops with a slope.
     z = modes.z + jnp.where(is_near[:, None], small.colour(modes.roots, whitened).T, 0)
-    value, _, curvature = _derivatives(likelihood, rows, z)
-    roots = small.inverse_root(curvature, _LEAST_CURVATURE)
-    return Modes(z, roots), value - small.log_determinant(roots) / 2
+    return Modes(z, small.inverse_root(_derivatives(likelihood, rows, z)[2], _LEAST_CURVATURE))
 
 
 class Conditional(NamedTuple):
@@ -133,7 +132,7 @@ class Conditional(NamedTuple):
         steps = nodes[None] - mean[:, None]
         covariance = jnp.einsum("nq,nqi,nqj->nij", self.weights, steps, steps)
         n_effective = 1 / jnp.sum(self.weights**2, axis=1)[:, None, None]
-        shrinkage = 1e-3 if k in _NODES_PER_AXIS else 4 * k / (4 * k + n_effective)
+        shrinkage = 1e-3 if has_grid(k) else 4 * k / (4 * k + n_effective)
         return mean, covariance + shrinkage * (jnp.eye(k)[None] - covariance)
 
     @property
@@ -145,8 +144,33 @@ class Conditional(NamedTuple):
 
 def condition(likelihood: Likelihood, rows: Rows, guesses: Array | None = None) -> Conditional:
     """The posterior of a block of rows, from (n, k) guesses at their modes if there are any."""
-    found = find_modes(likelihood, rows, best_starts(likelihood, rows, guesses))
-    modes, _ = laplace(likelihood, rows, found)
+    return integrate(likelihood, rows, find_modes(likelihood, rows, best_starts(likelihood, rows, guesses)))
+
+
+def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_numbers: Array) -> Array:
+    """The (n,) log-likelihoods for a fit. Past three dimensions, each row has a few random nodes of its own.
+
+    If the rows shared them, their errors would add up, and an optimiser would turn the loadings to exploit that. This
+    is simulated maximum likelihood (Train, 2009, chapter 10).
+    """
+    if has_grid(k := found.z.shape[1]):
+        return integrate(likelihood, rows, found).log_evidence
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), row_numbers)
+    half = jax.vmap(lambda key: jax.random.normal(key, (N_OWN_NODES // 2, k), jnp.float32))(keys).astype(float)
+    modes, nodes = _differentiable(likelihood, rows, found), jnp.concatenate([half, -half], axis=1)
+    points = modes.z[:, None] + jnp.einsum("nqi,ijn->nqj", nodes, modes.roots)
+    log_ratios = _at_points(likelihood, rows, points) + jnp.sum(nodes**2, axis=2) / 2 - math.log(N_OWN_NODES)
+    return jax.nn.logsumexp(log_ratios, axis=1) - small.log_determinant(modes.roots) / 2
+
+
+def has_grid(k: int) -> bool:
+    """Whether `quadrature(k)` is a product of Gauss–Hermite rules."""
+    return k in _NODES_PER_AXIS
+
+
+def integrate(likelihood: Likelihood, rows: Rows, found: Modes) -> Conditional:
+    """The posterior of rows whose modes have been `found`, by adaptive quadrature. It has derivatives."""
+    modes = _differentiable(likelihood, rows, found)
     nodes, log_weights = quadrature(modes.z.shape[1])
     log_ratios = _at_points(likelihood, rows, _place_nodes(modes)) + (log_weights + np.sum(nodes**2, axis=1) / 2)[None]
     is_valid = ~jnp.isnan(log_ratios).all(axis=1, keepdims=True)
@@ -161,7 +185,7 @@ def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
 
     It is the product of Gauss–Hermite rules up to three dimensions, and then opposite pairs of fixed random points.
     """
-    if k in _NODES_PER_AXIS:
+    if has_grid(k):
         nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES_PER_AXIS[k])
         grid = np.array(list(itertools.product(range(len(nodes)), repeat=k)))
         return nodes[grid], np.log(weights[grid] / weights.sum()).sum(axis=1)
@@ -174,7 +198,7 @@ def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
 
 def n_nodes(k: int) -> int:
     """The size of `quadrature(k)`."""
-    return _NODES_PER_AXIS[k] ** k if k in _NODES_PER_AXIS else max(_LEAST_RANDOM_NODES, 4 * k)
+    return _NODES_PER_AXIS[k] ** k if has_grid(k) else max(_LEAST_RANDOM_NODES, 4 * k)
 
 
 def _place_nodes(modes: Modes) -> Array:

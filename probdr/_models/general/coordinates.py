@@ -12,11 +12,10 @@ change in the mode to first order in the parameters. E is minus the slope of tho
 ridge is G − I, so that the formula gives G⁻¹ẑᵢ exactly. The parameters are then whitened by the curvature that remains.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import map_blocks
@@ -27,9 +26,9 @@ from probdr._core.pytree import Struct
 from probdr._data.rows import Rows
 from probdr._linalg import lapack, small
 from probdr._linalg.dense import inverse_root, log_determinant
-from probdr._models.framework.site_groups import OrthogonalGroup
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.conditional import Modes, best_starts, find_modes, n_nodes
+from probdr._models.general.gauge import Triangle
 from probdr._models.general.program import Likelihood, Program
 from probdr._models.general.solver import Objective
 from probdr._models.general.start import typical_noise
@@ -38,37 +37,6 @@ MAX_DENSE = 1500
 """The most parameters that are whitened by their whole Hessian. More are only scaled, each by its own curvature."""
 _N_RESCALINGS = 4
 _STEEP_FALL = 8
-
-
-class _Triangle(NamedTuple):
-    """Takes out a `Rotation`, by holding the turning sites lower triangular in a fixed basis.
-
-    Attributes:
-        places: (m, k), where the entries of those sites, one above another, lie in a position.
-        basis, dual: (m, k), with dualᵀ basis = I. Along the basis, the sites have deviations of about 1 given z.
-    """
-
-    places: Array
-    basis: Array
-    dual: Array
-
-    @classmethod
-    def of(cls, places: Array, position: Array, scales: Array) -> "_Triangle":
-        """A basis in which `position` is already triangular, from the QL factorisation of its scaled sites."""
-        units = jnp.sqrt(jnp.mean(scales[places] ** 2, axis=1, keepdims=True))
-        q, r = lapack.qr((position[places] / units)[:, ::-1])
-        axes = (q * jnp.where(jnp.diagonal(r) < 0, -1, 1)[None])[:, ::-1]
-        return cls(places, axes * units, axes / units)
-
-    def apply(self, position: Array) -> tuple[Array, Array]:
-        """The triangular position. Also the log-Jacobian, with a standard normal density for the unused entries."""
-        along = self.dual.T @ position[self.places]
-        diagonal = jax.nn.softplus(jnp.diagonal(along))
-        position = position.at[self.places].add(
-            self.basis @ (jnp.diag(diagonal) - jnp.triu(along)), unique_indices=True
-        )
-        log_jacobian = jnp.arange(len(along))[::-1] * jnp.log(diagonal) + jax.nn.log_sigmoid(jnp.diagonal(along))
-        return position, log_jacobian.sum() - jnp.sum(jnp.triu(along, 1) ** 2) / 2
 
 
 class LatentDensity(Struct):
@@ -86,7 +54,7 @@ class LatentDensity(Struct):
     rows: Rows
     centre: Array
     root: Array
-    triangle: _Triangle | None
+    triangle: Triangle | None
     modes: Modes
     projector: Array
     shrinkage: Array
@@ -159,25 +127,11 @@ def whiten(program: Program, rows: Rows, sites: Parameters) -> LatentDensity:
     scales = lax.fori_loop(
         0, _N_RESCALINGS, lambda _, own: objective.rescale(centre, typical, own), jnp.ones_like(centre)
     )
-    places = _turning_places(program, sites)
-    triangle = None if places is None else _Triangle.of(jnp.asarray(places), centre, scales)
+    triangle = Triangle.of(program, centre, scales)
     density = LatentDensity(program, objective.rows, centre, scales, triangle, modes, *_regression_on(modes))
     if len(centre) > MAX_DENSE:
         return density
     return density.replace(root=scales[:, None] * _covariance_root(density, noise.T.ravel()))
-
-
-def _turning_places(program: Program, sites: Parameters) -> np.ndarray | None:
-    """The (m, k) places in a position of the sites that a `Rotation` turns, if it leaves a sampler room to wander."""
-    symmetry, k = program.model._symmetry, program.model.n_components
-    if not isinstance(symmetry, OrthogonalGroup) or k == 1:
-        return None
-    sizes = {name: own.size for name, own in program.unconstrained(sites).items()}
-    places = dict(
-        zip(sizes, np.split(np.arange(sum(sizes.values())), np.cumsum(list(sizes.values())[:-1])), strict=True)
-    )
-    stacked = np.concatenate([places[name] for name in symmetry.sites]).reshape(-1, k)
-    return stacked if len(stacked) >= k else None
 
 
 def _regression_on(modes: Modes) -> tuple[Array, Array]:

@@ -32,7 +32,8 @@ class LatentFit(TableFit):
     """The result of `LatentModel.fit`: the posterior mode, in NumPyro's unconstrained coordinates.
 
     Its `info.objective` is minus the log-posterior there, with the Jacobian, and with each row's z integrated out by
-    Laplace's approximation. Each sample site, and each array in the dict that `prior` returns, is also an attribute.
+    quadrature. Each sample site, and each array in the dict that
+    `prior` returns, is also an attribute.
     """
 
     _sites: Parameters
@@ -70,7 +71,7 @@ class LatentFit(TableFit):
 
     @property
     def _program(self) -> Program:
-        return Program(self.model, self._n_columns)
+        return Program.of(self.model, self._n_columns)
 
     @property
     def _likelihood(self) -> Likelihood:
@@ -84,7 +85,7 @@ class LatentFit(TableFit):
 
     def _trimmed(self) -> Self:
         """`prior` and `decode` may read any of the model's settings."""
-        return self._assemble(**trim(vars(self)))
+        return self._assemble(**trim(vars(self)) | {"model": self._program.model})
 
     def _read_x(self, x: Any) -> Rows:
         rows = super()._read_x(x)

@@ -49,6 +49,9 @@ class QuantilePrediction(Prediction):
         tail = (1 - as_probability("prob", prob)) / 2
         return _quantiles(self._mixture.reference, self._mixture.draws, self._rows, 1 + int(tail * _N_READINGS + 1e-6))
 
+    def __repr__(self) -> str:
+        return repr(Prediction(self.mean, self.std, self.columns))
+
 
 def _thinned(draws: Parameters) -> Parameters:
     """As one chain."""

@@ -24,7 +24,7 @@ from probdr._models.framework.site_groups import SiteGroup
 from probdr._models.framework.site_symmetries import Identity, SiteSymmetry
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.axes import layout_of
-from probdr._models.general.checks import check_program, check_symmetry_sites
+from probdr._models.general.checks import check_program, check_symmetry, check_symmetry_sites
 from probdr._models.general.coordinates import LatentDensity, whiten
 from probdr._models.general.fit import LatentFit
 from probdr._models.general.mixture import LatentMixture
@@ -148,7 +148,7 @@ class LatentModel(GenerativeModel):
         if rows is not None and shape is not None and tuple(shape) != rows.shape:
             raise ValueError(f"shape is {shape} but x has shape {rows.shape}. Give only one of them.")
         n, d = as_shape(shape, "n_rows", "n_columns") if rows is None else rows.shape
-        check_symmetry_sites(Program(self, d))
+        check_symmetry_sites(Program.of(self, d))
         return sites(self, n, d, rows, marginalize)
 
     @property
@@ -171,12 +171,17 @@ class LatentModel(GenerativeModel):
         self._require_single()
         data = read_table(gathered(x), gathered(weights), self.n_components, gaps=True, scaled=False)
         rows = require_rows(data, type(self).__name__)
-        check_program(Program(self, rows.width), rows)
+        check_program(Program.of(self, rows.width), rows)
         return rows
+
+    def _fit(self, data: Rows, *arguments: Any, **options: Any) -> LatentFit:
+        fit = super()._fit(data, *arguments, **options)
+        check_symmetry(fit._program, data, fit._sites)
+        return fit
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None) -> LatentFit:
         init = read_init(init, LatentFit, layout_of(self, data.width).shapes, {"column": data.columns})
-        inputs = Program(self, data.width), data, None if init is None else init._sites
+        inputs = Program.of(self, data.width), data, None if init is None else init._sites
         program, rows, start = without_derivative(
             inputs, f"{type(self).__name__} iterates, so its fit has no derivative."
         )
@@ -189,11 +194,12 @@ class LatentModel(GenerativeModel):
         return LatentFit(self, info, columns, sites, d, layout.site_axes, layout.derived_axes)
 
     def _density(self, rows: Rows, reference: LatentFit) -> LatentDensity:
+        check_symmetry(reference._program, rows, reference._sites)
         return whiten(reference._program, rows, reference._sites)
 
     def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> LatentFit:
         d = reference._width if isinstance(reference, LatentFit) else self._width_of(sites)
-        check_symmetry_sites(Program(self, d))
+        check_symmetry_sites(Program.of(self, d))
         info, values = self._read_sites(sites, *(shapes := layout_of(self, d).shapes))
         if wrong := [
             name for name, shape in shapes.items() if values[name].shape[2:] != shape or values[name].ndim < 2
@@ -216,7 +222,9 @@ class LatentModel(GenerativeModel):
             return all(np.shape(samples[name])[2:] == shape for name, shape in shapes.items() if name in samples)
 
         sizes = {size for values in samples.values() for size in np.shape(values)[2:]}
-        if len(widths := list(filter(is_possible, sizes))) != 1:
+        if widths := list(filter(is_possible, sizes)):
+            self._read_sites(samples, *layout_of(self, widths[0]).shapes)  # With sites missing, any width would do.
+        if len(widths) != 1:
             raise ValueError(
                 f"The shapes of samples do not show how many columns {type(self).__name__} was given. Use "
                 "get_samples(group_by_chain=True) and the model that was sampled, and pass reference=model.fit(x, "
@@ -226,7 +234,7 @@ class LatentModel(GenerativeModel):
 
     def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[LatentFit, Array, list[Array]]:
         (n, d), (prior_key, rows_key) = as_shape(shape, "n_rows", "n_columns"), jax.random.split(key)
-        check_symmetry_sites(program := Program(self, d))
+        check_symmetry_sites(program := Program.of(self, d))
         if truth is None:
             sites = _sample_prior(program, prior_key)
             truth = self._as_fit(self._read_sites({})[0], None, sites, d)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.pytree import Struct, static
@@ -18,6 +19,7 @@ from probdr._models.general.cells import log_prob, moments, support_of
 
 RESERVED = ("z", "x", "rows")
 """The names that `generative` gives its own sites and plate."""
+_NUMBERS = Array, np.ndarray, np.generic, int, float
 
 
 class Likelihood(Struct):
@@ -125,6 +127,11 @@ class Program(Struct):
     model: Any
     d: int = static()
 
+    @classmethod
+    def of(cls, model: Any, d: int) -> "Program":
+        """Without the model's `tol`, as a `None` that became a number would compile every kernel again."""
+        return cls(model._assemble(**vars(model) | {"tol": None}), d)
+
     def given(self, sites: Parameters) -> Draw:
         """The run at these values of the sample sites."""
 
@@ -195,7 +202,13 @@ class Program(Struct):
             except NotImplementedError as error:
                 raise ValueError(f"The prior of {name!r} cannot be sampled. Give a truth to simulate from.") from error
 
-        return self.run(draw)
+        drawn = self.run(draw)
+        if factors := drawn.log_priors.keys() - drawn.sites.keys():
+            raise ValueError(
+                f"The prior has the factor or observed site {min(factors)!r}, so it cannot be sampled site by site. "
+                "Give a truth to simulate from."
+            )
+        return drawn
 
     def run(self, choose: Callable[[str, Any], Array]) -> Draw:
         """Run `prior`, where `choose(name, distribution)` gives each sample site's value. No outer handler sees it."""
@@ -217,6 +230,11 @@ class Program(Struct):
             raise ValueError(f"{where} has no sample site, so there is nothing to fit. Call numpyro.sample in it.")
         if parameters is None:
             raise TypeError(f'{where} returned None. Return what decode needs, such as {{"{next(iter(sites))}": ...}}.')
+        if strays := [own for own in jax.tree.leaves(parameters) if not isinstance(own, _NUMBERS)]:
+            raise TypeError(
+                f"{where} must return only arrays and numbers, in any dicts, lists or tuples, but has a "
+                f"{type(strays[0]).__name__} there. Make that a method or a setting of the class, which decode can use."
+            )
         log_priors = {
             name: jnp.sum(site["fn"].log_prob(site["value"]) * (1 if site["scale"] is None else site["scale"]))
             for name, site in trace.items()

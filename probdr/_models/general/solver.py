@@ -1,4 +1,6 @@
-"""The point fit: the posterior mode of the sample sites, with each row's z integrated out by Laplace's approximation.
+"""The point fit: the posterior mode of the sample sites, with each row's z integrated out.
+
+Laplace's approximation alone would not do for that: on binary items, its maximum has loadings several times too large.
 
 The search starts from the parameters that best explain the table given a first guess at z, which `start.py` makes
 without the model. Starting with z free as well ends in a poor mode for some tables of large counts.
@@ -19,7 +21,8 @@ from probdr._data.training import LEAST_COUNT
 from probdr._linalg import small
 from probdr._linalg.lbfgs import Point, equilibrate, minimize_nats
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.general.conditional import Modes, find_modes, laplace
+from probdr._models.general.conditional import N_OWN_NODES, Modes, evidence_to_maximize, find_modes, has_grid, n_nodes
+from probdr._models.general.gauge import Triangle
 from probdr._models.general.program import Likelihood, Program
 from probdr._models.general.start import first_coordinates, first_position, typical_noise
 
@@ -43,20 +46,22 @@ class Objective(Struct):
     def evaluate(self, position: Array, found: tuple[Array, Array]) -> Point:
         """`found` holds each row's last mode, to start from, and a typical point of its posterior."""
         likelihood, (n, k) = self._likelihood(position), found[0].shape
-        width = 4 * (k + 1) * (self.program.d + k)
+        width = (n_nodes(k) if has_grid(k) else N_OWN_NODES + 4 * k) * (self.program.d + k)
 
         def search(block: tuple[Rows, Array]) -> tuple[Array, Array]:
             modes = find_modes(likelihood, *block)
             return modes.z, jnp.moveaxis(modes.roots, -1, 0)
 
-        def loss(position: Array, block: tuple[Rows, Array, Array, Array], real: Array) -> Array:
-            rows, weights, z, roots = block
-            _, log_evidence = laplace(self._likelihood(position), rows, Modes(z, jnp.moveaxis(roots, 0, -1)))
-            return -(weights * real) @ log_evidence
+        def loss(position: Array, block: tuple[Rows, Array, Array, Array, Array], real: Array) -> Array:
+            rows, weights, z, roots, numbers = block
+            modes = Modes(z, jnp.moveaxis(roots, 0, -1))
+            return -(weights * real) @ evidence_to_maximize(self._likelihood(position), rows, modes, numbers)
 
         z, roots = map_blocks(search, (self.rows, found[0]), width)
         of_rows = sum_blocks(
-            lambda *block: jax.value_and_grad(loss)(position, *block), (self.rows, self.weights, z, roots), width
+            lambda *block: jax.value_and_grad(loss)(position, *block),
+            (self.rows, self.weights, z, roots, jnp.arange(n)),
+            width,
         )
         typical = z + small.colour(jnp.moveaxis(roots, 0, -1), typical_noise(n, k).T).T
         return self._with_prior(position, *of_rows, found=(z, typical))
@@ -94,16 +99,25 @@ def solve(program: Program, rows: Rows, init: Parameters | None, key: Array, tol
         start, z = program.position(init), jnp.zeros((rows.shape[0], model.n_components))
         scales = jnp.ones_like(start)
 
-    def rescale(point: Point, scales: Array) -> Array:
-        return objective.rescale(point.position, point.found[1], scales)
+    # Random nodes make the objective vary a little as the sites turn, which would draw the search on a long detour.
+    triangle = None if has_grid(model.n_components) else Triangle.of(program, start, scales)
 
-    best, _, n_iter, status = minimize_nats(
-        objective.evaluate, rescale, start, (z, z), scales, max_iter=model.max_iter, tol=tol
-    )
+    def held(position: Array) -> Array:
+        return position if triangle is None else triangle.without_turn(position)
+
+    def evaluate(position: Array, found: tuple[Array, Array]) -> Point:
+        own, pull_back = jax.vjp(held, position)
+        point = objective.evaluate(own, found)
+        return point._replace(position=position, gradient=pull_back(point.gradient)[0])
+
+    def rescale(point: Point, scales: Array) -> Array:
+        return objective.rescale(held(point.position), point.found[1], scales)
+
+    best, _, n_iter, status = minimize_nats(evaluate, rescale, start, (z, z), scales, max_iter=model.max_iter, tol=tol)
     weights = objective.weights
     is_valid = (weights >= 0).all() & (weights.sum() >= LEAST_COUNT) & (weights @ objective.rows.mask > 0).all()
     is_valid &= jnp.isfinite(rows.values).all() & jnp.isfinite(objective.given_z(start, 0 * z).value)
-    sites = model._symmetry.standard(program.at(best.position)[0].sites)
+    sites = model._symmetry.standard(program.at(held(best.position))[0].sites)
     return nan_if_failed(Info(flag(Status.INVALID_INPUT, ~is_valid, status), n_iter, best.value), sites)
 
 

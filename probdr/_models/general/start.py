@@ -6,12 +6,13 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from probdr._data.rows import Rows
+from probdr._linalg.norms import one_if_zero
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._models.general.program import Program
 
 _JITTER = 0.05
 _N_POWERS = 10
-_NOISE_SHARE = 0.02
+_LEAST_NOISE = 0.02
 
 
 def typical_noise(n: int, k: int) -> Array:
@@ -26,17 +27,20 @@ def first_position(program: Program, key: Array) -> Array:
 
 
 def first_coordinates(rows: Rows, k: int, key: Array) -> Array:
-    """(n, k) whitened principal components of the columns' normal scores, by subspace iteration.
+    """(n, k): a draw of z from probabilistic PCA of the columns' normal scores, whose axes subspace iteration finds.
 
-    Ranks make them the same under any increasing link. A little noise keeps them from fitting a table exactly.
+    Ranks make it the same under any increasing link. Without the draw's noise, a few binary items would be separated
+    perfectly by their own principal component, and the loadings would start far too large.
     """
     (n, d), (axes_key, noise_key) = rows.shape, jax.random.split(key)
     scores = jax.vmap(_normal_scores, 1, 1)(jnp.asarray(rows.values), rows.mask)
     axes = lax.fori_loop(
         0, _N_POWERS, lambda _, own: orthonormalize(scores.T @ (scores @ own)), _normal(axes_key, (d, k))
     )
-    components = n**0.5 * orthonormalize(scores @ axes)
-    return (1 - _NOISE_SHARE) ** 0.5 * components + _NOISE_SHARE**0.5 * _normal(noise_key, (n, k))
+    explained = jnp.sum((scores @ axes) ** 2, axis=0)
+    noise = (jnp.sum(scores**2) - explained.sum()) / (d - k) if k < d else explained.min() / 2
+    unknown = jnp.clip(noise / one_if_zero(explained), _LEAST_NOISE, 1 - _LEAST_NOISE)[None]
+    return jnp.sqrt(n * (1 - unknown)) * orthonormalize(scores @ axes) + jnp.sqrt(unknown) * _normal(noise_key, (n, k))
 
 
 def _normal_scores(column: Array, observed: Array) -> Array:

@@ -11,7 +11,7 @@ from probdr._core.kernel import float_dtype, kernel
 from probdr._data.names import Names
 from probdr._data.observations import Observations
 from probdr._data.padding import can_pad
-from probdr._data.rows import Rows, check_pairing, in_columns, read_new_rows
+from probdr._data.rows import Rows, check_pairing, read_new_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.mixture import Mixture
@@ -133,8 +133,7 @@ class PCCAFit(LinearLatentFit):
         return self.columns_y if axis == "column_y" else super()._names(axis)
 
     def _observations(self, data: Rows) -> Observations:
-        second = in_columns(data.y, self.columns_y, len(self.mean_y))
-        return Observations.of_rows(in_columns(data, self.columns, len(self.mean)).replace(y=second))
+        return Observations.of_rows(data)
 
     def _by_view(self, mean: Array, std: Array) -> tuple[Prediction, ...]:
         return tuple(map(Prediction, self._split(mean), self._split(std)))
