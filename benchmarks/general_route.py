@@ -14,7 +14,10 @@ import warnings
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS, Predictive
 from sparse_coverage import in_band
 
@@ -55,9 +58,6 @@ def speed(n_tables=3):
 
 def plain_model(x):
     """`COUNTS` as one would write it for NumPyro alone, with the table as a constant that XLA can fold."""
-    import jax.numpy as jnp
-    import numpyro
-    import numpyro.distributions as dist
 
     def model():
         mean, loadings = models.normal("mean", 1, x.shape[1]), models.normal("loadings", 1, x.shape[1], 2)
@@ -68,7 +68,7 @@ def plain_model(x):
 
 
 def warm_run(mcmc):
-    """The samples, and the seconds of a second run less any that it spent in tracing and compiling again."""
+    """The samples, and the seconds of the run less those that it spent in tracing and compiling."""
     compiling = []
 
     def listen(event, seconds, **details):

@@ -30,7 +30,7 @@ class CCA(Model):
     """The k pairs of directions (a, b) that maximise the correlation of xᵀa with yᵀb (Hotelling, 1936).
 
     Args:
-        n_components: k.
+        n_components: The number of pairs, k.
         ridge: Add this share of each column's variance to the diagonal of each view's covariance. It is needed
             when the views have about as many columns between them as there are rows.
 

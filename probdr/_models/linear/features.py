@@ -33,7 +33,7 @@ class FeatureSelection(Model):
     scatter between classes over that within.
 
     Args:
-        n_components: k.
+        n_components: The number of columns to keep, k.
 
     >>> import probdr
     >>> x = [[1, 2, 0], [2, 4, 1], [3, 6, 1], [4, 8, 0]]

@@ -30,7 +30,7 @@ class PCA(Model):
     """The k orthonormal directions V that minimise ‖X − XVVᵀ‖², for centred X (Pearson, 1901).
 
     Args:
-        n_components: k.
+        n_components: The number of components, k.
         whiten: Scale each coordinate to unit variance. One that is only rounding error becomes zero.
         standardize: Divide each column by its standard deviation first, so that its units do not matter.
 

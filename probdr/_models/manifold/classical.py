@@ -25,7 +25,7 @@ class ClassicalMDS(MapModel):
     Rows of features give PCA's coordinates, and need no n × n table.
 
     Args:
-        n_components: k.
+        n_components: The number of dimensions of the map, k.
 
     >>> import probdr
     >>> fit = probdr.ClassicalMDS(1).fit(probdr.Distances([[0, 1, 5], [1, 0, 4], [5, 4, 0]]))

@@ -26,7 +26,7 @@ class Isomap(GraphModel):
     """MDS of the shortest paths through the graph of neighbours (Tenenbaum, de Silva and Langford, 2000).
 
     Args:
-        n_components: k.
+        n_components: The number of dimensions of the map, k.
         n_neighbors: Two points are linked if either is among so many nearest to the other.
         n_landmarks: Map only this many points, spread far apart, and place the others by their paths to those (de
             Silva and Tenenbaum, 2004). Memory then grows with n, not its square. A few hundred are enough.

@@ -31,7 +31,7 @@ class LLE(GraphModel):
     """The white Y that minimises ‖Y − WY‖², where W rebuilds each point from its neighbours (Roweis and Saul, 2000).
 
     Args:
-        n_components: k.
+        n_components: The number of dimensions of the map, k.
         n_neighbors: The neighbours that rebuild each point.
 
     >>> import numpy as np, probdr

@@ -34,7 +34,7 @@ class MVU(IterativeModel, GraphModel):
     Their Gram matrix is sought as a factor of k + 6 columns, from Isomap's map. The first k are the coordinates.
 
     Args:
-        n_components: k.
+        n_components: The number of dimensions of the map, k.
         n_neighbors: Two points are linked if either is among so many nearest to the other.
         max_iter: The most steps of the search.
         tol: It stops once the points are still, and no link is too long by more than this share, 1e-3 by default.

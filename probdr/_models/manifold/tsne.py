@@ -52,7 +52,7 @@ class TSNE(IterativeModel, HostModel):
     Its sizes and its gaps between clusters mean little. Past 1,500 points, the repulsion is interpolated on a grid.
 
     Args:
-        n_components: k. Above 2, every step visits every pair of points.
+        n_components: The number of dimensions of the map, k. Above 2, every step visits every pair of points.
         perplexity: About how many neighbours each point has.
         max_iter: The most steps, the first 250 of which exaggerate the attraction.
         tol: It stops once 50 steps lower the divergence by less than this share, 0.005 by default.

@@ -57,7 +57,7 @@ class NCA(_NeighborModel):
     depend on any column's units. `probdr.losses.nca` is the loss.
 
     Args:
-        n_components: k. `None` is d.
+        n_components: The number of dimensions of the map, k. `None` is d.
         max_iter: The most steps.
         tol: Stop when the last few steps change that chance by less than this: 1e-5, or 1e-6 in float64.
 
@@ -114,7 +114,7 @@ class LMNN(_NeighborModel):
     of its own class on standardised columns, so no column's units matter. `probdr.losses.lmnn` is the loss.
 
     Args:
-        n_components: k. `None` is d, and below that the optimum is local.
+        n_components: The number of dimensions of the map, k. `None` is d, and below that the optimum is local.
         n_neighbors: The targets of each row. Every class needs more rows than this.
         push: The weight of the margins, between 0 and 1. The rest is on the distances to the targets.
         max_iter: The most steps.

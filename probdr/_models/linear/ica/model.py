@@ -57,7 +57,7 @@ class ICA(IterativeModel):
     depends on the columns' units. At most one source may be Gaussian.
 
     Args:
-        n_components: k.
+        n_components: The number of sources, k.
         contrast: The function in `probdr.losses` to minimise. "mutual_information" is maximum likelihood, and lets
             the sources correlate a little. "negentropy" and "kurtosis" keep them uncorrelated, and "kurtosis"
             is upset by a few outliers.

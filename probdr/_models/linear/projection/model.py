@@ -34,7 +34,7 @@ class RandomProjection(Model):
     It learns only the table's columns, and does not centre. It takes SciPy sparse rows as they are.
 
     Args:
-        n_components: k. `min_components` gives a size that is enough.
+        n_components: The number of components, k. `min_components` gives a size that is enough.
         kind: "gaussian" stores k × d numbers. "sparse" stores √k for each column, and is the fastest on sparse
             rows. "hadamard" stores d + k, and its time on dense rows grows only as √k.
 
@@ -95,6 +95,7 @@ class RandomProjectionFit(Fit):
     """The random numbers, in the compact form of their kind."""
 
     _axes: ClassVar = {}
+    _derived: ClassVar = {"components": ("component", "column")}
 
     @property
     def components(self) -> Array:

@@ -42,7 +42,7 @@ class MDS(GenerativeModel, MapModel):
     2001), whose posterior `probdr.infer` draws.
 
     Args:
-        n_components: k.
+        n_components: The number of dimensions of the map, k.
         kind: "metric", "sammon" to favour the short distances, or "ordinal" to keep only their order.
             `probdr.losses.stress` has the formulae.
         prior_scale: s. The default is the spread that the distances imply, or 1 when simulating.
