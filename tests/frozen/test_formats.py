@@ -88,10 +88,11 @@ def test_a_released_file_opens_whole_and_gives_its_results(path):
     )
     np.testing.assert_allclose(use(path.stem, obj), expected, atol=1e-3 * np.abs(expected).max())
     with np.load(path) as archive:
-        lost = [
-            name for name in archive if not any(np.array_equal(archive[name], leaf) for leaf in jax.tree.leaves(obj))
-        ]
-    assert lost == ["header"]
+        stored = {name: archive[name] for name in archive if name != "header"}
+    leaves = jax.tree.leaves(obj)
+    assert [
+        name for name, own in stored.items() if not any(np.array_equal(own, leaf, equal_nan=True) for leaf in leaves)
+    ] == []
 
 
 def test_there_is_a_file_of_each_kind():

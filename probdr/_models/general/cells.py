@@ -46,7 +46,8 @@ def _poisson(rate: Array, counts: Array) -> Array:
     some = jnp.maximum(counts, 1)
     stirling = -jnp.log(2 * math.pi * some) / 2 - (1 - 1 / (30 * some**2)) / (12 * some)
     at_the_peak = jnp.where(counts < _STIRLING_FROM, counts * (jnp.log(some) - 1) - gammaln(counts + 1), stirling)
-    return counts * jnp.log(jnp.where(counts > 0, rate / some, 1)) + (counts - rate) + at_the_peak
+    ratio = jnp.where((counts > 0) | (rate < 0), rate / some, 1)  # A negative rate gives NaN, even at a count of 0.
+    return counts * jnp.log(ratio) + (counts - rate) + at_the_peak
 
 
 def moments(cells: Any) -> tuple[Array, Array]:
