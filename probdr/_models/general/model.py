@@ -50,9 +50,6 @@ class LatentModel(GenerativeModel):
         max_iter: The most evaluations of the posterior in `fit`.
         tol: `fit` stops when no recent step has promised this many nats: 1e-5.
 
-    Attributes:
-        symmetry: One of `probdr.symmetries`, by which draws are aligned. `None` leaves them as they are.
-
     >>> import jax.numpy as jnp, numpy as np, numpyro, numpyro.distributions as dist, probdr
     >>> class CountFactors(probdr.LatentModel):
     ...     width: float = 1.0
@@ -74,8 +71,6 @@ class LatentModel(GenerativeModel):
     _: KW_ONLY
     max_iter: int = static(default=3000)
 
-    symmetry: ClassVar[Any] = None
-
     _capabilities: ClassVar = Capabilities(
         engines=("nuts", "svi", "bootstrap"),
         takes_gaps=True,
@@ -94,6 +89,11 @@ class LatentModel(GenerativeModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         vars(self).update({own.name: read_setting(own, getattr(self, own.name)) for own in fields_of(type(self))})
+
+    @property
+    def symmetry(self) -> Any:
+        """Set it in your class to one of `probdr.symmetries`, to align the draws. `None` leaves them as they are."""
+        return None
 
     @abc.abstractmethod
     def prior(self, d: int) -> Any:
