@@ -34,13 +34,20 @@ def timed(function):
     return result, time.perf_counter() - start
 
 
-def speed(n_tables=3):
+def speed(n_tables=2):
     """Both run 4 chains of 500, warm-up included, and are aligned to one reference before their draws are counted."""
     tables = np.asarray(Predictive(COUNTS.generative, num_samples=n_tables)(jax.random.key(0), shape=(200, 30))["x"])
     print("| Table | `infer` | Least ESS | NumPyro | Least ESS | Ratio | Warnings of `infer` |\n" + "|---" * 7 + "|")
     ratios = []
     for i, x in enumerate(tables):
-        peer = MCMC(NUTS(plain_model(x)), num_warmup=300, num_samples=500, num_chains=4, progress_bar=False)
+        peer = MCMC(
+            NUTS(plain_model(x)),
+            num_warmup=300,
+            num_samples=500,
+            num_chains=4,
+            chain_method="sequential",
+            progress_bar=False,
+        )
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if not i:

@@ -74,15 +74,14 @@ def condition(design: Array, targets: Array, precision: Array | None = None) -> 
     if precision is None:
         mean, root = _complete(design, targets)
         return Conditional(mean, root, targets - mean @ design.T, jnp.full(m, p * _LOG_TWO_PI, targets.dtype))
-    scales = _inverse_deviations(precision, targets.dtype)
-    targets = jnp.where(scales > 0, targets, 0)
-    mean, root = _weighted(design, targets, precision.astype(targets.dtype))
-    terms = (
-        scales * _LOG_TWO_PI
-        if precision.dtype == bool
-        else (scales > 0) * (_LOG_TWO_PI - jnp.log(one_if_zero(precision)))
-    )
-    return Conditional(mean, root, scales * (targets - mean @ design.T), terms.sum(axis=1))
+    observed, scales = _split(precision)
+    targets, weights = jnp.where(observed, targets, 0), precision.astype(targets.dtype)
+    mean, root = _weighted(design, _times(scales, targets), weights, scales)
+    residual = _times(scales, targets - observed.astype(targets.dtype) * (mean @ design.T))
+    noise_normalizer = observed.astype(targets.dtype).sum(axis=1) * _LOG_TWO_PI
+    if scales is not None:
+        noise_normalizer -= jnp.log(one_if_zero(weights)).sum(axis=1)
+    return Conditional(mean, root, residual, noise_normalizer)
 
 
 def regress(design: Array, targets: Array, precision: Array | None, gains: Array, noise: Array) -> Array:
@@ -90,7 +89,9 @@ def regress(design: Array, targets: Array, precision: Array | None, gains: Array
     if len(gains) == 1:
         return condition(design * gains, targets, precision).draw(noise)
     weights = jnp.ones((1, len(design))) if precision is None else precision.astype(targets.dtype)
-    mean, root = _weighted(design, targets, weights, gains)
+    observed, scales = _split(precision)
+    targets = targets if observed is None else targets * observed
+    mean, root = _weighted(design, _times(scales, targets), weights, scales, gains)
     return mean + small.colour(root, noise.T).T
 
 
@@ -112,24 +113,31 @@ def evidence(design: Array, targets: Array, precision: Array | None) -> tuple[Ar
 def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
     (design, _, precision), (d_design, d_targets, d_precision) = primals, tangents
     latent = condition(*primals)
-    scales = 1 if precision is None else _inverse_deviations(precision, design.dtype)
+    observed, scales = _split(precision)
+    weights = None if scales is None else precision
     # Along the design the residual is tiny, and mostly rounding, until it is refined to satisfy DᵀWr = mean.
-    pull = scales * latent.residual
+    pull = _times(scales, latent.residual)
     excess = small.colour(latent.root, small.whiten(latent.root, (pull @ design - latent.mean).T))
-    pull -= scales**2 * (excess.T @ design.T)
+    pull -= _times(weights, excess.T @ design.T)
     # The distance is a minimum over z, so the mean's own movement adds nothing.
-    is_observed = None if precision is None else scales > 0
-    d_distance = 2 * jnp.sum(pull * (d_targets - latent.mean @ d_design.T), axis=1, where=is_observed)
-    d_normalizer = 2 * jnp.sum(scales**2 * latent.weigh(design, d_design), axis=1)
-    if precision is not None and precision.dtype != bool:
-        variances = 1 / one_if_zero(precision)
+    d_distance = 2 * jnp.sum(pull * (d_targets - latent.mean @ d_design.T), axis=1, where=observed)
+    d_normalizer = 2 * jnp.sum(_times(weights, latent.weigh(design, d_design)), axis=1, where=observed)
+    if weights is not None:
+        variances = 1 / one_if_zero(weights)
         d_distance += jnp.sum(d_precision * latent.residual**2 * variances, axis=1)
-        d_normalizer += jnp.sum(d_precision * (latent.weigh(design, design) - variances), axis=1, where=is_observed)
+        d_normalizer += jnp.sum(d_precision * (latent.weigh(design, design) - variances), axis=1, where=observed)
     return (latent.distance, latent.log_normalizer), (d_distance, d_normalizer)
 
 
-def _inverse_deviations(precision: Array, dtype: Any) -> Array:
-    return precision.astype(dtype) if precision.dtype == bool else safe_sqrt(precision)
+def _split(precision: Any) -> tuple[Any, Array | None]:
+    """Which cells are observed, and the roots of their precisions. Either is `None` where it would be all ones."""
+    if precision is None or precision.dtype == bool:
+        return precision, None
+    return precision != 0, safe_sqrt(precision)
+
+
+def _times(factors: Array | None, values: Array) -> Array:
+    return values if factors is None else factors * values
 
 
 def _row_outer(left: Array, right: Array) -> Array:
@@ -154,10 +162,15 @@ def _complete(design: Array, targets: Array) -> tuple[Array, Array]:
     return (targets @ basis) @ root, root[:, :, None]
 
 
-def _weighted(design: Array, targets: Array, weights: Array, gains: Array | None = None) -> tuple[Array, Array]:
-    """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots."""
+def _weighted(
+    design: Array, targets: Array, weights: Array, scales: Array | None, gains: Array | None = None
+) -> tuple[Array, Array]:
+    """Solve the normal equations, which is one matrix product, unless rounding spoils their pivots.
+
+    `scales` are the roots of the `weights`, if those are not a mask, and `targets` have been multiplied by them.
+    """
     p, k = design.shape
-    precision, pull = (_row_outer(design, design).T @ weights.T).reshape(k, k, -1), design.T @ (weights * targets).T
+    precision, pull = (_row_outer(design, design).T @ weights.T).reshape(k, k, -1), design.T @ _times(scales, targets).T
     if gains is not None:
         precision, pull = precision * gains.T[None] * gains.T[:, None], pull * gains.T
     precision += jnp.eye(k)[:, :, None]
@@ -170,7 +183,9 @@ def _weighted(design: Array, targets: Array, weights: Array, gains: Array | None
             return _gram_schmidt(design if row[2] is None else design * row[2][None], *row[:2])
 
         means, roots = map_blocks(
-            jax.vmap(solve), (targets, jnp.broadcast_to(safe_sqrt(weights), targets.shape), gains), (p + k) * (k + 1)
+            jax.vmap(solve),
+            (targets, jnp.broadcast_to(weights if scales is None else scales, targets.shape), gains),
+            (p + k) * (k + 1),
         )
         return means, jnp.moveaxis(roots, 0, -1)
 
@@ -180,11 +195,11 @@ def _weighted(design: Array, targets: Array, weights: Array, gains: Array | None
 def _gram_schmidt(design: Array, target: Array, scales: Array) -> tuple[Array, Array]:
     """Orthogonalise the columns of [D t; I 0]. The lower block turns into [Tᵀ −mean] (Björck, 1967).
 
-    `scales` are the roots of the cells' precisions, by which the upper block is multiplied.
+    `scales` are the roots of the cells' precisions, by which D is multiplied here, as t has been.
     This stays accurate for a row with fewer observed entries than k, however small the noise.
     """
     p, k = design.shape
-    columns = jnp.hstack([jnp.vstack([design.T, target[None]]) * scales[None], jnp.eye(k + 1, k)])
+    columns = jnp.hstack([jnp.vstack([design.T * scales[None], target[None]]), jnp.eye(k + 1, k)])
     index = jnp.arange(k + 1)[:, None]
 
     def sweep(j: Array, columns: Array) -> Array:
