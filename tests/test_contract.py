@@ -90,6 +90,11 @@ def in_few_steps(model):
     return model.replace(tol=1) if isinstance(model, probdr.MMC | probdr.NCA | probdr.LMNN) else model
 
 
+def agreement(model, usual):
+    """Two searches that each stop 1e-5 nats short can be 2√(2e-5) posterior deviations apart, and those are under 1."""
+    return 2 * 2e-5**0.5 if isinstance(model, probdr.LatentModel) else usual
+
+
 @pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
 def model(request):
     y_for(request.param)
@@ -131,7 +136,7 @@ def test_a_fit_on_the_host_says_so_and_its_result_can_be_traced(model, fit, x):
 def test_jit_gives_the_eager_fit(model, x):
     model = in_few_steps(model)
     fit = fit_to(model, x)
-    assert_close(parameters(jax.jit(fit_to)(model, x)), parameters(fit), 1e-5)
+    assert_close(parameters(jax.jit(fit_to)(model, x)), parameters(fit), agreement(model, 1e-5))
     assert_close(jax.jit(lambda fit, x: fit.transform(x))(fit, x), fit.transform(x), 1e-5)
 
 
@@ -144,7 +149,7 @@ def test_vmap_gives_each_table_its_own_fit_and_status(model, rng):
     fits = jax.vmap(fit_to, (None, 0))(model, tables)
     z = jax.vmap(lambda fit, x: fit.transform(x))(fits, tables)
     for i in (0, 2):
-        assert_close(z[i], fit_to(model, tables[i]).transform(tables[i]), 1e-4)
+        assert_close(z[i], fit_to(model, tables[i]).transform(tables[i]), agreement(model, 1e-4))
     assert fits.info.status.tolist() == [0, probdr.Status.INVALID_INPUT, 0]
     assert all(np.isnan(value[1]).all() for value in fits._parameters.values())
     assert np.isnan(jax.vmap(lambda fit: fit.transform(tables[0]))(fits)[1]).all()
