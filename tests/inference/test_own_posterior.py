@@ -37,7 +37,10 @@ def test_ppca_as_a_latent_model_has_the_built_ins_posterior(rng):
         return np.concatenate([products, draws.mean, np.log(draws.noise_variance)[..., None]], axis=-1)
 
     x = punch(rng, planted(rng, n=20), 0.2)  # With so few rows, priors and Jacobians matter.
-    ours = probdr.infer(OwnPPCA.like_the_built_in(2, x), x, key=0, n_draws=2000, target_accept_prob=0.95)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*transitions diverged")
+        ours = probdr.infer(OwnPPCA.like_the_built_in(2, x), x, key=0, n_draws=2000, target_accept_prob=0.95)
+    assert ours.info.n_divergent < 30  # Of 8,000, as the built-in models are allowed.
     theirs = probdr.infer(probdr.PPCA(2, prior_scale=0.8, noise_prior_scale=0.6), x, key=0, n_draws=8000)
     assert_same_distribution(invariants(ours.draws), invariants(theirs.draws))
     expected, filled = theirs.impute(x), ours.impute(x)
