@@ -5,7 +5,8 @@ from typing import Any
 
 import jax
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+
+from probdr._core.stages import part_of, variables
 
 
 def hoisted(function: Callable[[Array], Array], example: Array) -> Callable[[Array], Array]:
@@ -18,23 +19,13 @@ def hoisted(function: Callable[[Array], Array], example: Array) -> Callable[[Arr
     jaxpr = closed.jaxpr
     varying, fixed_part, varying_part = set(jaxpr.invars), [], []
     for equation in jaxpr.eqns:
-        if equation.effects or varying.intersection(_variables(equation.invars)):
+        if equation.effects or varying.intersection(variables(equation.invars)):
             varying.update(equation.outvars)
             varying_part.append(equation)
         else:
             fixed_part.append(equation)
     read = [atom for equation in varying_part for atom in equation.invars] + list(jaxpr.outvars)
-    shared = [variable for variable in dict.fromkeys(_variables(read)) if variable not in varying]
-
-    def part(inputs: list[Any], outputs: list[Any], equations: list[Any]) -> Callable[..., list[Array]]:
-        return jaxpr_as_fun(
-            ClosedJaxpr(jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), ())
-        )
-
-    known = part(list(jaxpr.constvars), shared, fixed_part)(*closed.consts)
-    rest = part([*shared, *jaxpr.invars], list(jaxpr.outvars), varying_part)
+    shared = [variable for variable in variables(read) if variable not in varying]
+    known = part_of(jaxpr, list(jaxpr.constvars), shared, fixed_part)(*closed.consts)
+    rest = part_of(jaxpr, [*shared, *jaxpr.invars], list(jaxpr.outvars), varying_part)
     return lambda argument: rest(*known, argument)[0]
-
-
-def _variables(atoms: Any) -> list[Any]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]

@@ -106,7 +106,7 @@ def _cut(jaxpr: Any, devices: _Devices) -> Run:
     jaxpr = closed.jaxpr
     stages: list[tuple[Run, Any, Any]] = []
     groups = itertools.groupby(jaxpr.eqns, lambda equation: _pauses(equation, devices.mesh) and id(equation))
-    needed = set(_variables(jaxpr.outvars))
+    needed = set(variables(jaxpr.outvars))
     for is_long, group in reversed([(is_long, list(group)) for is_long, group in groups]):
         made = [variable for equation in group for variable in equation.outvars]
         if not (outputs := [variable for variable in made if variable in needed]):
@@ -114,12 +114,11 @@ def _cut(jaxpr: Any, devices: _Devices) -> Run:
         if is_long:
             run, inputs, outputs = _follow(group[0], devices), group[0].invars, made
         else:
-            own, used = set(made), _variables([atom for equation in group for atom in equation.invars])
+            own, used = set(made), variables([atom for equation in group for atom in equation.invars])
             inputs = [variable for variable in used if variable not in own]
-            part = jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=group)
-            run = devices.compile(jaxpr_as_fun(ClosedJaxpr(part, ())))
+            run = devices.compile(part_of(jaxpr, inputs, outputs, group))
         stages.insert(0, (run, inputs, outputs))
-        needed.update(_variables(inputs))
+        needed.update(variables(inputs))
     constants = [
         devices.constant(value, variable.aval.dtype) if devices.mesh else value
         for variable, value in zip(jaxpr.constvars, closed.consts, strict=True)
@@ -138,7 +137,13 @@ def _cut(jaxpr: Any, devices: _Devices) -> Run:
     return run_all
 
 
-def _variables(atoms: Sequence[Any]) -> list[Any]:
+def part_of(jaxpr: Any, inputs: list[Any], outputs: list[Any], equations: list[Any]) -> Callable[..., list[Array]]:
+    """Some of a jaxpr's equations, as a function from the values of `inputs` to those of `outputs`."""
+    return jaxpr_as_fun(ClosedJaxpr(jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=equations), ()))
+
+
+def variables(atoms: Sequence[Any]) -> list[Any]:
+    """The atoms that are not literals, in order and each once."""
     return list(dict.fromkeys(atom for atom in atoms if not _is_literal(atom)))
 
 

@@ -31,7 +31,7 @@ _COOLING_SWEEPS = 60
 _HEAT = 0.25
 _LOCAL_SWEEPS = 4
 
-TopicSweep = Callable[[Tally, Tally, TopicPriors], tuple[Tally, Tally]]
+Sweep = Callable[[Tally, Tally, TopicPriors], tuple[Tally, Tally]]
 
 
 class _State(NamedTuple):
@@ -106,7 +106,7 @@ def _resume(corpus: Counts, settings: TopicPriors, start: Parameters) -> _State:
     return _State(*tallies_under(corpus, start["topics"], priors.doc_topic_prior), priors, jnp.int32(_COOLING_SWEEPS))
 
 
-def _step(sweep: TopicSweep, settings: TopicPriors, state: _State, n_cooling: int) -> tuple[_State, Array]:
+def _step(sweep: Sweep, settings: TopicPriors, state: _State, n_cooling: int) -> tuple[_State, Array]:
     """One sweep, and the share of the tokens that it moved.
 
     The first sweeps add to both priors. The topics then part slowly, and reach a better optimum.
@@ -123,7 +123,7 @@ def _step(sweep: TopicSweep, settings: TopicPriors, state: _State, n_cooling: in
     return _State(documents, words, priors, state.age + 1), jnp.where(heat > 0, moved + jnp.inf, moved)
 
 
-def _whole(corpus: Counts) -> TopicSweep:
+def _whole(corpus: Counts) -> Sweep:
     by_document, by_word = document_pattern(corpus), word_pattern(corpus)
 
     def sweep(documents: Tally, words: Tally, priors: TopicPriors) -> tuple[Tally, Tally]:
@@ -134,7 +134,7 @@ def _whole(corpus: Counts) -> TopicSweep:
     return sweep
 
 
-def _in_batches(corpus: Counts, word_counts: Array, key: Array, size: int, capacity: int) -> TopicSweep:
+def _in_batches(corpus: Counts, word_counts: Array, key: Array, size: int, capacity: int) -> Sweep:
     """A pass in which each minibatch renews its own share of each word's tally. The batches never change."""
     n = corpus.shape[0]
     n_batches = math.ceil(n / size)
