@@ -1,4 +1,7 @@
-"""Control flow: the one iteration loop, a guard on its derivative, and a branch that stays lazy under `vmap`."""
+"""Control flow: the one iteration loop, a guard on its derivative, and a branch that stays lazy under `vmap`.
+
+A loop that ends at a smooth optimum gets its derivative from `implicit`.
+"""
 
 import functools
 from collections.abc import Callable

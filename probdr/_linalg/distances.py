@@ -86,6 +86,7 @@ def _sum_over_rows_jvp(term: Term, primals: tuple[Array, Any], tangents: tuple[A
     def floats(tree: Any) -> list[Array]:
         return [leaf for leaf in jax.tree.leaves(tree) if leaf.dtype != jax.dtypes.float0]
 
+    @jax.checkpoint
     def with_gradient(rows: Array, real: Array) -> tuple[Array, list[Array]]:
         value, grads = jax.value_and_grad(_of_block, 1, allow_int=True)(term, primals, rows, real)
         return value, floats(grads)

@@ -33,9 +33,9 @@ class Shards:
         """Of each shard's own sums."""
         return lax.psum(sums, self.axes) if self.axes else sums
 
-    def shared(self, value: Array) -> Array:
-        """`value`, which every shard holds, such that a gradient through `total` takes in all of their rows."""
-        return lax.pmean(value, self.axes) if self.axes else value
+    def shared(self, values: T) -> T:
+        """`values`, which every shard holds, such that a gradient through `total` takes in all of their rows."""
+        return lax.pmean(values, self.axes) if self.axes else values
 
     def pick(self, values: Array, scores: Array) -> Array:
         """Each entry of `values`, from the first shard that has the highest of its `scores`."""

@@ -8,7 +8,7 @@ the weights are the rule's own and every result is exact.
 import functools
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -89,15 +89,17 @@ def best_starts(likelihood: Likelihood, rows: Rows, guesses: Array | None) -> Ar
     return jnp.take_along_axis(candidates, best[:, None, None], axis=1)[:, 0]
 
 
-def _differentiable(likelihood: Likelihood, rows: Rows, modes: Modes) -> Modes:
+def _differentiable(likelihood: Likelihood, rows: Rows, modes: Modes, order: int = 1) -> Modes:
     """The modes and their curvatures again, with derivatives in the parameters and the rows.
 
     One more Newton step from a mode hardly moves it, and has the derivative that the implicit function theorem gives.
+    Each further step makes one more `order` of derivative right.
     """
-    gradient = jax.vmap(jax.grad(likelihood.log_joint))(modes.z, rows)
-    whitened = small.whiten(modes.roots, gradient.T)
-    is_near = lax.stop_gradient(jnp.sum(whitened**2, axis=0) < 1)  # At a kink, the search stops with a slope.
-    z = modes.z + jnp.where(is_near[:, None], small.colour(modes.roots, whitened).T, 0)
+    z = modes.z
+    for _ in range(order):
+        whitened = small.whiten(modes.roots, jax.vmap(jax.grad(likelihood.log_joint))(z, rows).T)
+        is_near = lax.stop_gradient(jnp.sum(whitened**2, axis=0) < 1)  # At a kink, the search stops with a slope.
+        z += jnp.where(is_near[:, None], small.colour(modes.roots, whitened).T, 0)
     return Modes(z, small.inverse_root(_derivatives(likelihood, rows, z)[2], _LEAST_CURVATURE))
 
 
@@ -144,23 +146,24 @@ class Conditional(NamedTuple):
 
 def condition(likelihood: Likelihood, rows: Rows, guesses: Array | None = None) -> Conditional:
     """The posterior of a block of rows, from (n, k) guesses at their modes if there are any."""
-    return integrate(likelihood, rows, find_modes(likelihood, rows, best_starts(likelihood, rows, guesses)))
+    found = find_modes(likelihood, rows, best_starts(likelihood, rows, guesses))
+    return _on_shared_nodes(likelihood, rows, _differentiable(likelihood, rows, found))
 
 
-def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_numbers: Array) -> Array:
+def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_numbers: Array, order: int) -> Array:
     """The (n,) log-likelihoods for a fit. Past three dimensions, each row has a few random nodes of its own.
 
     If the rows shared them, their errors would add up, and an optimiser would turn the loadings to exploit that. This
     is simulated maximum likelihood (Train, 2009, chapter 10).
     """
+    modes = _differentiable(likelihood, rows, found, order)
     if has_grid(k := found.z.shape[1]):
-        return integrate(likelihood, rows, found).log_evidence
+        return _on_shared_nodes(likelihood, rows, modes).log_evidence
     keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), row_numbers)
     half = jax.vmap(lambda key: jax.random.normal(key, (N_OWN_NODES // 2, k), jnp.float32))(keys).astype(float)
-    modes, nodes = _differentiable(likelihood, rows, found), jnp.concatenate([half, -half], axis=1)
+    nodes = jnp.concatenate([half, -half], axis=1)
     points = modes.z[:, None] + jnp.einsum("nqi,ijn->nqj", nodes, modes.roots)
-    log_ratios = _at_points(likelihood, rows, points) + jnp.sum(nodes**2, axis=2) / 2 - math.log(N_OWN_NODES)
-    return jax.nn.logsumexp(log_ratios, axis=1) - small.log_determinant(modes.roots) / 2
+    return _weigh(likelihood, rows, modes, points, jnp.sum(nodes**2, axis=2) / 2 - math.log(N_OWN_NODES)).log_evidence
 
 
 def has_grid(k: int) -> bool:
@@ -168,11 +171,15 @@ def has_grid(k: int) -> bool:
     return k in _NODES_PER_AXIS
 
 
-def integrate(likelihood: Likelihood, rows: Rows, found: Modes) -> Conditional:
-    """The posterior of rows whose modes have been `found`, by adaptive quadrature. It has derivatives."""
-    modes = _differentiable(likelihood, rows, found)
+def _on_shared_nodes(likelihood: Likelihood, rows: Rows, modes: Modes) -> Conditional:
+    """The posterior of each row, by adaptive quadrature about its mode."""
     nodes, log_weights = quadrature(modes.z.shape[1])
-    log_ratios = _at_points(likelihood, rows, _place_nodes(modes)) + (log_weights + np.sum(nodes**2, axis=1) / 2)[None]
+    return _weigh(likelihood, rows, modes, _place_nodes(modes), (log_weights + np.sum(nodes**2, axis=1) / 2)[None])
+
+
+def _weigh(likelihood: Likelihood, rows: Rows, modes: Modes, points: Array, log_weights: Any) -> Conditional:
+    """From (n, q, k) points, and the logarithm of each one's weight over the standard normal's density at its node."""
+    log_ratios = _at_points(likelihood, rows, points) + log_weights
     is_valid = ~jnp.isnan(log_ratios).all(axis=1, keepdims=True)
     log_ratios = jnp.where(jnp.isnan(log_ratios) & is_valid, -jnp.inf, log_ratios)  # A far node may overflow.
     log_evidence = jax.nn.logsumexp(log_ratios, axis=1) - small.log_determinant(modes.roots) / 2

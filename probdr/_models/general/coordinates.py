@@ -27,10 +27,10 @@ from probdr._data.rows import Rows
 from probdr._linalg import lapack, small
 from probdr._linalg.dense import inverse_root, log_determinant
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.general.conditional import Modes, best_starts, find_modes, n_nodes
+from probdr._models.general.conditional import Modes
 from probdr._models.general.gauge import Triangle
+from probdr._models.general.objective import Objective, typical_points
 from probdr._models.general.program import Likelihood, Program
-from probdr._models.general.solver import Objective
 from probdr._models.general.start import typical_noise
 
 MAX_DENSE = 1500
@@ -110,20 +110,9 @@ class LatentDensity(Struct):
 @kernel()
 def whiten(program: Program, rows: Rows, sites: Parameters) -> LatentDensity:
     """The density in coordinates about the fit that has these values of the sample sites."""
-    objective, centre, (n, k) = (
-        Objective.of(program, rows),
-        program.position(sites),
-        (rows.shape[0], program.model.n_components),
-    )
-    likelihood, noise = program.given(sites).likelihood, typical_noise(n, k)
-
-    def search(block: Rows) -> tuple[Array, Array]:
-        modes = find_modes(likelihood, block, best_starts(likelihood, block, None))
-        return modes.z, jnp.moveaxis(modes.roots, -1, 0)
-
-    z, roots = map_blocks(search, objective.rows, program.d * n_nodes(k))
-    modes = Modes(z, jnp.moveaxis(roots, 0, -1))
-    typical = z + small.colour(modes.roots, noise.T).T
+    objective, centre = Objective.of(program, rows), program.position(sites)
+    modes = objective.find_modes(centre, None)
+    typical = typical_points(modes)
     scales = lax.fori_loop(
         0, _N_RESCALINGS, lambda _, own: objective.rescale(centre, typical, own), jnp.ones_like(centre)
     )
@@ -131,7 +120,7 @@ def whiten(program: Program, rows: Rows, sites: Parameters) -> LatentDensity:
     density = LatentDensity(program, objective.rows, centre, scales, triangle, modes, *_regression_on(modes))
     if len(centre) > MAX_DENSE:
         return density
-    return density.replace(root=scales[:, None] * _covariance_root(density, noise.T.ravel()))
+    return density.replace(root=scales[:, None] * _covariance_root(density, typical_noise(*modes.z.shape).T.ravel()))
 
 
 def _regression_on(modes: Modes) -> tuple[Array, Array]:

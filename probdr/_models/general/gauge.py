@@ -17,12 +17,13 @@ class Triangle(NamedTuple):
 
     Attributes:
         places: (m, k), where the entries of those sites, one above another, lie in a position.
-        basis, dual: (m, k), with dualᵀ basis = I. Along the basis, the sites have deviations of about 1 given z.
+        axes: (m, k), orthonormal.
+        units: (m, 1), in which the sites have deviations of about 1 given z.
     """
 
     places: Array
-    basis: Array
-    dual: Array
+    axes: Array
+    units: Array
 
     @classmethod
     def of(cls, program: Program, position: Array, scales: Array) -> "Triangle | None":
@@ -32,7 +33,17 @@ class Triangle(NamedTuple):
         units = jnp.sqrt(jnp.mean(scales[places] ** 2, axis=1, keepdims=True))
         q, r = lapack.qr((position[places] / units)[:, ::-1])
         axes = (q * jnp.where(jnp.diagonal(r) < 0, -1, 1)[None])[:, ::-1]
-        return cls(jnp.asarray(places), axes * units, axes / units)
+        return cls(jnp.asarray(places), axes, units)
+
+    @property
+    def basis(self) -> Array:
+        """The (m, k) axes, in the units of a position."""
+        return self.axes * self.units
+
+    @property
+    def dual(self) -> Array:
+        """(m, k), with dualᵀ basis = I."""
+        return self.axes / self.units
 
     def without_turn(self, position: Array) -> Array:
         """The position with its upper triangle at zero."""

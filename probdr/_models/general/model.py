@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_shape
-from probdr._core.control import without_derivative
 from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.pytree import fields_of, static
@@ -181,12 +180,9 @@ class LatentModel(GenerativeModel):
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None) -> LatentFit:
         init = read_init(init, LatentFit, layout_of(self, data.width).shapes, {"column": data.columns})
-        inputs = Program.of(self, data.width), data, None if init is None else init._sites
-        program, rows, start = without_derivative(
-            inputs, f"{type(self).__name__} iterates, so its fit has no derivative."
-        )
+        program, start = Program.of(self, data.width), None if init is None else init._sites
         tol = _TOLERANCE if self.tol is None else self.tol
-        info, sites = solve(program, rows, start, jax.random.key(0) if key is None else key, tol)
+        info, sites = solve(program, data, start, jax.random.key(0) if key is None else key, tol)
         return self._as_fit(info, data.columns, sites, data.width)
 
     def _as_fit(self, info: Info, columns: Names | None, sites: Parameters, d: int) -> LatentFit:

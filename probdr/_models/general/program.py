@@ -132,6 +132,11 @@ class Program(Struct):
         """Without the model's `tol`, as a `None` that became a number would compile every kernel again."""
         return cls(model._assemble(**vars(model) | {"tol": None}), d)
 
+    @property
+    def k(self) -> int:
+        """The length of z."""
+        return self.model.n_components
+
     def given(self, sites: Parameters) -> Draw:
         """The run at these values of the sample sites."""
 

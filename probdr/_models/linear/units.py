@@ -73,12 +73,23 @@ class WorkingTable(NamedTuple):
     @property
     def counts(self) -> Array:
         """(d,): the weight of each column's observed cells."""
+        if self.observed is None:
+            return jnp.full(self.rows.shape[1], self.n_rows)
         return self.shards.total(self.weights @ self.mask)
+
+    @property
+    def log_units(self) -> Array:
+        """What a negative log-likelihood in these units lacks of that in the data's."""
+        return self.counts @ jnp.log(self.units.spread)
 
     @property
     def mask(self) -> Array:
         """(m, d) ones and zeros."""
         return jnp.ones_like(self.rows) if self.observed is None else self.observed.astype(self.rows.dtype)
+
+    def with_all_rows(self, data: Rows | Moments) -> "WorkingTable":
+        """With the cells of the `data`'s rows of no weight observed again, as the derivative in that weight needs."""
+        return self if isinstance(data, Moments) else self._replace(observed=data.joined().observed)
 
     @property
     def root(self) -> Array:
@@ -100,7 +111,7 @@ def tabulate(data: Rows | Moments, standardize: bool) -> WorkingTable:
     The columns of a second view follow those of the first.
     """
     if isinstance(data, Moments):
-        count, mean, rows, observed = data.count, data.mean, data._root, None
+        count, mean, rows, observed, counts = data.count, data.mean, data._root, None, data.count
         if standardize:  # Each batch may hold another rounding of a column that is constant.
             rows = jnp.where(varies_by_rounding(mean, column_norms(rows) / jnp.sqrt(count))[None], 0, rows)
         weights, shards = jnp.ones(len(rows)), WHOLE
@@ -109,7 +120,7 @@ def tabulate(data: Rows | Moments, standardize: bool) -> WorkingTable:
         middle, rows = centre(data)
         count, mean, weights, shards = middle.weight, middle.mean, row_weights(data), data.shards
         observed = None if data.observed is None else data.observed & (weights > 0)[:, None]
-    counts = count if observed is None else shards.total(jnp.sum(weights[:, None] * observed, axis=0))
+        counts = count if data.observed is None else shards.total(jnp.sum(weights[:, None] * data.observed, axis=0))
     valid = jnp.isfinite(mean).all() & jnp.isfinite(count) & (count >= LEAST_COUNT) & jnp.all(counts > 0)
 
     spread = shards.column_norms(rows, weights) / jnp.sqrt(jnp.where(counts > 1, counts - 1, 1))

@@ -9,6 +9,7 @@ from jax import Array
 
 from probdr._core.control import iterate
 from probdr._core.kernel import epsilon
+from probdr._core.status import Info
 
 
 class Point(Protocol):
@@ -40,12 +41,11 @@ def default_tolerance(tol: float | Array | None) -> float | Array:
 
 def accelerated_em(
     step: Callable[[P], tuple[Array, P, Array]], start: P, n_cells: Array, max_iter: int, tol: float | Array
-) -> tuple[P, Array, Array, Array]:
+) -> tuple[P, Info]:
     """Iterate with Nesterov's momentum, which restarts when it overshoots (O'Donoghue and Candès, 2015).
 
     `step` gives the negative log-likelihood at a point, the next point, and the nats that it would gain. A
-    trial that lowers the likelihood is dropped for the plain step. Returns the best point, its objective, the
-    number of steps and the status.
+    trial that lowers the likelihood is dropped for the plain step. Returns the best point.
     """
 
     def advance(state: _Iterate) -> tuple[_Iterate, Array]:
@@ -62,4 +62,4 @@ def accelerated_em(
     # The first pass only scores the start.
     first = _Iterate(start, start, jnp.array(jnp.inf), start, jnp.zeros(()))
     state, n_passes, status = iterate(advance, first, max_iter=max_iter + 1, tol=tol)
-    return state.best, state.objective, n_passes - 1, status
+    return state.best, Info(status, n_passes - 1, state.objective)

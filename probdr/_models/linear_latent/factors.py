@@ -12,6 +12,9 @@ from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress
 from probdr._models.linear.units import Units
 
+HEYWOOD_SHARE = 2e-3
+"""Below this of the `noise_shares`, a column's noise variance counts as zero."""
+
 
 class Factors(NamedTuple):
     """The parameters: (d,), (d,), (d, k), and σ², which is one for all columns or (d,).
@@ -48,6 +51,12 @@ class Factors(NamedTuple):
         return jnp.maximum(1 - leverages(self.design), epsilon())
 
     @property
+    def at_the_floor(self) -> Array:
+        """Which of the noise variances, in working units, a fit has driven to zero."""
+        is_floored = self.noise_variance <= noise_floor(len(self.mean))
+        return is_floored | (self.noise_shares < HEYWOOD_SHARE) if self.per_column else is_floored
+
+    @property
     def position(self) -> Array:
         return jnp.append(self.loadings, jnp.sqrt(self.noise_variance))
 
@@ -68,15 +77,16 @@ class Factors(NamedTuple):
 
     def condition(self, rows: Array, observed: Array | None) -> Conditional:
         """z given each row. The residuals are in units of the noise."""
-        return condition(*self._in_noise_units(rows), observed)
+        return condition(*self.in_noise_units(rows), observed)
 
     def log_density(self, rows: Array, observed: Array | None) -> Array:
         """The (n,) log-densities of the rows' observed cells."""
-        distance, log_normalizer = evidence(*self._in_noise_units(rows), observed)
+        distance, log_normalizer = evidence(*self.in_noise_units(rows), observed)
         logs = jnp.log(self.deviations)
         return -0.5 * (distance + log_normalizer) - (logs.sum() if observed is None else observed @ logs)
 
-    def _in_noise_units(self, rows: Array) -> tuple[Array, Array]:
+    def in_noise_units(self, rows: Array) -> tuple[Array, Array]:
+        """The design and the targets of the low-rank Gaussian."""
         return self.design, (rows - self.mean[None]) / self.deviations[None]
 
     def decode(self, z: Array) -> Array:

@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.control import without_derivative
+from probdr._core.implicit import at_optimum, held
 from probdr._core.kernel import kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
@@ -16,6 +17,7 @@ from probdr._linalg.norms import safe_sqrt
 from probdr._models.linear.spectrum import Spectrum, spectrum_of
 from probdr._models.linear.units import WorkingTable, tabulate
 from probdr._models.linear_latent.accelerated_em import accelerated_em
+from probdr._models.linear_latent.derivative import around_factors
 from probdr._models.linear_latent.em import em_step
 from probdr._models.linear_latent.factors import Factors, noise_floor
 
@@ -42,24 +44,24 @@ def with_gaps(
     rows: Rows, init: Factors | None, k: int, standardize: bool, max_iter: int, tol: float | Array
 ) -> tuple[Info, Factors]:
     """Maximise the likelihood of the observed cells."""
-    rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in a bare array.")
     table = tabulate(rows, standardize)
-    counts = table.counts
-    start = from_zero_filled(table, k) if init is None else revived(init.to_working(table.units))
-    factors, objective, n_iter, status = accelerated_em(
-        functools.partial(em_step, table), start, counts.sum(), max_iter, tol
-    )
-    if k == len(counts):  # The loadings can take over all of the noise, at no cost in likelihood.
+    found, table = _search(*held((table, init, tol)), k, max_iter), table.with_all_rows(rows)
+    factors, info = at_optimum(around_factors, *found, table)
+    if k == rows.width:  # The loadings can take over all of the noise, at no cost in likelihood.
         factors = factors.without_noise()
     axes, lengths = principal_axes(factors.loadings)
     factors = factors._replace(loadings=axes * lengths[None])
-    objective += counts @ jnp.log(table.units.spread)
-    info = Info(_flag_floor(factors, jnp.maximum(status, table.status)), n_iter, objective)
-    return nan_if_failed(info, factors.from_working(table.units))
+    status = _flag_floor(factors, jnp.maximum(info.status, table.status))
+    return nan_if_failed(Info(status, info.n_iter, info.objective + table.log_units), factors.from_working(table.units))
+
+
+def _search(table: WorkingTable, init: Factors | None, tol: Any, k: int, max_iter: int) -> tuple[Factors, Info]:
+    start = from_zero_filled(table, k) if init is None else revived(init.to_working(table.units))
+    return accelerated_em(functools.partial(em_step, table), start, table.counts.sum(), max_iter, tol)
 
 
 def _flag_floor(factors: Factors, status: Array) -> Array:
-    return flag(Status.DEGENERATE, factors.noise_variance <= noise_floor(len(factors.mean)), status)
+    return flag(Status.DEGENERATE, factors.at_the_floor, status)
 
 
 def from_zero_filled(table: WorkingTable, k: int) -> Factors:

@@ -70,17 +70,20 @@ class IterativeMetricModel(IterativeModel, MetricModel):
 
     n_components: Any = static(default=None)
 
-    def _search(self, rows: Rows, init: Any, optimizer: Any) -> tuple[Rows, Search]:
-        """The rows and the settings of the search, which has no derivative."""
+    def _search(self, rows: Rows, init: Any, optimizer: Any) -> Search:
         d, k = rows.width, self._rank(rows)
         tol = (1e-5 if float_dtype() == np.float32 else 1e-6) if self.tol is None else self.tol
         init = read_init(
             init, MetricFit, {"components": (k, d)}, {"column": rows.columns}, "the Fit of a metric learner"
         )
         start = None if init is None else init.components
-        search = Search(k, self.max_iter, tol, start, as_optimizer(optimizer, (d, k)))
-        reason = f"{type(self).__name__}.fit has no derivative. Its loss in probdr.losses has one."
-        return without_derivative((rows, search), reason)
+        return Search(k, self.max_iter, tol, start, as_optimizer(optimizer, (d, k)))
+
+    def _without_derivative(self, *inputs: Any) -> Any:
+        """For a model whose loss has kinks at its minimum."""
+        return without_derivative(
+            inputs, f"{type(self).__name__}.fit has no derivative. Its loss in probdr.losses has one."
+        )
 
 
 class MetricFit(Fit):

@@ -81,7 +81,8 @@ class MMC(IterativeMetricModel):
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "MMCFit":
         max_trace = jnp.inf if self.max_trace is None else self.max_trace
-        info, parameters = _solve(*self._search(data, init, optimizer), self.squared, max_trace)
+        rows, search, max_trace = self._without_derivative(data, self._search(data, init, optimizer), max_trace)
+        info, parameters = _solve(rows, search, self.squared, max_trace)
         return MMCFit(self, info, data.columns, **parameters)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_amount, as_count
+from probdr._core.implicit import Neighborhood, at_optimum, held
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info
@@ -17,7 +18,8 @@ from probdr._data.centring import centre_classes
 from probdr._data.rows import Rows
 from probdr._data.supervision import require_neighbors
 from probdr._linalg.eigen import is_null
-from probdr._linalg.orthogonal import size_ratio
+from probdr._linalg.frames import keeping_axes, without_turn
+from probdr._linalg.orthogonal import orthonormalize, size_ratio
 from probdr._linalg.whitening import Whitener, whitener
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.shrinkage import ledoit_wolf_of_residuals
@@ -92,7 +94,7 @@ class NCA(_NeighborModel):
         return self._fit(self._read(x, y), init, optimizer=optimizer, progress=progress)
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "NCAFit":
-        info, parameters = _solve_nca(*self._search(data, init, optimizer))
+        info, parameters = _solve_nca(data, self._search(data, init, optimizer))
         return NCAFit(self, info, data.columns, **parameters)
 
 
@@ -155,7 +157,8 @@ class LMNN(_NeighborModel):
         return rows
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None, optimizer: Any = None) -> "LMNNFit":
-        info, parameters = _solve_lmnn(*self._search(data, init, optimizer), self.n_neighbors, self.push)
+        rows, search, push = self._without_derivative(data, self._search(data, init, optimizer), self.push)
+        info, parameters = _solve_lmnn(rows, search, self.n_neighbors, push)
         return LMNNFit(self, info, data.columns, **parameters)
 
 
@@ -172,17 +175,41 @@ class LMNNFit(MetricFit):
 
 @kernel()
 def _solve_nca(rows: Rows, search: Search) -> tuple[Info, Parameters]:
+    problem = build_problem(rows)
+    return problem.report(*at_optimum(_around_nca, *_search_nca(*held((problem, search))), problem.rows))
+
+
+def _around_nca(best: Array, rows: Rows) -> Neighborhood:
+    """A step is a change in the (d, k) map of whitened rows."""
+    whiten = whitener(rows.values / len(rows.values) ** 0.5, _LEAST_SHRINKAGE, jnp.zeros(rows.width))
+    basis = orthonormalize(whiten.undo(best, _LEAST_SHRINKAGE**-0.5))
+
+    def mapped(step: Array, rows: Rows) -> tuple[Array, Array]:
+        """The map, and the coordinates that it gives."""
+        own = best + whiten(step, _LEAST_SHRINKAGE**-0.5)
+        return own, rows.values @ own
+
+    def loss(step: Array, rows: Rows) -> Array:
+        return neighbor_loss(rows.replace(values=mapped(step, rows)[1]))
+
+    def solution(step: Array, moved: Rows) -> Array:
+        (own, z), before = mapped(step, moved), rows.values @ best
+        return own @ keeping_axes(before, z - before)
+
+    return Neighborhood(jnp.zeros_like(best), lambda step: without_turn(step, basis), loss, solution)
+
+
+def _search_nca(problem: MetricProblem, search: Search) -> tuple[Array, Info]:
     """Which local optimum is found depends on the start, and a start that blurs the neighbours finds a poor one.
 
     At full rank it is the distance between standardised rows. Below that it is the leading discriminants, as where
     columns correlate, the directions that part the classes are not those in which their means differ most.
     """
-    problem = build_problem(rows)
     between, within, unit = _class_scatter(problem)
-    if search.k == rows.width:
+    if search.k == problem.rows.width:
         start = unit * jnp.diag(problem.rows.values.any(axis=0)) * min(1, (_SHARPEST / search.k) ** 0.5)
         return _descend(neighbor_loss, problem, search, start, unit)
-    whiten = whitener(within * ((1 - _SHRINKAGE) / len(within)) ** 0.5, _SHRINKAGE, jnp.zeros(rows.width))
+    whiten = whitener(within * ((1 - _SHRINKAGE) / len(within)) ** 0.5, _SHRINKAGE, jnp.zeros(len(unit)))
     start = whiten.undo(_discriminants(between, within, whiten, search.k), _SHRINKAGE**-0.5)
     return _descend(neighbor_loss, problem, search, start, unit, whiten)
 
@@ -208,7 +235,7 @@ def _solve_lmnn(rows: Rows, search: Search, n_neighbors: int, push: float | Arra
     axes, variance = _class_axes(between, within, search.k)
     # At this length classmates' squared distances vary by about the margin, or by less where the rows are few.
     start = axes * jnp.sqrt(np.clip(len(within) / _MANY_ROWS, 1 / 8, 1) * (search.k / 8) ** 0.5 / variance)
-    return _descend(lambda z: margin_loss(z, neighbors, push), problem, search, start, unit)
+    return problem.report(*_descend(lambda z: margin_loss(z, neighbors, push), problem, search, start, unit))
 
 
 def _class_scatter(problem: MetricProblem) -> tuple[Array, Array, Array]:
@@ -235,7 +262,7 @@ def _descend(
     start: Array,
     unit: Array,
     whiten: Whitener | None = None,
-) -> tuple[Info, Parameters]:
+) -> tuple[Array, Info]:
     """Search over maps of the rows in `unit`s, or of those once whitened."""
 
     def standard(position: Array) -> Array:
@@ -245,4 +272,4 @@ def _descend(
         given = unit * problem.standard(search.init)
         start = widened(given if whiten is None else whiten.undo(given, _SHRINKAGE**-0.5), start)
     position, info = search.run(lambda position: loss(problem.mapped(standard(position))), start)
-    return problem.report(problem.principal(standard(position)), info)
+    return problem.principal(standard(position)), info

@@ -20,7 +20,8 @@ from probdr._models.factorization.capabilities import OF_STORED_ENTRIES
 from probdr._models.factorization.ratings.coordinates import RatingDensity, whiten
 from probdr._models.factorization.ratings.fit import Cells, MatrixFactorizationFit, RatingMixture
 from probdr._models.factorization.ratings.gibbs import RatingPriors, RatingSweep, sweep_near
-from probdr._models.factorization.ratings.solver import Ridges, solve
+from probdr._models.factorization.ratings.solver import solve
+from probdr._models.factorization.ratings.sweeps import Ridges
 from probdr._models.factorization.ratings.symmetry import GeneralLinear
 from probdr._models.factorization.ratings.table import units
 from probdr._models.framework.earlier_fits import read_init, require_fit

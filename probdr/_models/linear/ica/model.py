@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_choice
-from probdr._core.control import without_derivative
 from probdr._core.kernel import float_dtype, kernel
 from probdr._core.optimize import as_optimizer
 from probdr._core.pytree import static
@@ -114,10 +113,8 @@ class ICA(IterativeModel):
         init = read_init(init, ICAFit, {"components": (k, data.width)}, {"column": data.columns})
         usual = 1e-8 if float_dtype() == np.float64 else 1e-4 if optimizer is None else 1e-5
         tol = usual if self.tol is None else self.tol
-        inputs = data, None if init is None else init.components, tol
-        rows, start, tol = without_derivative(inputs, "ICA.fit has no derivative. Its loss in probdr.losses has one.")
-        optimizer = as_optimizer(optimizer, (k, k))
-        info, parameters = solver.solve(rows, start, tol, optimizer, k, self.contrast, self.max_iter)
+        start, optimizer = None if init is None else init.components, as_optimizer(optimizer, (k, k))
+        info, parameters = solver.solve(data, start, tol, optimizer, k, self.contrast, self.max_iter)
         return ICAFit(self, info, data.columns, **parameters)
 
 

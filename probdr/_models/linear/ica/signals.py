@@ -9,7 +9,7 @@ from jax import Array, lax
 from probdr._core.blocks import split_rows
 from probdr._core.kernel import epsilon
 from probdr._linalg import dense
-from probdr._linalg.eigen import top_eigenpairs, top_of_symmetric, with_positive_peaks
+from probdr._linalg.eigen import Eigenpairs, top_eigenpairs, top_of_symmetric, with_positive_peaks
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.shards import Shards
 from probdr._linalg.whitening import whitener
@@ -81,14 +81,18 @@ class Whitening(NamedTuple):
     status: Array
 
 
-def whiten(table: WorkingTable, k: int) -> tuple[Signals, Whitening]:
-    """By the top principal components, and then once more, which recovers what the first pass lost to rounding."""
+def principal_components(table: WorkingTable, k: int) -> Eigenpairs:
+    """The top k."""
     rows, weights = table.scatter
     shares = weights / one_if_zero(table.shards.total(table.weights.sum()))
     if k == rows.shape[1]:
-        variances, axes, _, status = top_of_symmetric(rows.T @ (shares[:, None] * rows), k)
-    else:
-        variances, axes, _, status = top_eigenpairs(rows, shares, k)
+        return top_of_symmetric(lax.stop_gradient(rows.T @ (shares[:, None] * rows)), k)
+    return top_eigenpairs(rows, shares, k)
+
+
+def whiten(table: WorkingTable, pairs: Eigenpairs) -> tuple[Signals, Whitening]:
+    """By the top principal components, and then once more, which recovers what the first pass lost to rounding."""
+    (variances, axes, _, status), k = pairs, len(pairs.values)
     axes, deviations = with_positive_peaks(axes), jnp.sqrt(jnp.maximum(variances, epsilon() * variances[0]))[None]
     signals = Signals.of(table.rows, table.weights, axes / one_if_zero(deviations), table.shards)
     # The rank cannot come from `signals.root`, which is noise if the covariance is singular.
@@ -96,5 +100,6 @@ def whiten(table: WorkingTable, k: int) -> tuple[Signals, Whitening]:
     factors = whitener(jnp.sqrt(left)[:, None] * ((axes * deviations) @ turn).T, 0.0, table.units.rounding)
     forth = axes / one_if_zero(deviations) @ signals.root.T
     back = signals.root @ signals.covariance @ (axes * deviations).T
-    spread = column_norms(back) if back.shape == (k, k) else column_norms(rows, shares)
+    shares = table.weights / one_if_zero(signals.n_rows)
+    spread = column_norms(back) if back.shape == (k, k) else table.shards.column_norms(table.rows, shares)
     return signals, Whitening(forth, back, spread, factors.rank, status)

@@ -7,7 +7,9 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.control import converge
+from probdr._core.implicit import Neighborhood, at_optimum, held
 from probdr._core.kernel import epsilon
+from probdr._core.status import Info, Status
 from probdr._linalg import small
 from probdr._linalg.eigen import peak_signs, principal_rotation
 from probdr._linalg.norms import column_norms, one_if_zero
@@ -80,13 +82,29 @@ class FactorRotation(Orthogonal):
 
 
 def varimax(loadings: Array, tol: float) -> Array:
-    """The rotation that maximises the variance of the squared loadings, once each row has unit length.
-
-    Each plane in turn is given its best angle, which has a closed form and does not stall at a saddle.
-    """
-    d, k = loadings.shape
-    if k == 1:
+    """The rotation that maximises the variance of the squared loadings, once each row has unit length."""
+    if loadings.shape[1] == 1:
         return jnp.eye(1)
+    rows = loadings / one_if_zero(column_norms(loadings.T))[:, None]
+    # Rounding can keep the sweeps from meeting so tight a `tol`, so the derivative judges the end for itself.
+    ending = Info(jnp.int32(Status.CONVERGED), jnp.int32(0), jnp.zeros(()))
+    return at_optimum(_around_varimax, _sweep_planes(held(rows), tol), ending, rows)[0]
+
+
+def _around_varimax(turn: Array, rows: Array) -> Neighborhood:
+    def turned(step: Array, _: Array) -> Array:
+        """For a skew-symmetric step, this is a rotation to second order."""
+        return turn + turn @ step + turn @ step @ step / 2
+
+    def loss(step: Array, rows: Array) -> Array:
+        return -jnp.var((rows @ turned(step, rows)) ** 2, axis=0).sum()
+
+    return Neighborhood(jnp.zeros_like(turn), lambda step: (step - step.T) / 2, loss, turned)
+
+
+def _sweep_planes(rows: Array, tol: float) -> Array:
+    """Each plane in turn is given its best angle, which has a closed form and does not stall at a saddle."""
+    d, k = rows.shape
     planes = jnp.column_stack(np.triu_indices(k, 1))
 
     def turn(columns: Array, plane: Array) -> tuple[Array, Array]:
@@ -101,7 +119,7 @@ def varimax(loadings: Array, tol: float) -> Array:
         columns, excess = lax.scan(turn, columns, planes)
         return columns, excess.max()
 
-    start = jnp.hstack([loadings.T / one_if_zero(column_norms(loadings.T))[None], jnp.eye(k)])
+    start = jnp.hstack([rows.T, jnp.eye(k)])
     columns, *_ = converge(sweep, start, max_iter=_MAX_SWEEPS, tol=tol)
     return procrustes(jnp.eye(k), columns[:, d:].T)
 

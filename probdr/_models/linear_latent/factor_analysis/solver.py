@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.control import without_derivative
+from probdr._core.implicit import at_optimum, held
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
@@ -18,12 +19,11 @@ from probdr._linalg.roots import unexplained_shares
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.units import WorkingTable, tabulate
 from probdr._models.linear_latent.accelerated_em import accelerated_em
+from probdr._models.linear_latent.derivative import around_factors
 from probdr._models.linear_latent.em import em_step, rescale_noise
 from probdr._models.linear_latent.factor_analysis.rotation import FactorRotation, correlation_root
-from probdr._models.linear_latent.factors import Factors, noise_floor
+from probdr._models.linear_latent.factors import HEYWOOD_SHARE, Factors, noise_floor
 from probdr._models.linear_latent.isotropic import from_zero_filled, revived
-
-_HEYWOOD_SHARE = 2e-3
 
 
 @reducing_kernel("k", "rotation")
@@ -31,27 +31,27 @@ def solve(
     rows: Rows | Moments, init: Factors | None, k: int, rotation: FactorRotation, max_iter: int, tol: float | Array
 ) -> tuple[Info, Parameters]:
     """The fit, in the data's units."""
-    rows, init = without_derivative((rows, init), "FactorAnalysis iterates, so its fit has no derivative.")
     table = tabulate(lax.optimization_barrier(rows), standardize=True)
-    d, start = table.rows.shape[1], None if init is None else revived(init.to_working(table.units))
-    if table.observed is None:
-        counts = jnp.full(d, table.n_rows)
-        factors, objective, n_iter, status = _on_complete_rows(table, start, k, max_iter, tol)
-    else:
-        counts = table.counts
-        start = start or from_zero_filled(table, k).with_noise_per_column()
-        step = functools.partial(_step_with_gaps, table)
-        factors, objective, n_iter, status = accelerated_em(step, start, counts.sum(), max_iter, tol)
-    if k == d:  # The loadings can take over all of the noise, at no cost in likelihood.
+    found, table = _search(*held((table, init, tol)), k, max_iter), table.with_all_rows(rows)
+    factors, info = at_optimum(around_factors, *found, table)
+    if k == rows.width:  # The loadings can take over all of the noise, at no cost in likelihood.
         factors = factors.without_noise()
 
     standard = rotation.standard(rotation.reduce(factors._asdict()))
     mean, _, loadings, noise = factors._replace(loadings=standard["loadings"]).from_working(table.units)
     parameters = {"mean": mean, "loadings": loadings, "noise_variance": noise}
     parameters["factor_correlation"] = standard["factor_correlation"]
-    status = table.units.status_of_columns(jnp.maximum(status, table.status))
+    status = table.units.status_of_columns(jnp.maximum(info.status, table.status))
     status = flag(Status.DEGENERATE, at_the_edge(parameters).any(), status)
-    return nan_if_failed(Info(status, n_iter, objective + counts @ jnp.log(table.units.spread)), parameters)
+    return nan_if_failed(Info(status, info.n_iter, info.objective + table.log_units), parameters)
+
+
+def _search(table: WorkingTable, init: Factors | None, tol: Any, k: int, max_iter: int) -> tuple[Factors, Info]:
+    start = None if init is None else revived(init.to_working(table.units))
+    if table.observed is None:
+        return _on_complete_rows(table, start, k, max_iter, tol)
+    start = start or from_zero_filled(table, k).with_noise_per_column()
+    return accelerated_em(functools.partial(_step_with_gaps, table), start, table.counts.sum(), max_iter, tol)
 
 
 @kernel()
@@ -63,7 +63,7 @@ def at_the_edge(parameters: Parameters) -> Array:
         factors = Factors.unscaled(noise, loadings @ correlation_root(correlation).T, noise)
         common = jnp.sum(factors.loadings**2, axis=1)
         floor = 4 * noise_floor(len(noise)) * jnp.where(common < epsilon() * noise, 1, common)
-        return (factors.noise_shares < _HEYWOOD_SHARE) | (noise < floor)
+        return (factors.noise_shares < HEYWOOD_SHARE) | (noise < floor)
 
     return of_fit(parameters["loadings"], parameters["noise_variance"], parameters["factor_correlation"])
 
@@ -77,7 +77,7 @@ def _step_with_gaps(table: WorkingTable, factors: Factors) -> tuple[Array, Facto
 
 def _on_complete_rows(
     table: WorkingTable, start: Factors | None, k: int, max_iter: int, tol: float | Array
-) -> tuple[Factors, Array, Array, Array]:
+) -> tuple[Factors, Info]:
     """Given the noise, the best loadings are an eigenproblem (Lawley, 1940), so only the noise is iterated."""
     n, d = table.n_rows, table.rows.shape[1]
     root = table.root / jnp.sqrt(jnp.maximum(n, 1))
@@ -100,8 +100,8 @@ def _on_complete_rows(
 
     noise = _first_noise(root, k) if start is None else start.noise_variance
     first = Factors.unscaled(jnp.zeros(d), jnp.zeros((d, 0)), jnp.maximum(noise, noise_floor(d)))
-    best, objective, n_iter, status = accelerated_em(step, first, n * d, max_iter, tol)
-    return best._replace(loadings=profile(best.noise_variance)[1]), objective, n_iter, status
+    best, info = accelerated_em(step, first, n * d, max_iter, tol)
+    return best._replace(loadings=profile(best.noise_variance)[1]), info
 
 
 def _first_noise(root: Array, k: int) -> Array:

@@ -7,8 +7,7 @@ from jax import Array
 
 from probdr._core.kernel import kernel
 from probdr._data.rows import Rows
-from probdr._linalg.dense import Gaps, Pattern, inverse_root
-from probdr._linalg.orthogonal import complete_basis
+from probdr._linalg.dense import Gaps, Pattern
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.units import tabulate
 from probdr._models.linear_latent.pcca.form import balance
@@ -23,7 +22,7 @@ class TwoViewGuess(NamedTuple):
 
     Attributes:
         root: (D, D), a root of the covariance of the rows.
-        bases: For each view, the square matrix that generates it from uncorrelated variates, the canonical first.
+        bases: The `canonical_bases` of the views.
         correlations: (k,), away from 0 and 1.
     """
 
@@ -74,9 +73,7 @@ def _guess(best: Views, n: int, share: Array) -> TwoViewGuess:
     d = len(best.mean)
     noise = (1 - share) * best.noise + share * jnp.eye(d)
     views, correlations = balance(best.replace(loadings=jnp.sqrt(1 - share) * best.loadings, noise=noise))
-    covariance, bases = views.covariance, []
-    for view in views.parts:
-        root = inverse_root(covariance[view, view])
-        bases.append(covariance[view, view] @ root.T @ complete_basis(root @ views.loadings[view]))
     least = min((d / n) ** 0.5 / 2, 0.5)
-    return TwoViewGuess(views.mean, root_of(covariance), tuple(bases), jnp.maximum(correlations, least))
+    return TwoViewGuess(
+        views.mean, root_of(views.covariance), views.canonical_bases(), jnp.maximum(correlations, least)
+    )

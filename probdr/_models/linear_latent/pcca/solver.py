@@ -1,12 +1,12 @@
 """Maximum likelihood for PCCA: in closed form for complete rows, and by EM on the missing cells otherwise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probdr._core.control import without_derivative
+from probdr._core.implicit import Neighborhood, at_optimum, held
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.moments import Moments
@@ -19,7 +19,7 @@ from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.canonical import canonical_pairs
 from probdr._models.linear.units import WorkingTable, tabulate
 from probdr._models.linear_latent.accelerated_em import accelerated_em
-from probdr._models.linear_latent.pcca.views import Views, noise_floor
+from probdr._models.linear_latent.pcca.views import Views, noise_floor, root_of
 
 
 class _Completed(NamedTuple):
@@ -45,18 +45,26 @@ def closed_form(data: Rows | Moments, k: int) -> tuple[Info, Parameters]:
     views, correlations, status = from_root(jnp.zeros(d), root, table.units.rounding, data.width, k)
     whole = Pattern.of(views.covariance, jnp.ones(d, bool))
     objective = n * (whole.log_normalizer + jnp.sum((root @ whole.root.T) ** 2)) / 2
-    return _finish(table, views, correlations, Info(status, jnp.int32(0), objective), jnp.full(d, n))
+    return _finish(table, views, correlations, Info(status, jnp.int32(0), objective))
 
 
 @reducing_kernel("k")
 def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float | Array) -> tuple[Info, Parameters]:
     """Maximise the likelihood of the observed cells."""
-    rows, init = without_derivative((rows, init), "A fit has a derivative only on complete rows, in bare arrays.")
     table = tabulate(rows, standardize=True)
+    found, table = _search(*held((table, init, tol)), rows.width, k, max_iter), table.with_all_rows(rows)
+    (views, correlations), info = at_optimum(_around, *found, table)
+    return _finish(table, views, correlations, info)
+
+
+def _search(
+    table: WorkingTable, init: Views | None, tol: Any, width: int, k: int, max_iter: int
+) -> tuple[tuple[Views, Array], Info]:
+    """The best fit, and its correlations."""
     n, d, counts = jnp.maximum(table.n_rows, 1), table.rows.shape[1], table.counts
 
     def maximise(point: _Completed) -> tuple[Views, Array, Array]:
-        return from_root(point.mean, root_of_gram(point.covariance), table.units.rounding, rows.width, k)
+        return from_root(point.mean, root_of_gram(point.covariance), table.units.rounding, width, k)
 
     def step(point: _Completed) -> tuple[Array, _Completed, Array]:
         views = maximise(point)[0]
@@ -73,9 +81,44 @@ def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float 
         working = init.to_working(table.units)
         start = _Completed(working.mean, working.covariance)
     start = jax.tree.map(jnp.nan_to_num, start)
-    best, objective, n_iter, ending = accelerated_em(step, start, counts.sum(), max_iter, tol)
+    best, info = accelerated_em(step, start, counts.sum(), max_iter, tol)
     views, correlations, status = maximise(best)
-    return _finish(table, views, correlations, Info(jnp.maximum(status, ending), n_iter, objective), counts)
+    return (views, correlations), info.replace(status=jnp.maximum(status, info.status))
+
+
+def _around(best: tuple[Views, Array], table: WorkingTable) -> Neighborhood:
+    """A step changes the mean and the covariance themselves, whitened, which leaves no symmetry to take out.
+
+    The covariance between the views must keep its rank of k. So in canonical variates, its block between the unpaired
+    ones is not free, but is the product that the other blocks imply.
+    """
+    (views, correlations), (d, k) = best, best[0].loadings.shape
+    bases = jax.scipy.linalg.block_diag(*views.canonical_bases())
+    first, second = slice(k), slice(views.width, views.width + k)
+    rest, rest_y = slice(k, views.width), slice(views.width + k, d)
+    root = jnp.eye(d).at[second, first].set(jnp.diag(correlations))
+    root = root.at[second, second].set(jnp.diag(jnp.sqrt(1 - correlations**2)))
+
+    def free(step: tuple[Array, Array]) -> tuple[Array, Array]:
+        shift, stretch = table.shards.shared(step)
+        return shift, ((stretch + stretch.T) / 2).at[rest, rest_y].set(0).at[rest_y, rest].set(0)
+
+    def moments(step: tuple[Array, Array]) -> tuple[Array, Array]:
+        joint = root @ (jnp.eye(d) + 2**0.5 * step[1]) @ root.T
+        implied = joint[rest, second] @ (joint[first, rest_y] / correlations[:, None])
+        joint = joint.at[rest, rest_y].set(implied).at[rest_y, rest].set(implied.T)
+        return views.mean + bases @ (root @ step[0]), bases @ joint @ bases.T
+
+    def loss(step: tuple[Array, Array], table: WorkingTable) -> Array:
+        mean, covariance = moments(step)
+        densities = Gaps(table.observed, views.width).map(Pattern.log_density, covariance, table.rows - mean[None])
+        return -table.shards.total(table.weights @ densities)
+
+    def solution(step: tuple[Array, Array], table: WorkingTable) -> tuple[Views, Array]:
+        mean, covariance = moments(step)
+        return from_root(mean, root_of(covariance), table.units.rounding, views.width, k)[:2]
+
+    return Neighborhood((jnp.zeros(d), jnp.zeros((d, d))), free, loss, solution)
 
 
 def from_root(mean: Array, root: Array, rounding: Array, width: int, k: int) -> tuple[Views, Array, Array]:
@@ -107,9 +150,7 @@ def _expect(table: WorkingTable, views: Views) -> tuple[Array, _Completed]:
     return -log_likelihood, _Completed(views.mean + total / n, scatter / n - jnp.outer(total / n, total / n))
 
 
-def _finish(
-    table: WorkingTable, views: Views, correlations: Array, info: Info, counts: Array
-) -> tuple[Info, Parameters]:
+def _finish(table: WorkingTable, views: Views, correlations: Array, info: Info) -> tuple[Info, Parameters]:
     status = table.units.status_of_columns(jnp.maximum(info.status, table.status))
-    info = Info(status, info.n_iter, info.objective + counts @ jnp.log(table.units.spread))
+    info = Info(status, info.n_iter, info.objective + table.log_units)
     return nan_if_failed(info, views.from_working(table.units).fields | {"correlations": correlations})

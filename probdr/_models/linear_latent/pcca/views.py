@@ -10,6 +10,7 @@ from probdr._core.kernel import epsilon
 from probdr._core.pytree import Struct, static
 from probdr._linalg.dense import Gaps, Pattern, inverse_root
 from probdr._linalg.norms import safe_sqrt
+from probdr._linalg.orthogonal import complete_basis
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.units import Units
 
@@ -50,6 +51,17 @@ class Views(Struct):
         """A (D, D) matrix without the blocks between the views."""
         in_x = np.arange(len(matrix)) < self.width
         return matrix * (in_x[:, None] == in_x[None])
+
+    def canonical_bases(self) -> tuple[Array, ...]:
+        """For each view, the square matrix that generates it from uncorrelated variates, the canonical ones first.
+
+        The loadings must be in Bach and Jordan's form.
+        """
+        blocks = [self.covariance[view, view] for view in self.parts]
+        return tuple(
+            block @ root.T @ complete_basis(root @ self.loadings[view])
+            for view, block, root in zip(self.parts, blocks, map(inverse_root, blocks), strict=True)
+        )
 
     def log_density(self, rows: Array, observed: Array | None) -> Array:
         """The (n,) log-densities of the rows' observed cells."""

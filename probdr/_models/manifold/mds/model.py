@@ -10,6 +10,7 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_choice, as_positive, as_shape
 from probdr._core.control import without_derivative
+from probdr._core.implicit import held
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.limits import require_memory
 from probdr._core.optimize import as_optimizer
@@ -79,9 +80,7 @@ class MDS(GenerativeModel, MapModel):
             optimizer: Any Optax transformation. The default is L-BFGS.
             progress: Show a progress bar for a long fit.
         """
-        points = self._read(x)
-        init = self._read_init(init, points)
-        return self._fit(points, init and init.coordinates, optimizer=optimizer, progress=progress)
+        return self._fit(self._read(x), init, optimizer=optimizer, progress=progress)
 
     def generative(self, x: Any = None, *, shape: tuple[int] | None = None) -> dict[str, Array]:
         """The NumPyro model, which returns its sites: "z", its copy "coordinates", "noise_variance" and "x".
@@ -126,10 +125,13 @@ class MDS(GenerativeModel, MapModel):
         return points
 
     def _solve(self, data: Points, init: Any = None, key: Any = None, optimizer: Any = None) -> MDSFit:
-        k, tol = self.n_components, default_tolerance() if self.tol is None else self.tol
-        search = Search(k, self.kind, self.max_iter, tol, init, as_optimizer(optimizer, (data.shape[0], k)))
-        reason = "MDS.fit has no derivative. probdr.losses.stress has one, and so has ClassicalMDS.fit."
-        info, fields = _fit(*without_derivative((data, search), reason))
+        n, k, tol = data.shape[0], self.n_components, default_tolerance() if self.tol is None else self.tol
+        init, reason = (
+            self._read_init(init, data),
+            'Ordinal MDS.fit has no derivative. kind="metric" and "sammon" have.',
+        )
+        search = Search(k, self.kind, self.max_iter, tol, init and init.coordinates, as_optimizer(optimizer, (n, k)))
+        info, fields = _fit(without_derivative(data, reason) if self.kind == "ordinal" else data, held(search))
         return MDSFit(self, info, data.columns, _points=features(data), **fields)
 
     def _check_posterior(self, points: Points) -> None:

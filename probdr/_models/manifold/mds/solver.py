@@ -1,5 +1,6 @@
 """Minimising stress from the classical start. Lengths are in a unit near the points' extent."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,13 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.control import converge
+from probdr._core.implicit import Neighborhood, at_optimum, held
 from probdr._core.kernel import epsilon, float_dtype, kernel
 from probdr._core.optimize import Optimizer, minimize
 from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, static
 from probdr._core.status import Info, Status, flag
 from probdr._linalg.distances import distances_between
+from probdr._linalg.frames import keeping_axes, without_turn
 from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._linalg.orthogonal import orthonormalize
 from probdr._linalg.scaling import classical_scaling
 from probdr._models.manifold.base import upright
 from probdr.losses._stress import Metric, Ordinal, criterion
@@ -50,7 +54,42 @@ def default_tolerance() -> float:
 @kernel()
 def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     """Fit (n, n) distances. `info.objective` is the stress."""
-    n, filled = len(targets), targets if weights is None else _by_shortest_paths(targets, weights)
+    n = len(targets)
+    (z, squares, curve), info = _search(*held((targets, weights, search)))
+    if search.kind != "ordinal":
+        around = functools.partial(_around, search.kind)
+        (z, squares), info = at_optimum(around, (z, squares), info, (targets, weights))
+    stress = info.objective if search.kind == "sammon" else safe_sqrt(info.objective)
+    known = n * (n - 1) if weights is None else jnp.count_nonzero(weights)
+    return Solution(z, squares / known, curve, info.replace(objective=stress))
+
+
+def _around(kind: str, best: tuple[Array, Array], inputs: tuple[Array, Array | None]) -> Neighborhood:
+    """A step neither shifts the map nor turns it. Its solution is the map, and the weighted sum of squared errors."""
+    z, scales = best[0], _step_sizes(criterion(*inputs, kind), len(best[0]))
+    basis = orthonormalize(jnp.c_[jnp.ones(len(z)), z] / scales)
+
+    def loss(step: Array, inputs: tuple[Array, Array | None]) -> Array:
+        return criterion(*inputs, kind).loss(z + scales * step)
+
+    def solution(step: Array, inputs: tuple[Array, Array | None]) -> tuple[Array, Array]:
+        change = scales * step - jnp.mean(scales * step, axis=0, keepdims=True)
+        return (z + change) @ keeping_axes(z, change), Metric(*inputs, jnp.ones(())).loss(z + change)
+
+    return Neighborhood(jnp.zeros_like(z), lambda step: without_turn(step, basis), loss, solution)
+
+
+def _step_sizes(stress: Metric | Ordinal, n: int) -> Array:
+    """(n, 1): each point moves in steps that suit the weight on it."""
+    if isinstance(stress, Ordinal) or stress.weights is None:
+        return jnp.ones((n, 1))
+    loads = one_if_zero(stress.weights.sum(axis=1))
+    return lax.rsqrt(loads / loads.mean())[:, None]
+
+
+def _search(targets: Array, weights: Array | None, search: Search) -> tuple[tuple[Array, Array, Array | None], Info]:
+    """The map, its weighted sum of squared errors, and any `curve`. `info.objective` is the criterion's loss."""
+    filled = targets if weights is None else _by_shortest_paths(targets, weights)
     valid = jnp.isfinite(filled).all()
     targets, filled = jnp.where(valid, targets, 0), jnp.where(valid, filled, 0)
     start, degenerate = search.start, jnp.asarray(False)
@@ -60,13 +99,11 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
     start += jnp.where(degenerate, 0, _nudge(start, filled, is_classical=search.start is None))
     own = criterion(targets, weights, search.kind)
 
-    # Each point moves in steps that suit the weight on it, and the whole map has a spread of 1.
-    loads = jnp.ones(n) if isinstance(own, Ordinal) or own.weights is None else one_if_zero(own.weights.sum(axis=1))
-    steps = one_if_zero(jnp.sqrt(jnp.mean(filled**2))) * lax.rsqrt(loads / loads.mean())[:, None]
+    steps = one_if_zero(jnp.sqrt(jnp.mean(filled**2))) * _step_sizes(own, len(targets))  # The map has a spread of 1.
     tol = default_tolerance() if search.tol is None else search.tol
     options: dict[str, Any] = {"max_iter": search.max_iter, "tol": tol, "least_size": 8 * epsilon()}
     position, info = minimize(lambda u: own.loss(steps * u), start / steps, search.optimizer, **options)
-    z, known = upright(steps * position)[0], n * (n - 1) if weights is None else jnp.count_nonzero(weights)
+    z = upright(steps * position)[0]
 
     if isinstance(own, Ordinal):
         lengths, disparities, pairs = own.regress(z)
@@ -77,9 +114,8 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
         degenerate |= collapsed & (info.objective < _COLLAPSE**2)
     else:
         curve, squares = None, Metric(targets, weights, jnp.ones(())).loss(z)
-    stress = info.objective if search.kind == "sammon" else safe_sqrt(info.objective)
     status = flag(Status.INVALID_INPUT, ~valid, flag(Status.DEGENERATE, degenerate, info.status))
-    return Solution(z, squares / known, curve, Info(status, info.n_iter, stress))
+    return (z, squares, curve), info.replace(status=status)
 
 
 def _nudge(start: Array, targets: Array, is_classical: bool) -> Array:

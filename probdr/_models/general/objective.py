@@ -1,0 +1,109 @@
+"""What the fit of a user's model minimises: minus the log-posterior of the sites, with each row's z integrated out.
+
+Laplace's approximation alone would not do for that: on binary items, its maximum has loadings several times too large.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.pytree import Struct
+from probdr._data.rows import Rows
+from probdr._linalg import small
+from probdr._linalg.lbfgs import Point, equilibrate
+from probdr._models.general.conditional import (
+    N_OWN_NODES,
+    Modes,
+    best_starts,
+    evidence_to_maximize,
+    find_modes,
+    has_grid,
+    n_nodes,
+)
+from probdr._models.general.program import Likelihood, Program
+from probdr._models.general.start import typical_noise
+
+Block = tuple[Rows, Array, Array, Array, Array]
+"""Some rows, and their weights, modes, inverse roots and numbers."""
+
+
+class Objective(Struct):
+    """Minus the log-posterior of a position. `rows` are bare, and a row of no weight has no observed cell."""
+
+    program: Program
+    rows: Rows
+    weights: Array
+
+    @classmethod
+    def of(cls, program: Program, rows: Rows) -> "Objective":
+        if rows.weights is None:
+            return cls(program, Rows(rows.values, rows.observed), jnp.ones(rows.shape[0]))
+        return cls(program, Rows(rows.values, rows.mask & (rows.weights > 0)[:, None]), rows.weights)
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it takes to integrate over one row's z."""
+        k = self.program.k
+        return (n_nodes(k) if has_grid(k) else N_OWN_NODES + 4 * k) * (self.program.d + k)
+
+    def evaluate(self, position: Array, found: tuple[Array, Array]) -> Point:
+        """`found` holds each row's last mode, to start from, and a typical point of its posterior."""
+        modes = self.find_modes(position, found[0])
+        of_rows = sum_blocks(
+            lambda *block: jax.value_and_grad(self.of_block)(position, *block), self.by_row(modes), self.width
+        )
+        return self._with_prior(position, *of_rows, found=(modes.z, typical_points(modes)))
+
+    def find_modes(self, position: Array, starts: Array | None) -> Modes:
+        """Of every row's z, from (n, k) starts, or else from the best of the prior's nodes."""
+        likelihood, k = self._likelihood(position), self.program.k
+
+        def search(block: tuple[Rows, Array | None]) -> tuple[Array, Array]:
+            rows, starts = block
+            modes = find_modes(likelihood, rows, best_starts(likelihood, rows, None) if starts is None else starts)
+            return modes.z, jnp.moveaxis(modes.roots, -1, 0)
+
+        z, roots = map_blocks(
+            search, (self.rows, starts), self.program.d * n_nodes(k) if starts is None else self.width
+        )
+        return Modes(z, jnp.moveaxis(roots, 0, -1))
+
+    def by_row(self, modes: Modes) -> Block:
+        """Everything that `of_block` takes, with the rows on the first axis."""
+        return self.rows, self.weights, modes.z, jnp.moveaxis(modes.roots, -1, 0), jnp.arange(len(modes.z))
+
+    def of_block(self, position: Array, block: Block, real: Array, order: int = 1) -> Array:
+        """The part of the `real` rows of a block. Its derivatives are right up to this `order`."""
+        rows, weights, z, roots, numbers = block
+        modes = Modes(z, jnp.moveaxis(roots, 0, -1))
+        return -(weights * real) @ evidence_to_maximize(self._likelihood(position), rows, modes, numbers, order)
+
+    def given_z(self, position: Array, z: Array) -> Point:
+        """The objective with the rows at these (n, k) coordinates. It also finds the likelihood's own gradient."""
+
+        def loss(position: Array, block: tuple[Rows, Array, Array], real: Array) -> Array:
+            rows, weights, z = block
+            return -(weights * real) @ jax.vmap(self._likelihood(position).log_joint)(z, rows)
+
+        blocks = self.rows, self.weights, z
+        of_rows = sum_blocks(lambda *block: jax.value_and_grad(loss)(position, *block), blocks, 4 * self.program.d)
+        return self._with_prior(position, *of_rows, found=of_rows[1])
+
+    def rescale(self, position: Array, z: Array, scales: Array) -> Array:
+        """Better estimates of the position's standard deviations, given z and each other."""
+        return equilibrate(lambda own: self.given_z(own, z).gradient, position, scales)
+
+    def _with_prior(self, position: Array, value: Array, gradient: Array, found: Any) -> Point:
+        log_prior, slope = jax.value_and_grad(lambda own: self.program.at(own)[1])(position)
+        return Point(position, value - log_prior, gradient - slope, found)
+
+    def _likelihood(self, position: Array) -> Likelihood:
+        return self.program.at(position)[0].likelihood
+
+
+def typical_points(modes: Modes) -> Array:
+    """(n, k): a fixed draw from Laplace's approximation for each row."""
+    return modes.z + small.colour(modes.roots, typical_noise(*modes.z.shape).T).T

@@ -1,0 +1,62 @@
+"""A contrast near its minimum, from which the fit's derivative follows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.implicit import Neighborhood
+from probdr._linalg import dense
+from probdr._models.linear.units import WorkingTable
+from probdr.losses._independence import Contrast
+
+Inputs = tuple[WorkingTable, Array | None]
+"""The rows, and the (d, k) principal axes whose span the components lie in, if k is below d."""
+
+
+class Unmixing(NamedTuple):
+    """The (k, d) components, the (d, k) loadings and the (d,) deviations of the columns, in working units."""
+
+    components: Array
+    loadings: Array
+    deviations: Array
+
+
+def around_sources(contrast: Contrast, best: Unmixing, inputs: Inputs) -> Neighborhood:
+    """A step E mixes the sources by I + E. They are then normalised as the contrast asks, which fixes their size."""
+    identity, shards = jnp.eye(len(best.components)), inputs[0].shards
+
+    def free(step: Array) -> Array:
+        step = shards.shared(step)
+        return (step - step.T) / 2 if contrast.is_orthogonal else step * (1 - identity)
+
+    def covariance(table: WorkingTable, a: Array, b: Array) -> Array:
+        return shards.total(a.T @ (table.weights[:, None] * b)) / table.n_rows
+
+    def unmix(step: Array, inputs: Inputs) -> tuple[Array, Array, Array]:
+        """The components, the (n, k) sources and their correlations."""
+        table, axes = inputs
+        components = best.components if axes is None else best.components @ axes @ axes.T
+        sources, mix = table.rows @ components.T, identity + step
+        before = covariance(table, sources, sources)
+        after = mix @ before @ mix.T
+        if contrast.is_orthogonal:  # The inverse root to second order, as all of its eigenvalues tie.
+            mix = (identity - (after - identity) / 2 + 3 / 8 * (after - identity) @ (after - identity)) @ mix
+        else:
+            mix *= lax.rsqrt(jnp.diagonal(after))[:, None]
+        return mix @ components, sources @ mix.T, mix @ before @ mix.T
+
+    def loss(step: Array, inputs: Inputs) -> Array:
+        table, (_, sources, correlation) = inputs[0], unmix(step, inputs)
+        means = shards.total(table.weights @ contrast.derivatives(sources)[0]) / table.n_rows
+        return -contrast.negentropy(means).sum() - dense.log_determinant(dense.inverse_root(correlation)) / 2
+
+    def solution(step: Array, inputs: Inputs) -> Unmixing:
+        table, (components, sources, correlation) = inputs[0], unmix(step, inputs)
+        root, deviations = (
+            dense.inverse_root(correlation),
+            shards.column_norms(table.rows, table.weights / table.n_rows),
+        )
+        return Unmixing(components, covariance(table, table.rows, sources) @ root.T @ root, deviations)
+
+    return Neighborhood(jnp.zeros_like(identity), free, loss, solution)
