@@ -32,6 +32,17 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_index(name: str, value: Any, size: int) -> Any:
+    """A place among so many, which counts from the end if it is negative. A traced one is not checked for range."""
+    if not _is_integer(value):
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    if is_traced(value):
+        return value
+    if not -size <= value < size:
+        raise IndexError(f"{name} is {value}, but must be below {size}, as they are numbered from 0.")
+    return int(value)
+
+
 def as_shape(shape: Any, *axes: str) -> tuple[int, ...]:
     """The sizes of a data set to simulate."""
     if not isinstance(shape, tuple | list) or len(shape) != len(axes):

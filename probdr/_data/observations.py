@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from probdr._core.pytree import Struct
+from probdr._core.pytree import Struct, is_traced
 from probdr._data.ratings import Ratings
 from probdr._data.rows import Rows
 
 
 class Observations(Struct):
-    """m rows, ratings or distances. Whatever is wholly missing is left out.
+    """m rows, ratings or distances. Whatever is wholly missing is left out, unless they are traced.
 
     Attributes:
         values: (m, d) rows, with a second view's columns after the first's, or (m,).
@@ -25,17 +27,23 @@ class Observations(Struct):
     @classmethod
     def of_rows(cls, rows: Rows) -> "Observations":
         rows = rows.joined()
-        kept = np.flatnonzero(rows.is_seen).astype(np.int32)
-        observed = None if rows.observed is None else np.asarray(rows.observed)[kept]
-        return cls(np.asarray(rows.values)[kept], observed, kept[:, None])
+        return cls(rows.values, rows.observed, np.arange(rows.shape[0], dtype=np.int32)[:, None]).without_empty()
 
     @classmethod
     def of_ratings(cls, ratings: Ratings) -> "Observations":
-        kept = np.flatnonzero(ratings._weights)
-        return cls(np.asarray(ratings.values)[kept], None, np.column_stack([ratings.rows, ratings.columns])[kept])
+        xp: Any = jnp if is_traced(ratings) else np
+        return cls(ratings.values, ratings._observed, xp.column_stack([ratings.rows, ratings.columns])).without_empty()
 
     @classmethod
     def of_pairs(cls, distances: Any, weights: Any) -> "Observations":
         """From (n, n) tables."""
-        pairs = np.nonzero(np.triu(weights, 1))
-        return cls(np.asarray(distances)[pairs], np.asarray(weights)[pairs], np.column_stack(pairs).astype(np.int32))
+        pairs = np.triu_indices(len(distances), 1)
+        return cls(distances[pairs], weights[pairs], np.column_stack(pairs).astype(np.int32)).without_empty()
+
+    def without_empty(self) -> "Observations":
+        """A copy on the host, with only those that have some weight. Traced ones must keep their shape."""
+        if is_traced(self):
+            return self
+        n = len(self.values)
+        kept = np.arange(n) if self.weights is None else np.flatnonzero(np.asarray(self.weights).reshape(n, -1).any(1))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[kept], self)

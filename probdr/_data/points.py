@@ -11,6 +11,7 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks
 from probdr._core.devices import gathered
 from probdr._core.kernel import kernel, where_it_lies
+from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances, index_order, read_new, read_square
 from probdr._data.indexes import check_indexes
@@ -106,10 +107,11 @@ def own_copy(values: Any) -> Array:
     return values if isinstance(values, Array) else jax.device_put(values.copy())
 
 
-def select(points: Points, rows: np.ndarray, among: np.ndarray) -> Points:
+def select(points: Points, rows: Any, among: Any) -> Points:
     """Some of the training points, as a map of those `among` them would take them."""
-    table = np.asarray(points.values)
-    return points.replace(values=table[rows] if isinstance(points, Rows) else table[np.ix_(rows, among)], columns=None)
+    xp: Any = jnp if is_traced((points, rows)) else np
+    table = xp.asarray(points.values)
+    return points.replace(values=table[rows] if isinstance(points, Rows) else table[xp.ix_(rows, among)], columns=None)
 
 
 @kernel()

@@ -1,23 +1,27 @@
-"""Whether an engine's draws can be trusted."""
+"""The figures by which an engine's draws are judged."""
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 
-from probdr._core.pytree import Struct
-from probdr._core.status import ConvergenceWarning, warn
+from probdr._core.blocks import map_blocks
+from probdr._core.pytree import Struct, is_traced
 from probdr._models.framework.fit import Fit
-from probdr._models.framework.model import Model
 from probdr._models.framework.symmetry import Parameters
 
-_MAX_R_HAT = 1.05
+MAX_R_HAT = 1.05
 MIN_ESS = 100
 _MIN_DRAWS = 4
 _BLOCK = 256
+_SCRATCH = 8  # Copies of a chain, in its Fourier transform.
 
 
 class Diagnostics(Struct):
     """What an engine reports about its run. A field that does not apply to the engine is `None`.
+
+    They are Python numbers from an ordinary call, and arrays from one under `jit` or `vmap`.
 
     Attributes:
         r_hat: MCMC: the largest split R-hat of any aligned parameter. In a topic model or a matrix factorisation,
@@ -26,17 +30,27 @@ class Diagnostics(Struct):
         thin: Gibbs: the sweeps between the draws that were kept.
         n_divergent: NUTS: the divergent transitions after warm-up.
         drift: SVI: how far the approximation still was from its optimum, in its own standard deviations.
-        n_redrawn: Bootstrap: the resamples that could not be fitted, and were replaced.
+        n_redrawn: Bootstrap: the resamples that could not be fitted, and were replaced by new ones.
         n_unconverged: Bootstrap: the fits that stopped at their iteration limit.
+        n_degenerate: Bootstrap: the fits whose status is `Status.DEGENERATE`.
+        n_repeated: Bootstrap: the resamples that could not be fitted under `jit` or `vmap`, where none is redrawn.
+            Copies of the other draws stand in for them.
     """
 
-    r_hat: float | None = None
-    ess: float | None = None
-    thin: int | None = None
-    n_divergent: int | None = None
-    drift: float | None = None
-    n_redrawn: int | None = None
-    n_unconverged: int | None = None
+    r_hat: Any = None
+    ess: Any = None
+    thin: Any = None
+    n_divergent: Any = None
+    drift: Any = None
+    n_redrawn: Any = None
+    n_unconverged: Any = None
+    n_degenerate: Any = None
+    n_repeated: Any = None
+
+    @property
+    def _figures(self) -> dict[str, Any]:
+        """Those that apply, as Python numbers."""
+        return {name: np.asarray(value).item() for name, value in vars(self).items() if value is not None}
 
 
 class Transitions(Struct):
@@ -50,49 +64,69 @@ class Transitions(Struct):
     n_steps: Any
 
 
-def mixing(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The R-hat and effective size of each entry of (chain, draw, ...) draws. A constant entry has NaN."""
-    from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+def mixing(draws: Any) -> tuple[Any, Any]:
+    """The R-hat and effective size of each entry of (chain, draw, ...) draws. A constant entry has NaN.
 
-    flat = draws.reshape(*draws.shape[:2], -1)
-    r_hat, ess = np.full((2, flat.shape[2]), np.nan)
-    varying = np.flatnonzero((np.ptp(flat, axis=(0, 1)) > 0) & (flat.shape[1] >= _MIN_DRAWS))
-    for start in range(0, len(varying), _BLOCK):
-        entries = varying[start : start + _BLOCK]
-        block = flat[:, :, entries].astype(np.float64)
+    Draws that the host can see are judged there, in float64, which saves compiling.
+    """
+    shape, entries = draws.shape[2:], draws.reshape(*draws.shape[:2], -1).transpose(2, 0, 1)
+    if draws.shape[1] < _MIN_DRAWS or not draws.size:
+        return np.full(shape, np.nan), np.full(shape, np.nan)
+    if is_traced(draws):
+        r_hat, ess = map_blocks(lambda block: _judge(block, jnp), entries, _SCRATCH * entries[0].size)
+    else:
+        blocks = (np.array(entries[i : i + _BLOCK], np.float64, order="C") for i in range(0, len(entries), _BLOCK))
         with np.errstate(divide="ignore", invalid="ignore"):
-            r_hat[entries], ess[entries] = split_gelman_rubin(block), effective_sample_size(block)
+            r_hat, ess = np.hstack([_judge(block, np) for block in blocks])
+    return r_hat.reshape(shape), ess.reshape(shape)
+
+
+def _judge(draws: Any, xp: Any) -> tuple[Any, Any]:
+    """Of (entry, chain, draw) draws, in NumPy or in JAX.
+
+    R-hat compares the halves of the chains (Gelman and others, 2013, section 11.4). The effective size adds up the
+    autocorrelations in pairs, for as long as those are positive and fall (Geyer, 1992).
+    """
+    _, n_chains, n = draws.shape
+    draws = draws - draws[:, :1, :1]
+    draws /= xp.abs(draws).max(axis=(1, 2), keepdims=True)
+    within, total = _variances(xp.concatenate([draws[:, :, : n // 2], draws[:, :, -(n // 2) :]], axis=1))
+    r_hat = xp.sqrt(total / within)
+
+    spectrum = xp.fft.rfft(draws - draws.mean(axis=2, keepdims=True), 2 * n)
+    covariances = xp.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1))[:, 1:n] / n
+    within, total = _variances(draws)
+    correlations = 1 - (within[:, None] - covariances) / total[:, None]
+    pairs = xp.maximum(correlations[:, 1:-1:2] + correlations[:, 2::2], 0)
+    falling = np.minimum.accumulate(pairs, axis=1) if xp is np else lax.cummin(pairs, axis=1)
+    ess = n_chains * n / (1 + 2 * correlations[:, 0] + 2 * falling.sum(axis=1))
     # Antithetic or very short chains can give an estimate that is negative or absurdly large.
-    ceiling = flat[..., 0].size * max(1, np.log10(flat[..., 0].size))
-    ess = np.where(ess < 0, ceiling, np.minimum(ess, ceiling))
-    return r_hat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
+    ceiling = n_chains * n * max(1, float(np.log10(n_chains * n)))
+    return r_hat, xp.where(ess < 0, ceiling, xp.minimum(ess, ceiling))
+
+
+def _variances(draws: Any) -> tuple[Any, Any]:
+    """Each entry's variance within the chains, and its estimate of the whole posterior's."""
+    (_, n_chains, n), within = draws.shape, draws.var(axis=2, ddof=1).mean(axis=1)
+    if n_chains == 1:
+        return within * (n - 1) / n, within * (n - 1) / n
+    return within, within * (n - 1) / n + draws.mean(axis=2).var(axis=1, ddof=1)
 
 
 def diagnose_chains(draws: Parameters, reference: Fit, info: Diagnostics) -> Diagnostics:
     """Add the worst R-hat and effective size of aligned draws."""
+    xp: Any = jnp if is_traced(draws) else np
 
-    def watched(name: str) -> np.ndarray:
-        values = np.asarray(draws[name])
+    def watched(name: str) -> Array:
+        values = xp.asarray(draws[name]).reshape(*draws[name].shape[:2], -1)
         if (n_monitored := reference.model._capabilities.n_monitored) is None:
             return values
-        largest = np.argsort(-np.abs(np.ravel(reference._parameters[name])))[:n_monitored]
-        return values.reshape(*values.shape[:2], -1)[:, :, largest]
+        return values[:, :, xp.argsort(-xp.abs(xp.asarray(reference._parameters[name]).ravel()))[:n_monitored]]
 
-    r_hats, sizes = zip(*(mixing(watched(name)) for name in draws), strict=True)
-    r_hat = float(np.fmax.reduce(np.concatenate(r_hats, axis=None)))
-    ess = float(np.fmin.reduce(np.concatenate(sizes, axis=None)))
-    return info.replace(r_hat=r_hat, ess=ess)
+    r_hats, sizes = map(xp.concatenate, zip(*(mixing(watched(name)) for name in draws), strict=True))
+    worst, fewest = xp.where(xp.isnan(r_hats), 0, r_hats).max(), xp.where(xp.isnan(sizes), np.inf, sizes).min()
+    return info.replace(r_hat=xp.where(worst > 0, worst, np.nan), ess=xp.where(worst > 0, fewest, np.nan))
 
 
-def mixed_well(info: Any) -> bool:
-    return info.r_hat <= _MAX_R_HAT and info.ess >= MIN_ESS
-
-
-def warn_unless_mixed(info: Diagnostics, model: Model) -> None:
-    if not mixed_well(info):
-        warn(
-            f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {_MAX_R_HAT}) and the effective "
-            f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "
-            f"not help, ask for fewer components{model._capabilities.mixing_advice}.",
-            ConvergenceWarning,
-        )
+def mixed_well(info: Diagnostics) -> bool:
+    return bool(info.r_hat <= MAX_R_HAT and info.ess >= MIN_ESS)

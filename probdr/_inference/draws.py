@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
 from probdr._core.pauses import pausable
+from probdr._core.programs import is_staging
+from probdr._core.pytree import is_traced
 from probdr._linalg.dense import inverse_root
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.mixture import merge_chains
@@ -51,7 +54,7 @@ def align_in_parts(symmetry: Symmetry, draws: Parameters, reference: Parameters)
     """`align`, for draws so large that its copies of them would matter. Those that are on the host are used up."""
     n_chains, n_draws = _stack_shape(draws)
     size = math.ceil(_MAPPED_ENTRIES / sum(values.size for values in reference.values()))
-    if n_chains * n_draws <= 2 * size or draws.keys() != reference.keys():
+    if n_chains * n_draws <= 2 * size or draws.keys() != reference.keys() or is_traced((draws, reference)):
         return align(symmetry, draws, reference)
     result: dict[str, Any] = {name: np.require(values, requirements="W") for name, values in draws.items()}
     for chain, start in itertools.product(range(n_chains), range(0, n_draws, size)):
@@ -95,20 +98,30 @@ def consensus(symmetry: Symmetry, draws: Parameters) -> Parameters:
     return symmetry.standard(reference)
 
 
-def map_draws(function: Callable[[Any], T], reference: Fit, draws: Parameters) -> T:
-    """A user's function of each draw. It is not compiled, and its largest array sets the size of a block."""
-    shape, flat = _stack_shape(draws), merge_chains(draws)
+@kernel()
+def take_draw(draws: Parameters, chain: Any, draw: Any) -> Parameters:
+    """One of the (chain, draw, ...) draws, or NaN if there is none at that place."""
+    return {name: values.at[chain, draw].get(mode="fill") for name, values in draws.items()}
 
-    def of_draw(draw: Parameters) -> T:
-        return function(reference._with(draw))
 
-    traced, results = jax.make_jaxpr(of_draw, return_shape=True)(reference._parameters)
-    n_floats = math.prod(shape) * sum(leaf.size for leaf in jax.tree.leaves(results))
+def map_draws(function: Callable[..., T], reference: Fit, draws: Parameters, key: Array | None) -> T:
+    """A user's function of each draw, and of its own key if there is one. Its largest array sets the size of a block.
+
+    It is not compiled, unless an enclosing transformation does that.
+    """
+    shape, n = _stack_shape(draws), math.prod(_stack_shape(draws))
+    arguments = (merge_chains(draws),) if key is None else (merge_chains(draws), jax.random.split(key, n))
+
+    def of_draw(own: tuple[Any, ...]) -> T:
+        return function(reference._with(own[0]), *own[1:])
+
+    example = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), arguments)
+    traced, results = jax.make_jaxpr(of_draw, return_shape=True)(example)
+    n_floats = n * sum(leaf.size for leaf in jax.tree.leaves(results))
     require_memory(n_floats, "The results of post.map", "Reduce them within the function")
     arrays = [value.aval for step in traced.eqns for value in (*step.invars, *step.outvars)]
     size = math.ceil(_MAPPED_ENTRIES / max([1, *(getattr(array, "size", 1) for array in arrays)]))
-    blocks = [
-        jax.vmap(of_draw)({name: values[start : start + size] for name, values in flat.items()})
-        for start in range(0, math.prod(shape), size)
-    ]
-    return unflatten(jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks), shape)
+    if is_staging():
+        return unflatten(jax.lax.map(of_draw, arguments, batch_size=min(size, n)), shape)
+    parts = (jax.tree.map(operator.itemgetter(slice(start, start + size)), arguments) for start in range(0, n, size))
+    return unflatten(jax.tree.map(lambda *blocks: jnp.concatenate(blocks), *map(jax.vmap(of_draw), parts)), shape)

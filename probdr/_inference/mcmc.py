@@ -15,9 +15,8 @@ from probdr._core.hoisting import hoisted
 from probdr._core.kernel import kernel
 from probdr._core.pauses import counted, showing_steps
 from probdr._core.platform import on_cpu
-from probdr._core.pytree import Struct, fields_of, static
-from probdr._core.status import ConvergenceWarning, warn
-from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well, warn_unless_mixed
+from probdr._core.pytree import Struct, fields_of, is_traced, static
+from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
 from probdr._models.framework.fit import Fit
@@ -45,9 +44,13 @@ def gibbs(
     n_chains: int = 4,
     thin: int = 1,
     max_thin: int | None = None,
+    init: Fit | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Sample the posterior of `model.generative` by Gibbs sampling.
+
+    Every engine runs under `jit`, `vmap` and `lax.scan` wherever the model's `fit` does. It can then neither warn nor
+    thin further, so call `check()` on the Posterior that comes out.
 
     Args:
         model: The settings.
@@ -60,20 +63,20 @@ def gibbs(
         thin: Keep one draw in this many.
         max_thin: Chains that mixed poorly discard their draws and go on with four times the thinning, up to this.
             The default is 16, but 1 for `Counts` or `Ratings` of over 5,000 entries, whose sweeps are dear.
+        init: An earlier Fit, from which the search for the point estimate starts.
         progress: Show a progress bar for a long run.
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     max_thin = None if max_thin is None else as_count("max_thin", max_thin)
-    rows, reference = prepare("gibbs", model, x, y, key, schedule.n_kept, progress)
+    rows, reference = prepare("gibbs", model, x, y, key, init, schedule.n_kept, progress)
     max_thin = max_thin or (1 if len(rows.values) > model._capabilities.most_entries_to_thin else _MAX_THIN)
-    chain = cast(HasGibbs, model)._gibbs(rows, reference)
+    chain = cast(HasGibbs, reference.model)._gibbs(rows, reference)
     state = _start(chain, as_key(key), schedule.n_chains)
     while True:
         state, draws = schedule.run(chain, state, reference, f"gibbs, thin={schedule.thin}", progress)
         post = assemble(draws, reference, "gibbs", Diagnostics(thin=schedule.thin), rows, chains=True)
-        if mixed_well(post.info) or schedule.thin >= max_thin or schedule.n_kept <= MIN_ESS:
-            warn_unless_mixed(post.info, model)
-            return post
+        if is_traced(post) or mixed_well(post.info) or schedule.thin >= max_thin or schedule.n_kept <= MIN_ESS:
+            return post._warned()
         schedule = schedule.replace(n_warmup=0, thin=min(4 * schedule.thin, max_thin))
 
 
@@ -88,6 +91,7 @@ def nuts(
     n_chains: int = 4,
     thin: int = 1,
     target_accept_prob: float = 0.85,
+    init: Fit | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Sample the posterior of `model.generative` by the No-U-Turn sampler (Hoffman and Gelman, 2014).
@@ -97,18 +101,13 @@ def nuts(
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     target = as_probability("target_accept_prob", target_accept_prob)
-    rows, reference = prepare("nuts", model, x, y, key, schedule.n_kept, progress)
-    chain = _NoUTurn(cast(HasDensity, model)._density(rows, reference), target, schedule.n_warmup)
+    rows, reference = prepare("nuts", model, x, y, key, init, schedule.n_kept, progress)
+    chain = _NoUTurn(cast(HasDensity, reference.model)._density(rows, reference), target, schedule.n_warmup)
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     stats = Transitions(*(draws.pop(_STATISTIC + field.name) for field in fields_of(Transitions)))
-    if n_divergent := int(stats.diverging[:, -1].sum()):
-        remedy = "Raise target_accept_prob, or ask for fewer components"
-        if "gibbs" in model._capabilities.engines:
-            remedy += ", or use gibbs"
-        warn(f"{n_divergent} transitions diverged, so the draws may be biased. {remedy}.", ConvergenceWarning)
-    post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=n_divergent), rows, chains=True)
-    warn_unless_mixed(post.info, model)
-    return post.replace(_transitions=stats.replace(diverging=np.diff(stats.diverging, prepend=0) > 0))
+    post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=stats.diverging[:, -1].sum()), rows, chains=True)
+    xp: Any = jnp if is_traced(stats) else np
+    return post.replace(_transitions=stats.replace(diverging=xp.diff(stats.diverging, prepend=0) > 0))._warned()
 
 
 class _Schedule(Struct):
@@ -126,18 +125,20 @@ class _Schedule(Struct):
         return self.n_chains * self.n_draws
 
     def run(self, chain: Chain, state: Any, reference: Fit, label: str, progress: bool) -> tuple[Any, Parameters]:
-        """The last state, and the (chain, draw, ...) records. Chunks of one size compile once for any length of run."""
-        kept: dict[str, Any] = {}
-        size = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size)
+        """The last state, and the (chain, draw, ...) records.
+
+        The host takes the run in chunks, as those of one size compile once for any length of run.
+        """
         in_turn = on_cpu() and (not reference.model._capabilities.vectorized_chains or reference._size > _LARGE_STATE)
-        mesh = workers(self.n_chains, chain)
+        if is_traced(state):
+            return _advance(chain, state, self.n_warmup, self.n_draws, self.thin, self.n_draws, in_turn, None)
+        kept: dict[str, Any] = {}
+        size, mesh = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size), workers(self.n_chains, chain)
         state = state if mesh is None else jax.device_put(state, NamedSharding(mesh, PartitionSpec(mesh.axis_names)))
         with showing_steps(self.n_warmup + self.n_draws * self.thin, label, progress):
-            if self.n_warmup:
-                state, _ = _advance(chain, state, 1, self.n_warmup, size, in_turn, mesh)
             for done in range(0, self.n_draws, size):
-                count = min(size, self.n_draws - done)
-                state, records = _advance(chain, state, count, self.thin, size, in_turn, mesh)
+                n_warmup, count = 0 if done else self.n_warmup, min(size, self.n_draws - done)
+                state, records = _advance(chain, state, n_warmup, count, self.thin, size, in_turn, mesh)
                 for name, values in records.items():
                     if not done:
                         kept[name] = np.empty((self.n_chains, self.n_draws, *values.shape[2:]), values.dtype)
@@ -153,16 +154,18 @@ def _start(chain: Chain, key: Array, n_chains: int) -> tuple[Array, Any]:
 
 @kernel("size", "in_turn", "mesh")
 def _advance(
-    chain: Chain, states: Any, count: int, thin: int, size: int, in_turn: bool, mesh: Mesh | None
+    chain: Chain, states: Any, n_warmup: int, count: int, thin: int, size: int, in_turn: bool, mesh: Mesh | None
 ) -> tuple[Any, Parameters]:
-    def of_device(shared: tuple[Chain, int, int], states: Any) -> tuple[Any, Parameters]:
+    def of_device(shared: tuple[Chain, int, int, int], states: Any) -> tuple[Any, Parameters]:
         return _run(*shared, size, in_turn, states)
 
-    return shard_over_devices(of_device, mesh, (chain, count, thin), states)
+    return shard_over_devices(of_device, mesh, (chain, n_warmup, count, thin), states)
 
 
-def _run(chain: Chain, count: int, thin: int, size: int, in_turn: bool, states: Any) -> tuple[Any, Parameters]:
-    """The chains' next states, and a record of every `thin`th of them: `count` records, in arrays of length `size`."""
+def _run(
+    chain: Chain, n_warmup: int, count: int, thin: int, size: int, in_turn: bool, states: Any
+) -> tuple[Any, Parameters]:
+    """The chains' next states, and a record of every `thin`th after warm-up: `count`, in arrays of length `size`."""
 
     def step(key_and_state: tuple[Array, Any]) -> tuple[Array, Any]:
         next_key, step_key = jax.random.split(key_and_state[0])
@@ -173,12 +176,14 @@ def _run(chain: Chain, count: int, thin: int, size: int, in_turn: bool, states: 
         place, n_sweeps, states, records = carry
         states = lax.map(step, states) if in_turn else jax.vmap(step)(states)
         records = jax.tree.map(lambda stack, new: stack.at[:, place].set(new), records, read(states[1]))
-        return place + (n_sweeps + 1) // thin, (n_sweeps + 1) % thin, states, records
+        is_kept = n_sweeps + 1 == thin
+        return place + is_kept, jnp.where(is_kept, 0, n_sweeps + 1), states, records
 
     read = jax.vmap(chain.read)
     blank = jax.tree.map(lambda leaf: jnp.zeros((len(leaf), size, *leaf.shape[1:]), leaf.dtype), read(states[1]))
+    first = jnp.int32(0), -jnp.int32(n_warmup), states, blank
     with counted():
-        return lax.while_loop(lambda carry: carry[0] < count, sweep, (jnp.int32(0), jnp.int32(0), states, blank))[2:]
+        return lax.while_loop(lambda carry: carry[0] < count, sweep, first)[2:]
 
 
 class _NoUTurn(Struct):

@@ -2,18 +2,21 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import as_count, as_probability, as_switch
+from probdr._core.arguments import Key, as_count, as_index, as_key, as_probability, as_switch
 from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
-from probdr._core.status import DataWarning, warn
+from probdr._core.status import DataWarning, nan_unless, warn
 from probdr._data.observations import Observations
-from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains, warn_unless_mixed
-from probdr._inference.draws import align_in_parts, consensus, invariants, map_draws
+from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains
+from probdr._inference.doubts import check_each, doubts_about, require_sound
+from probdr._inference.draws import align_in_parts, consensus, invariants, map_draws, take_draw
 from probdr._inference.export import to_arviz
 from probdr._inference.prepare import read_data, require_host, require_model
 from probdr._inference.samples import align_sites, check_samples, read_symmetry
@@ -38,6 +41,9 @@ class Posterior(Struct):
         reference: The Fit that they are aligned to. From an engine, it is the point estimate.
         info: The engine's diagnostics.
         method: "gibbs", "nuts", "svi", "laplace" or "bootstrap", or the name given to `from_samples`.
+
+    From an engine under `vmap` comes a stack of them. It can be checked and saved, and for any other method, map over
+    it with `vmap` again.
 
     >>> import numpy as np, probdr
     >>> rng = np.random.default_rng(0)
@@ -89,9 +95,36 @@ class Posterior(Struct):
         if reference is None:
             reference = draws._with(consensus(_group_of(model, symmetry), draws._parameters))
         reference = reference.replace(model=model)
-        post = assemble(draws._parameters, reference, method, Diagnostics(), chains=True, symmetry=symmetry)
-        warn_unless_mixed(post.info, model)
-        return post
+        return assemble(draws._parameters, reference, method, Diagnostics(), chains=True, symmetry=symmetry)._warned()
+
+    def check(self) -> Self:
+        """Raise if the fit or the draws failed, warn if they are doubtful, and otherwise return the Posterior.
+
+        An ordinary call of an engine does this itself. Call it on a Posterior, or a stack, that comes out of `jit`,
+        `vmap` or `lax.scan`. It names the first member of a stack that has each fault.
+        """
+        if is_traced(self):
+            raise TypeError("check() needs to see the draws. Call it outside jit and vmap.")
+        self.reference.check()
+        check_each(self)
+        return self
+
+    def _warned(self) -> Self:
+        """As an engine returns it: with the warnings of `check`, unless it is traced."""
+        for doubt in [] if is_traced(self) else doubts_about(self):
+            warn(doubt.message, doubt.category)
+        return self
+
+    def _require_single(self) -> None:
+        if shape := self.reference._stack_shape:
+            raise ValueError(
+                f"This Posterior is a stack of shape {shape}. Map a function over it with jax.vmap, or take one by "
+                "jax.tree.map(lambda leaf: leaf[0], post)."
+            )
+
+    @property
+    def _symmetry(self) -> Symmetry:
+        return _group_of(self.model, self._chosen_symmetry)
 
     def align(
         self, samples: Mapping[str, Any], *, coordinates: Sequence[str] = (), coefficients: Sequence[str] = ()
@@ -103,9 +136,8 @@ class Posterior(Struct):
             coordinates: Sites whose last axis holds points of the latent space, such as "z".
             coefficients: Sites whose last axis multiplies such points, as the slopes in `z @ slopes` do.
         """
-        return align_sites(
-            self.reference, _group_of(self.model, self._chosen_symmetry), dict(samples), coordinates, coefficients
-        )
+        self._require_single()
+        return align_sites(self.reference, self._symmetry, dict(samples), coordinates, coefficients)
 
     @property
     def model(self) -> Model:
@@ -151,6 +183,7 @@ class Posterior(Struct):
 
     @property
     def _mixture(self) -> Mixture:
+        self._require_single()
         return self.model._capabilities.mixture(self.reference, self.draws._parameters, self.method)
 
     def _ask(self, query: str, *arguments: Any) -> Any:
@@ -169,6 +202,7 @@ class Posterior(Struct):
 
         The bootstrap's draws of CCA's correlations and Fisher's eigenvalues are first corrected for their upward bias.
         """
+        self._require_single()
         if name not in (names := list(self.draws._public)):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         self._warn_if_narrow()
@@ -200,14 +234,29 @@ class Posterior(Struct):
 
     @property
     def _corrected(self) -> Parameters:
+        self._require_single()
         return self.reference._debias(self.draws._parameters) if self.method == "bootstrap" else {}
 
-    def map(self, function: Callable[[Any], T]) -> T:
-        """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time."""
-        return map_draws(function, self.reference, self.draws._parameters)
+    def draw(self, chain: int | Array, draw: int | Array) -> Any:
+        """The Fit of one draw. A negative number counts from the end, and a traced one out of range gives NaN."""
+        self._require_single()
+        places = map(as_index, ("chain", "draw"), (chain, draw), self.draws._stack_shape)
+        return self.reference._with(take_draw(self.draws._parameters, *places))
+
+    def map(self, function: Callable[..., T], *, key: Key | None = None) -> T:
+        """`function` of each draw's Fit, stacked (chain, draw, ...). It runs under `vmap`, a block at a time.
+
+        Args:
+            function: Called as `function(fit)`, or given a `key`, as `function(fit, key)`.
+            key: A JAX key or an integer seed, which is split so that each draw has its own. A function that simulates
+                needs that, as with one key for all, every draw would have the same noise.
+        """
+        self._require_single()
+        return map_draws(function, self.reference, self.draws._parameters, None if key is None else as_key(key))
 
     def summary(self, prob: float = 0.9, *, max_rows: int = 20) -> str:
         """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""
+        self._require_visible("summary")
         arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
         return Text(f"{self!r}\n{tabulate_draws(self.draws._with(self._corrected), *arguments)}")
 
@@ -226,12 +275,17 @@ class Posterior(Struct):
                 row's z is integrated out. There is none for topics.
             sites: Further (chain, draw, ...) arrays for the group `posterior`, such as those that `align` returns.
         """
-        attrs = {"inference_library": "probdr", "method": self.method, "model": repr(self.model)}
-        attrs |= {name: value for name, value in vars(self.info).items() if value is not None}
+        self._require_visible("to_arviz")
+        attrs = {"inference_library": "probdr", "method": self.method, "model": repr(self.model)} | self.info._figures
         seen = self._observations if x is None and y is None else self._observe(x, y)
-        seen = seen if as_switch("log_likelihood", log_likelihood) else None
+        seen = seen.without_empty() if as_switch("log_likelihood", log_likelihood) and seen else None
         stats = vars(self._transitions) if self._transitions else {}
         return to_arviz(self.draws._with(self._corrected), self.reference, sites or {}, stats, seen, attrs)
+
+    def _require_visible(self, job: str) -> None:
+        if is_traced(self):
+            raise TypeError(f"{job} needs to see the draws. Call it outside jit and vmap.")
+        self._require_single()
 
     def _observe(self, x: Any, y: Any) -> Observations:
         if not self.model._capabilities.observation_axes:
@@ -256,24 +310,22 @@ def assemble(
     chains: bool,
     symmetry: SiteSymmetry | None = None,
 ) -> Posterior:
-    """Align raw (chain, draw, ...) draws, and warn if that is doubtful.
+    """Align raw (chain, draw, ...) draws. Those that the host can see must be finite, and their figures plain numbers.
 
     `data` is what they are conditioned on, and `chains` asks for their mixing in `info`. `symmetry` replaces the
     model's own.
     """
-    group = _group_of(reference.model, symmetry)
-    aligned = align_in_parts(group, draws, reference._parameters)
-    if not all(np.isfinite(chain).all() for values in aligned.values() for chain in np.asarray(values)):
-        raise ValueError(
-            f"{method} gave draws that are not finite. Ask for fewer components, standardise the columns, or "
-            "enable float64."
-        )
-    if message := group.alignment_warning(aligned, reference._parameters):
-        warn(message, DataWarning)
+    aligned = align_in_parts(_group_of(reference.model, symmetry), draws, reference._parameters)
+    if is_traced(aligned):  # A chain may find its way from a start of NaN to numbers that look sound.
+        aligned = nan_unless(~reference.info.failed, aligned)
     info = diagnose_chains(aligned, reference, info) if chains else info
     is_pointwise = data is not None and reference.model._capabilities.observation_axes
     seen = cast(Pointwise, reference)._observations(data) if is_pointwise else None
-    return Posterior(reference._with(aligned), reference, info, method, _observations=seen, _chosen_symmetry=symmetry)
+    post = Posterior(reference._with(aligned), reference, info, method, _observations=seen, _chosen_symmetry=symmetry)
+    if is_traced(post):
+        return post.replace(info=jax.tree.map(jnp.asarray, info))
+    require_sound(post)
+    return post.replace(info=Diagnostics(**info._figures))
 
 
 def _group_of(model: Model, chosen: SiteSymmetry | None) -> Symmetry:

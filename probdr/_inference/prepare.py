@@ -3,7 +3,10 @@
 import inspect
 from typing import Any
 
+import jax
+
 from probdr._core.arguments import as_key
+from probdr._core.control import without_derivative
 from probdr._core.devices import gathered
 from probdr._core.limits import require_memory
 from probdr._core.programs import is_staging
@@ -11,8 +14,9 @@ from probdr._core.pytree import is_traced
 from probdr._core.status import warn
 from probdr._data.moments import Moments
 from probdr._data.rows import require_rows
+from probdr._models.framework.earlier_fits import require_fit
 from probdr._models.framework.fit import Fit
-from probdr._models.framework.model import Model, own_method
+from probdr._models.framework.model import IterativeModel, Model, own_method
 
 
 def require_model(model: Any) -> None:
@@ -36,10 +40,14 @@ def warn_of_overrides(job: str, model: Model) -> None:
 
 def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
     """Refuse a y that the model has no use for, and anything traced."""
-    if y is not None and not model._capabilities.takes_y:
-        raise TypeError(f"{type(model).__name__} takes no y.")
+    _require_use_for(model, y)
     if is_staging() or is_traced((model, x, y, key)):
         raise TypeError(f"{job} checks its results on the host, so it cannot run under jit, vmap or grad.")
+
+
+def _require_use_for(model: Model, y: Any) -> None:
+    if y is not None and not model._capabilities.takes_y:
+        raise TypeError(f"{type(model).__name__} takes no y.")
 
 
 def read_data(job: str, model: Model, x: Any, y: Any) -> Any:
@@ -56,15 +64,40 @@ def engines_of(model: Any) -> tuple[str, ...]:
     return declared.engines
 
 
-def prepare(engine: str, model: Model, x: Any, y: Any, key: Any, n_draws: int, progress: bool) -> tuple[Any, Fit]:
-    """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory."""
+def prepare(
+    engine: str, model: Model, x: Any, y: Any, key: Any, init: Any, n_draws: int, progress: bool
+) -> tuple[Any, Fit]:
+    """Check the pairing and the data, fit the reference, and see that `n_draws` of it fit in memory.
+
+    What is traced cannot be checked, and `Posterior.check` does that later. The engine goes on with `reference.model`.
+    """
     if engine not in (engines := engines_of(model)):
         raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(engines)}.")
     warn_of_overrides(engine, model)
-    require_host(engine, model, x, y, key)
+    _require_use_for(model, y)
+    if not isinstance(init, Fit | None):
+        raise TypeError(f"init must be a Fit, such as model.fit(x) returns, not {type(init).__name__}.")
     rows = read_data(engine, model, x, y)
     model._check_posterior(rows)
+    model, rows = (_without_derivative(engine, own) for own in (model, rows))
     with model._showing_steps(progress):
-        reference = model._solve(rows, key=as_key(key)).check()
+        reference = model._solve(rows, init, as_key(key))
+    if init is not None:
+        _require_alike(init, reference)
+    if not is_traced(reference):
+        reference.check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     return rows, reference
+
+
+def _without_derivative(engine: str, tree: Any) -> Any:
+    if not is_traced(tree):
+        return tree
+    message = f"The draws of {engine} have no derivative. A fit has one, and so have a Posterior's embed and impute."
+    return jax.tree.map(lambda leaf: without_derivative(leaf, message) if is_traced(leaf) else leaf, tree)
+
+
+def _require_alike(init: Fit, reference: Fit) -> None:
+    """An iterative fit has checked its start. One in closed form needs none, and so has not looked at it."""
+    if not isinstance(reference.model, IterativeModel):
+        require_fit("init", init, type(reference), {name: own.shape for name, own in reference._parameters.items()})

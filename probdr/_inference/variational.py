@@ -11,10 +11,10 @@ from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.pauses import counted, pausable, showing_steps
 from probdr._core.pytree import Struct
-from probdr._core.status import ConvergenceWarning, warn
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
+from probdr._models.framework.fit import Fit
 from probdr._models.framework.model import Model
 from probdr._models.framework.protocols import Approximation, Density, HasApproximation, HasDensity
 from probdr._models.framework.symmetry import Parameters
@@ -22,7 +22,6 @@ from probdr._models.framework.symmetry import Parameters
 _N_PARTICLES = 4
 _N_CHECKS = 250
 _LEARNING_RATE = 0.1
-_MAX_DRIFT = 0.3
 
 Guide = tuple[Array, Array]
 """The means and log-deviations of independent normals."""
@@ -36,6 +35,7 @@ def svi(
     key: Key,
     n_draws: int = 1000,
     n_steps: int = 1000,
+    init: Fit | None = None,
     progress: bool = True,
 ) -> Posterior:
     """Approximate the posterior of `model.generative` by maximising the ELBO (Kucukelbir and others, 2017).
@@ -45,45 +45,48 @@ def svi(
     which NumPyro's SVI fits in minibatches. Its intervals are too narrow, so use `gibbs` for error bars.
 
     Args:
-        model, x, y, key, progress: As for `gibbs`.
+        model, x, y, key, init, progress: As for `gibbs`.
         n_draws: The draws to take from the approximation, as one chain.
         n_steps: The steps of Adam, whose rate falls to zero over them.
     """
     n_draws, n_steps = as_count("n_draws", n_draws), as_count("n_steps", n_steps)
-    rows, reference = prepare("svi", model, x, y, key, n_draws, progress)
+    rows, reference = prepare("svi", model, x, y, key, init, n_draws, progress)
     if model._capabilities.own_approximation:
-        family = cast(HasApproximation, model)._approximation(rows, reference)
+        family = cast(HasApproximation, reference.model)._approximation(rows, reference)
     else:
-        family = _Normals(cast(HasDensity, model)._density(rows, reference))
+        family = _Normals(cast(HasDensity, reference.model)._density(rows, reference))
     start_key, train_key, check_key, draw_key = jax.random.split(as_key(key), 4)
     state = _start(family, start_key)
     with showing_steps(n_steps, "svi", progress):
         state = _train(family, state, train_key, n_steps)
     draws, drift = _finish(family, state, check_key, draw_key, min(_N_CHECKS, 5 * n_steps), n_draws, reference._size)
-    if not drift <= _MAX_DRIFT:
-        warn(
-            f"SVI stopped short of its optimum: its drift is {drift:.2g}, and should be at most {_MAX_DRIFT}. "
-            f"Raise n_steps, or use {model._capabilities.engines[0]}.",
-            ConvergenceWarning,
-        )
-    return assemble(draws, reference, "svi", Diagnostics(drift=float(drift)), rows, chains=False)
+    return assemble(draws, reference, "svi", Diagnostics(drift=drift), rows, chains=False)._warned()
 
 
-def laplace(model: Model, x: Any, y: Any = None, *, key: Key, n_draws: int = 1000, progress: bool = True) -> Posterior:
+def laplace(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    key: Key,
+    n_draws: int = 1000,
+    init: Fit | None = None,
+    progress: bool = True,
+) -> Posterior:
     """Approximate the posterior of `model.generative` by a normal distribution about its mode.
 
     Its precision is the Fisher information (Gauss–Newton), without the directions of the model's symmetry. It is
     quick, and close to `nuts` where the noise is small. MDS has it.
 
     Args:
-        model, x, y, key: As for `gibbs`.
+        model, x, y, key, init: As for `gibbs`.
         n_draws: The draws to take from the approximation, as one chain.
         progress: Show a progress bar for a long fit.
     """
     n_draws = as_count("n_draws", n_draws)
-    rows, reference = prepare("laplace", model, x, y, key, n_draws, progress)
-    draws = _draw_normals(cast(HasDensity, model)._density(rows, reference), as_key(key), n_draws)
-    return assemble(draws, reference, "laplace", Diagnostics(), rows, chains=False)
+    rows, reference = prepare("laplace", model, x, y, key, init, n_draws, progress)
+    draws = _draw_normals(cast(HasDensity, reference.model)._density(rows, reference), as_key(key), n_draws)
+    return assemble(draws, reference, "laplace", Diagnostics(), rows, chains=False)._warned()
 
 
 @kernel("n_draws")

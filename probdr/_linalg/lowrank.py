@@ -101,32 +101,52 @@ def leverages(design: Array) -> Array:
     return jnp.sum(orthonormalize(jnp.vstack([design, jnp.eye(k)]))[:p] ** 2, axis=1)
 
 
-@jax.custom_jvp
 def evidence(design: Array, targets: Array, precision: Array | None) -> tuple[Array, Array]:
-    """Each target's `distance` and `log_normalizer`, with a derivative that skips the factorisation."""
-    latent = condition(design, targets, precision)
-    return latent.distance, latent.log_normalizer
+    """Each target's `distance` and `log_normalizer`, with derivatives of every order that skip the factorisation."""
+    return _evidence(design, targets, precision)[:2]
 
 
-@evidence.defjvp
-@precise
-def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    (design, _, precision), (d_design, d_targets, d_precision) = primals, tangents
-    latent = condition(*primals)
-    observed, scales = _split(precision)
-    weights = None if scales is None else precision
+class _Evidence(NamedTuple):
+    """With all that its derivative needs: z's (m, k) mean and (k, k, m) covariance, and the (m, p) W(t − D·mean)."""
+
+    distance: Array
+    log_normalizer: Array
+    mean: Array
+    covariance: Array
+    pull: Array
+
+
+@jax.custom_jvp
+def _evidence(design: Array, targets: Array, precision: Array | None) -> _Evidence:
+    latent, (observed, scales) = condition(design, targets, precision), _split(precision)
     # Along the design the residual is tiny, and mostly rounding, until it is refined to satisfy DᵀWr = mean.
     pull = _times(scales, latent.residual)
     excess = small.colour(latent.root, small.whiten(latent.root, (pull @ design - latent.mean).T))
-    pull -= _times(weights, excess.T @ design.T)
-    # The distance is a minimum over z, so the mean's own movement adds nothing.
-    d_distance = 2 * jnp.sum(pull * (d_targets - latent.mean @ d_design.T), axis=1, where=observed)
-    d_normalizer = 2 * jnp.sum(_times(weights, latent.weigh(design, d_design)), axis=1, where=observed)
-    if weights is not None:
-        variances = 1 / one_if_zero(weights)
-        d_distance += jnp.sum(d_precision * latent.residual**2 * variances, axis=1)
-        d_normalizer += jnp.sum(d_precision * (latent.weigh(design, design) - variances), axis=1, where=observed)
-    return (latent.distance, latent.log_normalizer), (d_distance, d_normalizer)
+    pull -= _times(None if observed is None else precision, excess.T @ design.T)
+    return _Evidence(latent.distance, latent.log_normalizer, latent.mean, small.inverse(latent.root), pull)
+
+
+@_evidence.defjvp
+@precise
+def _evidence_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[_Evidence, _Evidence]:
+    """z has the precision A = I + DᵀWD. The distance is a minimum over z, so the mean's movement adds nothing to it."""
+    (design, _, precision), (d_design, d_targets, d_precision) = primals, tangents
+    own, k = _evidence(*primals), design.shape[1]
+    weights = None if precision is None else precision.astype(design.dtype)
+    moved = d_targets - own.mean @ d_design.T
+    moved = moved if precision is None else jnp.where(precision != 0, moved, 0)
+    half = design.T @ d_design if weights is None else _row_outer(design, d_design).T @ weights.T
+    d_a = half.reshape(k, k, -1) + half.reshape(k, k, -1).swapaxes(0, 1)
+    d_distance, d_noise, d_pull = 2 * jnp.sum(own.pull * moved, axis=1), jnp.zeros(len(moved)), _times(weights, moved)
+    if precision is not None and precision.dtype != bool:
+        ratios = jnp.where(precision != 0, d_precision / one_if_zero(precision), 0)
+        d_a += (_row_outer(design, design).T @ (ratios * precision).T).reshape(k, k, -1)
+        d_distance += jnp.sum(ratios * (own.pull**2 / one_if_zero(precision)), axis=1)
+        d_noise, d_pull = -ratios.sum(axis=1), d_pull + ratios * own.pull
+    d_mean = small.whiten(own.covariance, (own.pull @ d_design + d_pull @ design).T).T
+    d_covariance = -small.product(small.product(own.covariance, d_a), own.covariance)
+    d_normalizer = jnp.sum(own.covariance * d_a, axis=(0, 1)) + d_noise
+    return own, _Evidence(d_distance, d_normalizer, d_mean, d_covariance, d_pull - _times(weights, d_mean @ design.T))
 
 
 def _split(precision: Any) -> tuple[Any, Array | None]:

@@ -66,6 +66,11 @@ def inverse(roots: Array) -> Array:
     return _add_up(len(roots), lambda j: roots[j][:, None] * roots[j][None])
 
 
+def product(left: Array, right: Array) -> Array:
+    """The matrix products of two stacks."""
+    return _add_up(len(left), lambda j: left[:, j, None] * right[j][None])
+
+
 def log_determinant(roots: Array) -> Array:
     """log det A."""
     return -2 * _add_up(len(roots), lambda j: jnp.log(jnp.abs(roots[j, j])))
@@ -73,5 +78,4 @@ def log_determinant(roots: Array) -> Array:
 
 def cholesky(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
     """The upper triangular R with A = RᵀR, which is T A."""
-    roots = inverse_root(matrices, least_pivot)
-    return _add_up(len(roots), lambda j: roots[:, j, None] * matrices[j][None])
+    return product(inverse_root(matrices, least_pivot), matrices)

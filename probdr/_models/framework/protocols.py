@@ -78,8 +78,8 @@ class HasApproximation(Protocol):
 class RefitsSubsets(Protocol):
     """A model whose `resampling` is "points"."""
 
-    def _refit(self, points: Any, kept: Any, reference: Any) -> tuple[Array, Parameters]:
-        """The status of a fit of the rows numbered `kept`, and the parameters once it has placed every row."""
+    def _refit(self, points: Any, kept: Any, others: Any, reference: Any) -> tuple[Array, Parameters]:
+        """The status of a fit of the rows numbered `kept`, and the parameters once it has placed the `others`."""
 
 
 class Pointwise(Protocol):

@@ -17,6 +17,8 @@ _Step = tuple[Array, Array, Array]
 """In the mean, the loadings and the logarithm of the noise variance."""
 
 _SHORTEST = 0.1
+_MOST_KEPT = 2**24
+"""Past so many numbers, the rows' posteriors are found again for each product with the Hessian, and not stored."""
 
 
 def around_factors(best: Factors, table: WorkingTable) -> Neighborhood:
@@ -68,7 +70,9 @@ def _objective(factors: Factors, table: WorkingTable) -> Array:
         return (weights * real) @ (distance if observed is None else distance + log_normalizer)
 
     blocks = table.rows, table.observed, table.weights
-    deviance = table.shards.total(sum_blocks(jax.checkpoint(of_block), blocks, d + (k + 1) ** 2))
+    width = d + (k + 1) ** 2
+    is_large = len(table.rows) * width > _MOST_KEPT
+    deviance = table.shards.total(sum_blocks(jax.checkpoint(of_block) if is_large else of_block, blocks, width))
     logs = jnp.log(factors.deviations)
     if table.observed is not None:
         return deviance / 2 + table.counts @ logs

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_switch
-from probdr._core.pytree import static
+from probdr._core.pytree import is_traced, static
 from probdr._core.status import Status
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows
@@ -107,9 +107,9 @@ class PPCA(FactorModel):
 
     def _build_problem(self, rows: Rows, reference: "PPCAFit") -> FactorProblem:
         # With many gaps, the maximum can be a spike at zero noise that holds no mass, and traps a chain.
-        is_sound = rows.observed is None or reference.info.status == Status.CONVERGED
-        best = reference._gaussian if is_sound else None
-        return build_problem(rows, best, self.n_components, self.standardize, self._prior_settings)
+        is_spike: Any = rows.observed is not None and reference.info.status != int(Status.CONVERGED)
+        is_spike = is_spike if is_traced(is_spike) or is_spike else None
+        return build_problem(rows, reference._gaussian, self.standardize, self._prior_settings, is_spike)
 
     def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> "PPCAFit":
         info, values = self._read_sites(sites, "mean", "loadings", "noise_variance", *["scale"] * self.standardize)

@@ -1,5 +1,6 @@
 """The posterior in working units: what the Gibbs sweep and the gradient samplers share."""
 
+import functools
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -103,15 +104,16 @@ class FactorProblem(Problem):
         return {name: value for name, value in fields.items() if name != "scale" or not factors.per_column}
 
 
-@kernel("k", "standardize")
+@kernel("standardize")
 def build_problem(
-    data: Rows, best: Factors | None, k: int, standardize: bool, settings: PriorSettings
+    data: Rows, best: Factors, standardize: bool, settings: PriorSettings, is_unsound: Array | None = None
 ) -> FactorProblem:
-    """Set up the posterior, from a model's settings and the likelihood's maximum if that is a sound start."""
+    """Set up the posterior, from a model's settings and the likelihood's maximum, unless that is an unsound start."""
     table = tabulate(data, standardize)
-    (n, d), units = data.shape, table.units
-    unit = units.spread if best is not None and best.per_column else units.unit
-    start = from_zero_filled(table, k) if best is None else best.to_working(units)
+    (n, d), k, units = data.shape, best.loadings.shape[1], table.units
+    unit, start = units.spread if best.per_column else units.unit, best.to_working(units)
+    if is_unsound is not None:
+        start = jax.tree.map(functools.partial(jnp.where, is_unsound), from_zero_filled(table, k), start)
     guess = _guess(start, n, jnp.full(d, n) if table.observed is None else table.observed.sum(axis=0))
     return FactorProblem.of(table, k, settings, unit, guess)
 

@@ -11,6 +11,7 @@ from jax import Array
 
 from probdr._core.blocks import map_blocks
 from probdr._core.limits import require_memory
+from probdr._core.pytree import is_traced
 from probdr._core.status import nan_unless
 from probdr._data.points import Points, count_points, read_new_points, read_points, select
 from probdr._data.rows import Rows
@@ -65,12 +66,13 @@ class MapModel(Model):
             raise ValueError(f"{subject} has only one row; a fit needs at least two.")
         require_size(self.n_components, n, subject, "rows")
 
-    def _refit(self, points: Points, kept: np.ndarray, reference: Any) -> tuple[Array, Parameters]:
+    def _refit(self, points: Points, kept: Any, others: Any, reference: Any) -> tuple[Array, Parameters]:
         self._require_rows(len(kept), "a resample of x")
-        others = np.setdiff1d(np.arange(points.shape[0]), kept)
         fit: Any = self._solve(select(points, kept, kept))
-        z = np.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
-        return fit.info.status, {"coordinates": z[np.argsort(np.r_[kept, others])]} | fit._rule_for(reference, kept)
+        xp: Any = jnp if is_traced(fit) else np
+        z = xp.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
+        coordinates = z[xp.argsort(xp.concatenate([kept, others]))]
+        return fit.info.status, {"coordinates": coordinates} | fit._rule_for(reference, kept)
 
     def _read_init(self, init: Any, points: Points) -> Any:
         """An earlier map of the same points, in their order, or `None`."""

@@ -59,18 +59,17 @@ class MVU(IterativeModel, GraphModel):
             init: The Fit of any earlier map of the same points, to start from.
             progress: Show a progress bar for a long fit.
         """
-        points = self._read(x)
-        init = self._read_init(init, points)
-        start = init.factor if isinstance(init, MVUFit) else init and init.coordinates
-        return self._fit(points, start, progress=progress)
+        return self._fit(self._read(x), init, progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str]:
         return n * n, "Use Isomap with n_landmarks, or fit a sample and transform the rest"
 
     def _solve(self, data: Points, init: Any = None, key: Any = None) -> "MVUFit":
         n, k, unit = data.shape[0], self.n_components, unit_of(data)
+        init = self._read_init(init, data)
+        given = init.factor if isinstance(init, MVUFit) else init and init.coordinates
         edges, was_split = connected_graph(data, unit, self.n_neighbors)
-        start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if init is None else init, float)
+        start = np.asarray(_isomap(shortest_paths(edges, n)[1], k) if given is None else given, float)
         rank, tol = min(n, k + _SPARE_RANK), float(self.tol or 1e-3)
         factor, n_iter, settled = unfold(edges, first_copies(edges), start, rank, self.max_iter, tol)
         info, fields = _finish(factor, unit, n_iter, settled, was_split, k)

@@ -33,12 +33,19 @@ class HostModel(MapModel):
     """A map whose fit cannot be traced."""
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
+        self._require_host(x)
+        return super()._read(x)
+
+    def _refit(self, points: Points, kept: Any, others: Any, reference: Any) -> Any:
+        self._require_host(kept)
+        return super()._refit(points, kept, others, reference)
+
+    def _require_host(self, x: Any) -> None:
         if is_staging() or is_traced((self, x)):
             raise TypeError(
                 f"{type(self).__name__}.fit builds its graph of neighbours on the host, so it cannot run under jit, "
                 "vmap or grad. Fit first: the result's transform works under all three."
             )
-        return super()._read(x)
 
 
 class GraphModel(HostModel):

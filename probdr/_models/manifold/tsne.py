@@ -83,9 +83,7 @@ class TSNE(IterativeModel, HostModel):
             init: The Fit of an earlier map of the same points. A TSNEFit goes on with no exaggeration.
             progress: Show a progress bar for a long fit.
         """
-        points = self._read(x)
-        init = self._read_init(init, points)
-        return self._fit(points, init and init.coordinates, resumes=isinstance(init, TSNEFit), progress=progress)
+        return self._fit(self._read(x), init, progress=progress)
 
     def _cost(self, n: int) -> tuple[int, str] | None:
         return (n * n, "Use n_components=2, whose repulsion is interpolated") if self.n_components > 2 else None
@@ -94,12 +92,12 @@ class TSNE(IterativeModel, HostModel):
         super()._require_rows(n, subject)
         require_perplexity(self.perplexity, n, subject)
 
-    def _solve(self, data: Points, init: Any = None, key: Any = None, resumes: bool = False) -> "TSNEFit":
-        n, unit = data.shape[0], unit_of(data)
+    def _solve(self, data: Points, init: Any = None, key: Any = None) -> "TSNEFit":
+        n, unit, init = data.shape[0], unit_of(data), self._read_init(init, data)
         squared, found = find_neighbors(data, unit, count_neighbors(self.perplexity, n - 1))
         p = affinities_among(squared.astype(float_dtype()), found.astype("int32"), self.perplexity, unit)
-        start = _classical(data, unit, self.n_components) if init is None else init
-        n_early = 0 if resumes else min(_EARLY_STEPS, self.max_iter // 3)
+        start = _classical(data, unit, self.n_components) if init is None else init.coordinates
+        n_early = 0 if isinstance(init, TSNEFit) else min(_EARLY_STEPS, self.max_iter // 3)
         info, z = _descend(
             p, start, first_copies(edges_to(squared, found)), n_early, self.max_iter, float(self.tol or 5e-3)
         )

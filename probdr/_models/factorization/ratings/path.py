@@ -58,7 +58,9 @@ class _Path(NamedTuple):
         """The ridge on the biases is the noise variance over theirs (MacKay, 1992)."""
         (table, given, key), i = self, last.number + 1
         split_key, nudge_key = jax.random.split(key)
-        held_out = (jax.random.uniform(split_key, table.values.shape, jnp.float32) < _HELD_OUT) & (given.ridge is None)
+        # By its place among those that count, a rating is held out or not whether a traced table lists its gaps or not.
+        chances = jax.random.uniform(split_key, table.values.shape, jnp.float32)[jnp.cumsum(table.weights > 0) - 1]
+        held_out = (chances < _HELD_OUT) & (given.ridge is None)
         training, test = (table.replace(weights=table.weights * part) for part in (~held_out, held_out))
         ridge = self.heaviest * (_STAGE_RATIO if given.ridge is None else _STAGE_RATIO**3) ** i
         bias_ridge = jnp.clip(last.noise_variance / (last.bias_variance + epsilon() ** 2), 1e-6, 1e4)

@@ -106,7 +106,7 @@ class FactorAnalysis(FactorModel):
         return FactorAnalysisFit(self, info, data.columns, **parameters)
 
     def _build_problem(self, rows: Rows, reference: "FactorAnalysisFit") -> FactorProblem:
-        return build_problem(rows, reference._gaussian, self.n_components, True, self._prior_settings)
+        return build_problem(rows, reference._gaussian, True, self._prior_settings)
 
     def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> "FactorAnalysisFit":
         info, values = self._read_sites(sites, "mean", "loadings", "noise_variance")

@@ -97,7 +97,8 @@ def about_the_mode(targets: Array, weights: Array, priors: MapPriors, unit: Arra
     """The density of (n, n) distances and weights, whose least-stress map is `origin`."""
     (n, k), pairs = origin.shape, all_pairs(len(origin))
     free, squares = n_free(n, k), weights[pairs] @ (pair_distances(origin, *pairs) - targets[pairs]) ** 2
-    variance = squares / (jnp.count_nonzero(weights[pairs]) - free) + priors.rounding**2
+    n_spare = jnp.count_nonzero(weights[pairs]) - free  # With none, the distances say nothing of the noise.
+    variance = jnp.where(n_spare > 0, squares / n_spare, jnp.nan) + priors.rounding**2
     motions = orthonormalize(jnp.c_[jnp.tile(jnp.eye(k), (n, 1)), _turns(origin)])
     information = _information(origin, weights)
     typical = one_if_zero(jnp.trace(information) / (n * k))

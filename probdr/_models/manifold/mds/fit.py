@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.kernel import epsilon, kernel
+from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances
 from probdr._data.names import column_order, listing
@@ -72,8 +73,8 @@ class MDSFit(PointsFit):
         if data.shape[0] != n:
             raise ValueError(f"x must hold the {n} training points, not {data.shape[0]}.")
         order = np.ix_(*[column_order(self._names("point"), n, names, n) or range(n)] * 2)
-        weights = np.ones((n, n), bool) if data.weights is None else np.asarray(data.weights)
-        return Observations.of_pairs(np.asarray(_in_units(data, self._unit))[order], weights[order])
+        tables = _in_units(data, self._unit), np.ones((n, n), bool) if data.weights is None else data.weights
+        return Observations.of_pairs(*((own if is_traced(own) else np.asarray(own))[order] for own in tables))
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The distances are held in `unit`s."""

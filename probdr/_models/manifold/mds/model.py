@@ -14,7 +14,7 @@ from probdr._core.implicit import held
 from probdr._core.kernel import epsilon, kernel
 from probdr._core.limits import require_memory
 from probdr._core.optimize import as_optimizer
-from probdr._core.pytree import static
+from probdr._core.pytree import is_traced, static
 from probdr._core.status import DataWarning, Info, nan_if_failed, warn
 from probdr._data.distances import Distances
 from probdr._data.points import Points, distances_within, features, name_points, unit_of
@@ -139,16 +139,19 @@ class MDS(GenerativeModel, MapModel):
         require_memory((n * self.n_components) ** 2, f"The posterior of {n:,} points", remedy)
 
     def _density(self, points: Points, reference: MDSFit) -> MapDensity:
+        targets, weights, defaults, unit = _working(points, self.n_components)
+        if not is_traced((weights, reference)):
+            self._check_freedom(points, reference, int(np.count_nonzero(np.asarray(weights))) // 2)
+        return about_the_mode(targets, weights, self._with_settings(defaults, unit), unit, reference.coordinates / unit)
+
+    def _check_freedom(self, points: Points, reference: MDSFit, n_known: int) -> None:
         n, k = reference.coordinates.shape
-        targets, weights, defaults, unit = _working(points, k)
-        n_known = int(np.count_nonzero(np.asarray(weights))) // 2
         if n_known <= n_free(n, k):
             raise ValueError(
                 f"{n_known} known distances are no more than a map of {n} points in {k} dimensions can fit exactly, "
                 "so they say nothing of the noise. Ask for fewer components."
             )
         self._check_size(points, reference, n_known)
-        return about_the_mode(targets, weights, self._with_settings(defaults, unit), unit, reference.coordinates / unit)
 
     def _check_size(self, points: Points, reference: MDSFit, n_known: int) -> None:
         """An F test of one more dimension. It picks the best of many directions in the noise, so its bar is higher."""
