@@ -1,6 +1,6 @@
 """Probabilistic dimensionality reduction in JAX: embeddings with error bars."""
 
-from probdr import losses, metrics, plot, symmetries, testing
+from probdr import linalg, losses, metrics, plot, symmetries, testing
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
 from probdr._data.counts import Counts
@@ -118,6 +118,7 @@ __all__ = [
     "gibbs",
     "infer",
     "laplace",
+    "linalg",
     "load",
     "losses",
     "metrics",

@@ -34,7 +34,8 @@ def squared_distances(a: Array, b: Array) -> Array:
 
 def distances_between(a: Array, b: Array) -> Array:
     """(m, n), from the differences themselves, so that ties stay ties and near pairs keep their digits."""
-    return map_blocks(lambda block: safe_sqrt(squared_differences(block, b)), a, b.size)
+    # A gradient finds each block's differences again, which would otherwise take d times the memory of the result.
+    return map_blocks(jax.checkpoint(lambda block: safe_sqrt(squared_differences(block, b))), a, b.size)
 
 
 def squared_differences(a: Array, b: Array) -> Array:

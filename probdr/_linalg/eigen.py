@@ -1,13 +1,14 @@
-"""The top k eigenpairs of AᵀA, by a route that suits the shape, with a derivative that survives ties."""
+"""The top k eigenpairs of AᵀA or of a symmetric matrix, by a route that suits the shape. Derivatives survive ties."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
+from probdr._core.status import Status
 from probdr._linalg import lapack
 from probdr._linalg.norms import column_norms, one_if_zero
 from probdr._linalg.roots import compress, gram, gram_of_rows
@@ -38,6 +39,11 @@ def correlation_extremes(root: Array) -> tuple[Array, Array]:
 def is_null(values: Array) -> Array:
     """Which eigenvalues are too small, beside the first, to be told from rounding in A."""
     return values <= (64 * epsilon()) ** 2 * values[0]
+
+
+def is_not_positive(values: Array) -> Array:
+    """Likewise, for the eigenvalues of a symmetric matrix that is given itself."""
+    return values <= 16 * epsilon() * lax.stop_gradient(values[0])
 
 
 def peak_signs(vectors: Array) -> Array:
@@ -125,3 +131,40 @@ def _top_eigenpairs_jvp(
         weights[:, None] * (da @ pairs.vectors) + d_weights[:, None] * scores
     )
     return pairs, perturb(pairs, lambda w: (weights * (a @ w)) @ a, pushed, is_null(pairs.values))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def symmetric_eigenpairs(matrix: Array, k: int, only_positive: bool) -> Eigenpairs:
+    """The most positive eigenpairs of a symmetric matrix, which may have negative ones of any size.
+
+    `only_positive` says that the caller drops any pair that `is_not_positive`, and reports a search that ends early.
+    Otherwise every pair has a derivative, and the whole matrix is factorised if the search fails.
+    """
+
+    def project(basis: Array, size: int) -> Ritz:
+        image = matrix @ basis
+        values, mix = lapack.eigh((basis.T @ image + image.T @ basis) / 2)
+        rounding, mix = 16 * epsilon() * jnp.abs(values).max(), mix[:, ::-1][:, :size]
+        return Ritz(values[::-1][:size], mix, image @ mix, rounding)
+
+    def directly() -> Eigenpairs:
+        values, vectors = lapack.eigh(matrix)
+        return Eigenpairs.exact(values[::-1][:k], vectors[:, ::-1][:, :k])
+
+    if len(matrix) <= 30 * block_size(k):
+        return directly()
+    found = search(project, len(matrix), k)
+    return found if only_positive else redo_if(found.status != int(Status.CONVERGED), directly, found)
+
+
+@symmetric_eigenpairs.defjvp
+@precise
+def _symmetric_eigenpairs_jvp(
+    k: int, only_positive: bool, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Eigenpairs, Eigenpairs]:
+    """`perturb` takes positive eigenvalues. Adding a multiple of the identity makes them so, and changes no tangent."""
+    (matrix,), pairs = primals, symmetric_eigenpairs(*primals, k, only_positive)
+    shift = 0 if only_positive else lax.stop_gradient(2 * jnp.abs(pairs.values).max() + jnp.abs(matrix).max())
+    shifted = pairs._replace(values=pairs.values + shift)
+    pushed = tangents[0] @ pairs.vectors
+    return pairs, perturb(shifted, lambda w: matrix @ w + shift * w, pushed, is_not_positive(shifted.values))

@@ -2,7 +2,8 @@
 
 jaxlib 0.10 deals a batched LAPACK call out to XLA's thread pool, and waits for it on one of that pool's own threads.
 Once every thread waits so, the program hangs. A call on one matrix never waits. So under `vmap`, at any depth and
-whoever applies it, a CPU factorises the matrices in a loop. An accelerator keeps its batched routines.
+whoever applies it, a CPU factorises the matrices in a loop. A long stack of tiny ones goes to the array code in
+`stacks` instead. An accelerator keeps its batched routines.
 
 JAX's own derivatives would bring batched calls back, so each is written out here (Giles, 2008).
 """
@@ -17,19 +18,27 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from probdr._core.kernel import epsilon, precise
+from probdr._linalg import stacks
 
 T = TypeVar("T")
 
 
-def _never_batched_on_cpu(routine: Callable[[Array], T]) -> Callable[[Array], T]:
-    """A routine of one matrix, with the rule for `vmap` that this module describes."""
+def _never_batched_on_cpu(
+    routine: Callable[[Array], T], at_once: Callable[[Array], T] | None = None
+) -> Callable[[Array], T]:
+    """A routine of one matrix, with the rule for `vmap` that this module describes, and any twin in `stacks`."""
+
+    def on_cpu(shape: tuple[int, ...], flat: Array) -> T:
+        if at_once is None or not stacks.is_worthwhile(shape):
+            return lax.map(routine, flat)
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), at_once(jnp.moveaxis(flat, 0, -1)))
 
     @jax.custom_batching.custom_vmap
     def of_stack(matrices: Array) -> T:
         if matrices.ndim == 2:
             return routine(matrices)
         flat = matrices.reshape(-1, *matrices.shape[-2:])
-        results = lax.platform_dependent(flat, cpu=functools.partial(lax.map, routine), default=jax.vmap(routine))
+        results = lax.platform_dependent(flat, cpu=functools.partial(on_cpu, matrices.shape), default=jax.vmap(routine))
         return jax.tree.map(lambda leaf: leaf.reshape(*matrices.shape[:-2], *leaf.shape[1:]), results)
 
     @of_stack.def_vmap
@@ -45,7 +54,7 @@ def _never_batched_on_cpu(routine: Callable[[Array], T]) -> Callable[[Array], T]
 
 
 @jax.custom_jvp
-@_never_batched_on_cpu
+@functools.partial(_never_batched_on_cpu, at_once=stacks.qr)
 def qr(a: Array) -> tuple[Array, Array]:
     """The thin Q and R of A = QR. The derivative needs independent columns."""
     q, r = jnp.linalg.qr(a)
@@ -76,7 +85,7 @@ def qr_complete(a: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-@_never_batched_on_cpu
+@functools.partial(_never_batched_on_cpu, at_once=stacks.invert_upper)
 def invert_upper(triangle: Array) -> Array:
     """The inverse of an upper triangular matrix."""
     return solve_triangular(triangle, jnp.eye(len(triangle), dtype=triangle.dtype))
@@ -164,6 +173,23 @@ def _tall_svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, A
     if len(u) > len(v):
         du += (pushed - u @ within) * _inverse_or_zero(values, values > 0)[None]
     return (u, values, v), (du, jnp.diagonal(within), dv)
+
+
+@jax.custom_jvp
+@functools.partial(_never_batched_on_cpu, at_once=stacks.polar)
+@precise
+def polar(square: Array) -> Array:
+    """The orthogonal factor UVᵀ of the SVD. Unlike U and V, it has a derivative where singular values tie."""
+    u, _, vt = jnp.linalg.svd(square)
+    return u @ vt
+
+
+@polar.defjvp
+@precise
+def _polar_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    u, values, v = svd(*primals)
+    change, sums = u.T @ tangents[0] @ v, values[:, None] + values[None]
+    return polar(*primals), u @ ((change - change.T) * _inverse_or_zero(sums, sums > 0)) @ v.T
 
 
 @jax.custom_jvp

@@ -5,29 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probdr._core.control import redo_if
-from probdr._core.kernel import epsilon, precise
+from probdr._core.kernel import epsilon
 from probdr._linalg import lapack
 from probdr._linalg.norms import column_norms, one_if_zero
 
 
 def procrustes(source: Array, target: Array) -> Array:
     """The orthogonal R that minimises ‖source·R − target‖ (Schönemann, 1966)."""
-    return _polar(source.T @ target)
-
-
-@jax.custom_jvp
-def _polar(square: Array) -> Array:
-    """The orthogonal factor UVᵀ of the SVD. Unlike U and V, it has a derivative where singular values tie."""
-    u, _, v = lapack.svd(square)
-    return u @ v.T
-
-
-@_polar.defjvp
-@precise
-def _polar_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    u, values, v = lapack.svd(*primals)
-    change = u.T @ tangents[0] @ v
-    return _polar(*primals), u @ ((change - change.T) / one_if_zero(values[:, None] + values[None])) @ v.T
+    return lapack.polar(source.T @ target)
 
 
 def size_ratio(source: Array, target: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import round_up
+from probdr._core.control import redo_if
 from probdr._core.kernel import kernel
 from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct, is_traced
@@ -26,6 +27,9 @@ _MAX_REPEATS = 64
 N_DRAWS = 500
 _DISPERSION = 4
 
+Tallies = tuple[Array, Array]
+"""The tokens of each topic in each document, and in each word."""
+
 
 class _Entries(NamedTuple):
     rows: Array
@@ -36,17 +40,22 @@ class _Entries(NamedTuple):
 class Tokens(Struct):
     """A corpus one token at a time, but for entries with large counts, which stay in `bulk`.
 
-    A fraction of a count is one token of that weight.
+    A fraction of a count is one token of that weight. The tokens of a traced corpus cannot be laid out, as their number
+    would be a shape. `single` then holds its entries, and `ends` the running total of their tokens.
     """
 
     single: _Entries | None
     bulk: _Entries | None
+    ends: Array | None = None
 
     @classmethod
     def of(cls, corpus: Counts, capacity: Callable[[int], int] = round_up) -> "Tokens":
         """`capacity` gives the length that so many entries are padded to."""
         if is_traced(corpus):
-            return cls(None, _Entries(corpus.rows, corpus.columns, corpus.values))
+            counts = jnp.where(jnp.isfinite(corpus.values), jnp.maximum(corpus.values, 0), 0)
+            few, many = (jnp.where(own, counts, 0) for own in (counts <= _MAX_REPEATS, counts > _MAX_REPEATS))
+            ends = jnp.cumsum(jnp.ceil(few).astype(jnp.int32))
+            return cls(*(_Entries(corpus.rows, corpus.columns, own) for own in (few, many)), ends)
         rows, columns, values = map(np.asarray, (corpus.rows, corpus.columns, corpus.values))
         large = values > _MAX_REPEATS
         repeats = np.where(large, 0, np.ceil(values)).astype(int)
@@ -55,21 +64,42 @@ class Tokens(Struct):
         single = rows[entries], columns[entries], np.minimum(values[entries] - earlier, 1).astype(values.dtype)
         return cls(_padded(capacity, *single), _padded(capacity, rows[large], columns[large], values[large]))
 
-    def assign(self, key: Array, proportions: Array, words: Array) -> tuple[Array, Array]:
+    def assign(self, key: Array, proportions: Array, words: Array) -> Tallies:
         """Draw each token's topic, and count them by document and by word. Both arguments have k columns."""
         single_key, bulk_key = jax.random.split(key)
-        by_document, by_word, words = jnp.zeros_like(proportions), jnp.zeros_like(words), normalized(words)
-        if self.single is not None:
-            rows, columns, values = self.single
-            topics = _choose(single_key, proportions, words, rows, columns)
-            by_document, by_word = _count(by_document, rows, topics, values), _count(by_word, columns, topics, values)
-        if self.bulk is not None:
-            rows, columns, values = self.bulk
+        tallies, words = (jnp.zeros_like(proportions), jnp.zeros_like(words)), normalized(words)
+
+        def one_by_one(key: Array, tokens: _Entries, tallies: Tallies) -> Tallies:
+            rows, columns, values = tokens
+            topics = _choose(key, proportions, words, rows, columns)
+            return _count(tallies[0], rows, topics, values), _count(tallies[1], columns, topics, values)
+
+        def in_bulk(entries: _Entries, tallies: Tallies) -> Tallies:
+            rows, columns, values = entries
             chances = normalized(proportions[rows] * words[columns] + jnp.finfo(words.dtype).tiny)
             whole = jnp.ceil(values)
             counts = jax.random.multinomial(bulk_key, whole, chances) * (values / jnp.maximum(whole, 1))[:, None]
-            by_document, by_word = by_document.at[rows].add(counts), by_word.at[columns].add(counts)
-        return by_document, by_word
+            return tallies[0].at[rows].add(counts), tallies[1].at[columns].add(counts)
+
+        single, bulk, ends = self.single, self.bulk, self.ends
+        if single is None or bulk is None or ends is None:
+            tallies = tallies if single is None else one_by_one(single_key, single, tallies)
+            return tallies if bulk is None else in_bulk(bulk, tallies)
+
+        def of_run(i: Array, tallies: Tallies) -> Tallies:
+            return one_by_one(jax.random.fold_in(single_key, i), _run_of_tokens(single, ends, i), tallies)
+
+        tallies = lax.fori_loop(0, -(-ends[-1] // len(ends)), of_run, tallies)
+        return redo_if(bulk.values.any(), lambda: in_bulk(bulk, tallies), tallies)
+
+
+def _run_of_tokens(entries: _Entries, ends: Array, i: Array) -> _Entries:
+    """The ith run of as many tokens as there are entries. Any past the last have no weight."""
+    n = len(ends)
+    owners = jnp.cumsum(jnp.zeros(n, jnp.int32).at[jnp.maximum(ends - i * n, 0)].add(1, mode="drop"))
+    rows, columns, values, last = (own.at[owners].get(mode="clip") for own in (*entries, ends))
+    left = last - (i * n + jnp.arange(n))
+    return _Entries(rows, columns, jnp.where(left == 1, values + 1 - jnp.ceil(values), left > 0))
 
 
 def _padded(capacity: Callable[[int], int], *parts: np.ndarray) -> _Entries | None:
