@@ -7,7 +7,16 @@ from pathlib import Path
 import probdr
 
 PAGE = Path(__file__).with_name("reference.md")
-MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn, probdr.symmetries, probdr.testing
+MODULES = (
+    probdr,
+    probdr.linalg,
+    probdr.losses,
+    probdr.metrics,
+    probdr.plot,
+    probdr.sklearn,
+    probdr.symmetries,
+    probdr.testing,
+)
 
 
 def call(name, function):
@@ -26,7 +35,7 @@ def markdown(obj):
 
 def methods(cls):
     """Those that probdr defines, but for the ones that all of a class's kind share and its base lists."""
-    shared = () if cls in (probdr.Model, probdr.Fit) else ("replace", "check")
+    shared = () if cls in (probdr.Model, probdr.Fit, probdr.Posterior) else ("replace", "check")
     ours = [base for base in cls.__mro__ if base.__module__.startswith("probdr")]
     names = {name for base in ours for name in vars(base) if not re.match("_|set_.*(output|request)$", name)}
     found = {name: getattr(cls, name) for name in sorted(names) if name not in shared}

@@ -59,7 +59,13 @@ def group_of(item):
     given = getattr(getattr(item, "callspec", None), "params", {})
     model = given.get("model", given.get("name"))
     name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
-    is_across_models = item.path.stem in ("test_contract", "test_checks", "test_real_sizes")
+    is_across_models = item.path.stem in (
+        "test_contract",
+        "test_checks",
+        "test_real_sizes",
+        "test_transformations",
+        "test_derivatives",
+    )
     return FILES_OF_MODELS.get(name, name) if is_across_models and model else item.path.stem
 
 

@@ -121,6 +121,18 @@ def test_a_neural_decoder_fills_what_a_line_cannot(run):
 
 
 @pytest.mark.optimized
+def test_a_study_in_one_call_finds_that_only_the_posterior_covers(run):
+    posterior, conditional = map(float, re.findall(r"cover (\d\.\d+)", run("coverage_study.py")))
+    assert conditional < 0.6 < 0.87 <= posterior <= 0.93
+
+
+@pytest.mark.optimized
+def test_tuning_the_ridges_by_their_gradient_lowers_the_test_error(run):
+    before, after = map(float, re.findall(r"test error (\S+)", run("tuned_ridge.py")))
+    assert 1 < after < before - 0.05
+
+
+@pytest.mark.optimized
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}

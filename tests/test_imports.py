@@ -9,7 +9,7 @@ import probdr
 
 ROOT = Path(probdr.__file__).parent
 LAYERS = ["_core", "_linalg", "_data", "losses", "_models", "_inference", "_io", "metrics", "plot", "sklearn"]
-LAYERS += ["symmetries", "testing"]
+LAYERS += ["linalg", "symmetries", "testing"]
 
 
 def import_graph():

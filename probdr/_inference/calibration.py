@@ -1,11 +1,13 @@
 """Whether regions cover the truth as often as they claim."""
 
 import collections
+import contextlib
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -17,6 +19,7 @@ from probdr._core.status import warn
 from probdr._data.distances import Distances
 from probdr._inference.default import infer
 from probdr._inference.prepare import require_model, warn_of_overrides
+from probdr._inference.together import batch_size, checked, sample_together
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.model import Model
@@ -63,6 +66,9 @@ def calibrate(
     The truth is aligned to each result by the model's symmetry alone, found from the parameters. Fitting the
     alignment to the coordinates themselves would hide the very error being measured.
 
+    From 100 small tables of PPCA, FactorAnalysis or PCCA, `infer` and `gibbs` sample them together, under `vmap`. Any
+    that mixes poorly there gets an ordinary call, which thins further.
+
     Args:
         model: A model that has `generative`.
         shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics,
@@ -98,17 +104,22 @@ def calibrate(
     joint = as_switch("joint", joint)
     as_choice("view", view, (None, "x", "y") if declared.takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
-    truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(list)
+    truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(dict)
+    keys, size = jax.random.split(as_key(key), n_datasets), batch_size(engine, model, shape, n_datasets)
     with progress_bar(n_datasets, "calibrate", progress) as bar:
-        for trial_key, own_truth in zip(jax.random.split(as_key(key), n_datasets), truths, strict=True):
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always")
-                scores.append(_trial(model, shape, trial_key, engine, own_truth, missing, view, prob, joint))
-            for category, message in {doubt.category: doubt.message for doubt in caught}.items():
-                doubts[category].append(message)
-            bar.update()
+        for start in range(0, n_datasets, size):
+            trials = {}
+            for i in range(start, min(start + size, n_datasets)):
+                with _noting_warnings(doubts, i):
+                    trials[i] = _simulate(model, shape, keys[i], truths[i], missing)
+            posteriors = _sample_ahead(model, list(trials.values()), size)
+            for (i, trial), post in zip(trials.items(), posteriors, strict=True):
+                with _noting_warnings(doubts, i):
+                    result = checked(post, *trial.views) if post else engine(model, *trial.views, key=trial.key)
+                    scores.append(_score(model, trial, result, view, prob, joint))
+                bar.update()
     for category, messages in doubts.items():
-        warn(f"{len(messages)} of {n_datasets} data sets gave a warning, first: {messages[0]}", category)
+        warn(f"{len(messages)} of {n_datasets} data sets gave a warning, first: {messages[min(messages)]}", category)
     means, errors = np.mean(scores, axis=0), np.std(scores, axis=0, ddof=1) / n_datasets**0.5
     figures = np.column_stack([means[:, 0], errors[:, 0], means[:, 1]])
     return Calibration(prob, n_datasets, *figures.ravel().tolist())
@@ -123,26 +134,48 @@ def _one_for_each(truth: Fit | None, n_datasets: int) -> list[Fit | None]:
     return [truth._with({name: stack[i] for name, stack in stacks.items()}) for i in range(n_datasets)]
 
 
-def _trial(
-    model: Any,
-    shape: Any,
-    key: Array,
-    engine: Callable[..., Any],
-    truth: Fit | None,
-    missing: float,
-    view: str | None,
-    prob: float,
-    joint: bool,
-) -> list[tuple[float, float]]:
-    """The coverage and mean volume, for one training set and for one set of new rows."""
+@contextlib.contextmanager
+def _noting_warnings(doubts: Any, number: int) -> Iterator[None]:
+    """Keep the last warning of each category that this data set gives, in `doubts[category][number]`."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    for doubt in caught:
+        doubts[doubt.category][number] = doubt.message
+
+
+class _Trial(NamedTuple):
+    """A training set and a set of new rows, each with its true coordinates; and the engine's key."""
+
+    truth: Fit
+    views: list[Any]
+    z: Array
+    new_views: list[Any]
+    new_z: Array
+    key: Array
+
+
+def _simulate(model: Any, shape: Any, key: Array, truth: Any, missing: float) -> _Trial:
     train_key, new_key, gaps_key, engine_key = jax.random.split(key, 4)
     truth, z, views = model._simulate(train_key, shape, truth)
     new_z, new_views = model._simulate_new(new_key, shape, truth)
     if missing:
         hide = _hide_pairs if isinstance(views[0], Distances) else _hide
         views, new_views = hide(gaps_key, views, new_views, missing)
+    return _Trial(truth, views, z, new_views, new_z, engine_key)
 
-    result = engine(model, *views, key=engine_key)
+
+def _sample_ahead(model: Model, trials: list[_Trial], size: int) -> Iterable[Any]:
+    """The posteriors of a batch, with `None` for each trial that is left to the engine."""
+    if size == 1:
+        return [None]
+    with warnings.catch_warnings(action="ignore"):  # Each data set's own are given when it is checked.
+        return list(sample_together(model, [own.views for own in trials], jnp.stack([own.key for own in trials]), size))
+
+
+def _score(model: Model, trial: _Trial, result: Any, view: str | None, prob: float, joint: bool) -> list[Any]:
+    """The coverage and mean volume, for the training set and for the new rows."""
+    truth, views, z, new_views, new_z, _ = trial
     if not callable(getattr(result, "embed", None)):  # Any object with `embed` and `reference` serves.
         raise TypeError(f"engine returned a {type(result).__name__}, which has no regions to check.")
     reference = result if isinstance(result, Fit) else result.reference

@@ -1,6 +1,7 @@
 """Choosing the number of components by cross-validation."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import jax
@@ -8,17 +9,23 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.kernel import float_dtype, kernel
 from probdr._core.pauses import progress_bar
+from probdr._core.platform import block_entries
 from probdr._core.pytree import Struct
 from probdr._core.status import ConvergenceWarning, DataWarning, Status, warn
 from probdr._data.labels import Labels
 from probdr._data.ratings import Ratings
 from probdr._data.rows import Rows
+from probdr._inference.doubts import members_of
 from probdr._inference.prepare import read_data, require_host, require_model, warn_of_overrides
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.model import Model
 from probdr._models.framework.protocols import Scored
 
+_MANY_FOLDS = 32
+"""From so many, a small table's are fitted together. That compiles for longer, which a few fits would not repay."""
+_BATCH_CELLS, _LEAST_BATCH = 2**18, 16
 _DROP = "Drop the columns that have few observed cells, or the classes that have few rows, or ask for fewer components."
 
 
@@ -92,9 +99,8 @@ def select(
     with progress_bar(len(sizes) * n_folds, "select", progress) as bar:
         for own, k in zip(scores, sizes, strict=True):
             candidate = model.replace(n_components=k)._for_scoring()
-            for fold in range(n_folds):
-                fit = candidate._solve(rows._keeping(folds != fold), key=key)
-                own[folds == fold] = np.asarray(cast(Scored, fit)._score(rows))[folds == fold]
+            for fold, (fit, of_rows) in enumerate(_fit_folds(candidate, rows, folds, key)):
+                own[folds == fold] = np.asarray(of_rows)[folds == fold]
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
                     candidate._solve(rows, key=key).check()  # The fault may not lie with the fold.
                     remedy = _DROP if isinstance(rows, Rows) else "It has too few entries."
@@ -102,7 +108,7 @@ def select(
                 if fit.info.status == int(Status.MAX_ITER):
                     unconverged.add(k)
                 elif fit.info.status == int(Status.DEGENERATE):
-                    degenerate[k] = fit
+                    degenerate[k] = fit.replace(columns=rows.columns)
                 bar.update()
     if unconverged:
         warn(f"Fits with {sorted(unconverged)} components had not converged. Raise max_iter.", ConvergenceWarning)
@@ -111,6 +117,31 @@ def select(
         doubt = degenerate[result.best]._degeneracy()
         warn(f"With {result.best} components, the fit of a fold is degenerate. {doubt}", DataWarning)
     return result
+
+
+def _fit_folds(model: Model, rows: Any, folds: np.ndarray, key: Array) -> Iterator[tuple[Fit, Any]]:
+    """For each fold in turn, the fit that holds it out, and that fit's score of every row."""
+    n_folds = folds.max() + 1
+    is_many = n_folds >= _MANY_FOLDS and isinstance(rows, Rows) and model._capabilities.vectorized_chains
+    most = block_entries(_BATCH_CELLS) // (rows.shape[0] * (rows.width + rows.width_y)) if is_many else 0
+    if most < _LEAST_BATCH:
+        yield from (_fit_fold(model, rows._keeping(folds != fold), rows, key) for fold in range(n_folds))
+        return
+    size = math.ceil(n_folds / math.ceil(n_folds / most))
+    for start in range(0, n_folds, size):  # Past the last fold, nothing is held out.
+        weights = (folds != np.arange(start, start + size)[:, None]).astype(float_dtype())
+        batch = _fit_batch(model, rows, weights, key)
+        yield from (own for _, own in members_of(batch, (min(size, n_folds - start),)))
+
+
+def _fit_fold(model: Model, training: Any, rows: Any, key: Array) -> tuple[Fit, Any]:
+    fit = model._solve(training, key=key)
+    return fit, cast(Scored, fit)._score(rows)
+
+
+@kernel()
+def _fit_batch(model: Model, rows: Rows, weights: Any, key: Array) -> tuple[Fit, Any]:
+    return jax.vmap(lambda own: _fit_fold(model, rows.replace(weights=own), rows, key))(weights)
 
 
 def _read_candidates(n_components: Any) -> list[int]:

@@ -183,3 +183,13 @@ def test_what_needs_all_pairs_takes_sharded_rows(rng, explicit):
     for function in (lambda x, z: probdr.metrics.trustworthiness(x, z), lambda x, z: probdr.losses.stress(z, x)):
         assert_close(function(*split((x, x[:, :2]), explicit)), function(x, x[:, :2]), 1e-6)
     assert_close(jax.jit(fit)(split(x, explicit)).coordinates, fit(x).coordinates, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["PPCA with gaps", "ICA of fewer"])
+def test_an_iterative_fit_of_shards_has_the_one_device_gradient(rng, name):
+    model, x = job(name, rng)
+
+    def slope(weights, x):
+        return jax.grad(lambda own: (model.fit(x, weights=own).loadings ** 3).sum())(weights)
+
+    assert_close(jax.jit(slope)(*split((np.ones(N, "f4"), x))), jax.jit(slope)(np.ones(N, "f4"), x), 2e-3)

@@ -18,7 +18,16 @@ import probdr
 
 LIST = Path(__file__).with_name("interface.txt")
 N_RELEASED, DIGEST = 522, "7ce81ede6a7d4490ba3344c64c5ac4305c1cc5302d19e7726cf6205f9227e98d"
-MODULES = probdr, probdr.losses, probdr.metrics, probdr.plot, probdr.sklearn, probdr.symmetries, probdr.testing
+MODULES = (
+    probdr,
+    probdr.linalg,
+    probdr.losses,
+    probdr.metrics,
+    probdr.plot,
+    probdr.sklearn,
+    probdr.symmetries,
+    probdr.testing,
+)
 
 
 def arguments(function):

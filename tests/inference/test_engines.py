@@ -1,4 +1,3 @@
-import functools
 import io
 import sys
 
@@ -163,8 +162,6 @@ def test_bad_calls_are_refused(x):
         probdr.infer(PPCA(2), x, x, key=0)
     with pytest.raises(ValueError, match="n_draws must be at least 1"):
         probdr.gibbs(PPCA(2), x, key=0, n_draws=0)
-    with pytest.raises(TypeError, match="cannot run under jit"):
-        jax.jit(functools.partial(probdr.infer, PPCA(2), key=0))(x)
     for engine in ENGINES:
         with pytest.raises(ValueError, match="memory limit"):
             engine(PPCA(2), x, key=0, n_draws=10**9)

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from support import in_classes, planted, punch, two_views
 
 import probdr
+from probdr._inference import selection
 
 pytestmark = pytest.mark.filterwarnings("ignore:Fits with .* had not converged")
 
@@ -32,12 +33,14 @@ def test_it_finds_a_planted_rank(rng, name):
 
 
 @pytest.mark.slow
-def test_leaving_one_out_gives_the_scores_of_separate_fits(rng):
-    x = punch(rng, planted(rng, n=30), 0.1)
-    result = probdr.select(probdr.PPCA(5), x, n_components=np.array([2, 1]), key=0, n_folds=30)
-    scores = [[probdr.PPCA(k).fit(np.delete(x, i, 0)).log_prob(x)[i] for i in range(30)] for k in (1, 2)]
+def test_leaving_one_out_gives_the_scores_of_separate_fits(rng, monkeypatch):
+    """So many folds are fitted in batches: here two of 18, the last with one to spare."""
+    monkeypatch.setattr(selection, "_BATCH_CELLS", 20 * 35 * 6)
+    x = punch(rng, planted(rng, n=35), 0.1)
+    result = probdr.select(probdr.PPCA(5), x, n_components=np.array([2, 1]), key=0, n_folds=35)
+    scores = [[probdr.PPCA(k).fit(np.delete(x, i, 0)).log_prob(x)[i] for i in range(35)] for k in (1, 2)]
     assert_allclose(result.score, np.mean(scores, axis=1), rtol=1e-3)
-    assert_allclose(result.standard_error, np.std(scores, axis=1, ddof=1) / 30**0.5, rtol=1e-2)
+    assert_allclose(result.standard_error, np.std(scores, axis=1, ddof=1) / 35**0.5, rtol=1e-2)
     assert (type(result.best), result.best, result.n_components.tolist()) == (int, 2, [1, 2])
     assert repr(result).endswith("best")
 

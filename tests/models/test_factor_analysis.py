@@ -165,12 +165,10 @@ def test_wide_tables_meet_the_likelihood_equations(rng):
     assert_close(scatter @ np.linalg.solve(cov, fit.loadings), np.asarray(fit.loadings), 1e-3)
 
 
-def test_an_earlier_fit_is_a_start_and_a_gradient_is_refused(rng):
+def test_an_earlier_fit_is_a_start(rng):
     x, model = questionnaire(rng), FactorAnalysis(2, rotation="promax")
     fit = model.fit(x)
     assert model.fit(x, init=fit).info.n_iter <= 1 < fit.info.n_iter
-    with pytest.raises(TypeError, match="no derivative"):
-        jax.grad(lambda x: model.fit(x).loadings.sum())(x)
     with pytest.raises(ValueError, match="rotation must be one of"):
         FactorAnalysis(2, rotation="oblimin")
 

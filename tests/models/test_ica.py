@@ -163,8 +163,6 @@ def test_two_gaussian_sources_warn_and_one_does_not(rng, contrast):
 def test_what_it_cannot_do_is_refused(x):
     with pytest.raises(TypeError, match="needs the rows themselves"):
         ICA(4).fit(probdr.Moments.from_data(x))
-    with pytest.raises(TypeError, match="has no derivative"):
-        jax.grad(lambda x: ICA(4).fit(x).loadings.sum())(x)
     with pytest.raises(ValueError, match="contrast must be one of"):
         ICA(4, contrast="logcosh")
 

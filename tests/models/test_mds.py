@@ -204,8 +204,6 @@ def test_another_optimizer_or_start_reaches_a_minimum(noisy):
     by_adam = model.fit(table, optimizer=adam)  # It may take another way down, to another minimum.
     assert by_adam.info.n_iter > best.info.n_iter
     assert_close(by_adam.stress, model.fit(table, init=by_adam).stress, 1e-4)
-    with pytest.raises(TypeError, match="no derivative"):
-        jax.grad(lambda pairs: model.fit(Distances(pairs)).stress)(noisy)
 
 
 @pytest.mark.parametrize(

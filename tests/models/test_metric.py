@@ -244,7 +244,7 @@ def test_what_neighbours_cannot_use_is_refused(x):
     with pytest.raises(ValueError, match="needs 11 rows, but class 0 has 10"):
         LMNN(n_neighbors=10).fit(x, Y)
     with pytest.raises(TypeError, match="has no derivative"):
-        jax.grad(lambda x: NCA().fit(x, Y).components.sum())(x)
+        jax.grad(lambda x: MMC().fit(x, Y).components.sum())(x)
     with pytest.raises(ValueError, match="Reduce the columns"):
         NCA().fit(np.zeros((30, 20_000), "f4"), Y)
 

@@ -195,9 +195,7 @@ def test_a_row_of_zero_weight_is_ignored_however_wild(gapped):
     assert_close(parameters(fit), parameters(PPCA(2).fit(gapped[1:])), 1e-4)
 
 
-def test_a_fit_with_gaps_refuses_a_derivative_but_its_methods_have_one(gapped):
-    with pytest.raises(TypeError, match="only on complete rows"):
-        jax.grad(lambda x: PPCA(2).fit(probdr.Masked(x)).noise_variance)(gapped)
+def test_the_methods_of_a_fit_have_a_derivative_in_rows_with_gaps(gapped):
     fit = PPCA(2).fit(gapped)
     slopes = jax.grad(lambda x: fit.log_prob(probdr.Masked(x)).sum())(gapped)
     (mean, cov, _), o = dense_gaussian(fit), ~np.isnan(gapped[0])
