@@ -117,17 +117,19 @@ def ratings_that_choose_their_ridges(rng):
 
 
 def a_model_of_counts(rng):
-    x = planted_counts(rng, 100, 8)[0]
+    """Past three dimensions the nodes are random, and turn with the frame. `init` holds that as the derivative does."""
+    x = planted_counts(rng, 100, 10, 4)[0]
+    start = CountFactors(4).fit(x, key=0)
 
     def fit(tol, w, width, mean_scale):
-        return CountFactors(2, width=width, mean_scale=mean_scale, tol=tol).fit(x, weights=w, key=0)
+        return CountFactors(4, width=width, mean_scale=mean_scale, tol=tol).fit(x, weights=w, init=start)
 
     return fit, 1e-16, (weights_for(rng, x), np.array(0.8), np.array(1.0))
 
 
 def a_model_of_normal_cells(rng):
-    hide = hiding(rng, x := planted(rng, k=1, noise=1))
-    return lambda tol, x: NormalFactors(1, tol=tol).fit(hide(x), key=0), 1e-16, (x,)
+    hide = hiding(rng, x := questionnaire(rng))
+    return lambda tol, x: NormalFactors(2, tol=tol).fit(hide(x), key=0), 1e-16, (x,)
 
 
 CASES = [
@@ -175,26 +177,26 @@ def test_forward_mode_in_float64_and_a_vmap_of_grad_in_float32_agree_with_differ
         {name: own / np.sum(own**2) / len(some) if name in some else own for name, own in each.items()}
         for each, some in zip(differences, moved, strict=True)
     ]
-    stacked = jax.tree.map(lambda *own: np.stack(own), *units)
+    inputs, stacked = [own.astype("f4") for own in inputs], jax.tree.map(lambda *own: np.stack(own, dtype="f4"), *units)
     traced = jax.jit(jax.vmap(jax.grad(along), (None, 0))).trace(inputs, stacked)
     assert list(batched_lapack_calls(traced.jaxpr)) == []
     slopes = traced.lower().compile()(inputs, stacked)
     assert_close([np.vdot(slopes[i][i], own[i]) for i, own in enumerate(directions)], [1.0] * len(inputs), 0.02)
 
 
-def test_in_a_stack_only_the_fits_with_an_isolated_optimum_that_they_reached_have_a_derivative(rng):
-    """The second table has one factor for two, so a spare one can take any share of any one column's noise."""
+def test_in_a_stack_only_the_fits_with_an_isolated_optimum_have_a_derivative(rng):
+    """A factor of two columns fixes only the product of its loadings, and a spare one can take any column's noise."""
     x = questionnaire(rng)
     one_factor = with_covariance(rng, 200, np.outer(*[np.linspace(0.5, 1, 8)] * 2) + np.eye(8))
     doublet = with_covariance(rng, 200, np.cov(one_factor.T) + np.outer(*[np.eye(8)[0] + np.eye(8)[1]] * 2))
-    tables, tols = np.stack([x, doublet, x, x * np.nan, x]), np.array([1e-9, 1e-9, 1e3, 1e-9, 1e-9])
+    tables = np.stack([x, doublet, one_factor, x * np.nan, x])
     weights = np.ones((5, 200))
     weights[4, 0] = 0
 
-    def total(x, weights, tol):
+    def total(x, weights, tol=None):
         return jnp.sum(probdr.FactorAnalysis(2, tol=tol).fit(x, weights=weights).uniquenesses)
 
-    in_rows, in_weights = jax.jit(jax.vmap(jax.grad(total, (0, 1))))(tables, weights, tols)
+    in_rows, in_weights = jax.jit(jax.vmap(jax.grad(total, (0, 1))))(tables, weights)
     assert np.isfinite(in_rows[::4]).all()
     assert np.isnan(in_rows[1:4]).all()
     with jax.enable_x64(True):  # A row of no weight is out of the fit, and still has a derivative in that weight.

@@ -4,8 +4,8 @@ At a minimum θ of a loss L(θ, a), the gradient g = ∂L/∂θ stays zero as th
 the Hessian H. Conjugate gradients apply H⁻¹ from products with H, so nothing of the search is stored or repeated.
 
 That holds only at an isolated minimum, which a search's own stopping rule cannot vouch for. So one Newton step is taken
-from where it stopped, and the least curvature is found there. On a ridge of equal optima, or on a slope that falls for
-ever, that step changes the curvature by much of its size, and the derivative is then NaN.
+from where it stopped, and the least curvature is found at both ends. On a ridge of equal optima, or on a slope that
+falls for ever, that step changes the curvature by much of its size, and the derivative is then NaN.
 """
 
 import functools
@@ -110,7 +110,9 @@ def _moving_part(inputs: Any, tangents: Any) -> tuple[Callable[[list[Array]], An
     moving = [i for i, own in enumerate(changes) if not isinstance(own, SymbolicZero)]
 
     def given(values: list[Array]) -> Any:
-        return structure.unflatten((dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))).values())
+        return jax.tree.unflatten(
+            structure, (dict(enumerate(leaves)) | dict(zip(moving, values, strict=True))).values()
+        )
 
     return given, [leaves[i] for i in moving], [changes[i] for i in moving]
 
@@ -125,8 +127,7 @@ def _examine(gradient: Linear, free: Linear, origin: Array, has_converged: Array
     after = jax.linearize(gradient, newton.solution)[1]
     noise = free(jax.random.normal(jax.random.key(0), origin.shape, jnp.float32).astype(origin.dtype))
     probe = _conjugate_gradients(after, noise, 0.01 / origin.size**0.5, newton.is_solved)
-    is_steady = jnp.abs(probe.flattest @ before(probe.flattest) - probe.least) <= _MOST_CHANGE * probe.least
-    return newton.solution, after, probe.is_solved & (is_steady | ~noise.any())
+    return newton.solution, after, probe.is_solved & newton.is_steady(after) & probe.is_steady(before)
 
 
 class _Solve(NamedTuple):
@@ -139,6 +140,10 @@ class _Solve(NamedTuple):
     least: Array
     most: Array
     is_solved: Array
+
+    def is_steady(self, other: Linear) -> Array:
+        """Whether another Hessian has about the same curvature along the flattest direction, if any was tried."""
+        return jnp.abs(self.flattest @ other(self.flattest) - self.least) <= _MOST_CHANGE * self.least
 
 
 def _conjugate_gradients(curvature: Linear, target: Array, tol: float, is_wanted: Array) -> _Solve:

@@ -104,7 +104,8 @@ def calibrate(
     joint = as_switch("joint", joint)
     as_choice("view", view, (None, "x", "y") if declared.takes_y else (None, "x"))
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
-    truths, scores, doubts = _one_for_each(truth, n_datasets), [], collections.defaultdict(dict)
+    truths, scores = _one_for_each(truth, n_datasets), []
+    doubts: dict[type[Warning], dict[int, Any]] = collections.defaultdict(dict)
     keys, size = jax.random.split(as_key(key), n_datasets), batch_size(engine, model, shape, n_datasets)
     with progress_bar(n_datasets, "calibrate", progress) as bar:
         for start in range(0, n_datasets, size):

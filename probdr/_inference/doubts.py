@@ -84,7 +84,7 @@ def members_of(stack: Any, shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, 
     """Each place in a stack of this shape, and the tree that stands there, on the host."""
     leaves, structure = jax.tree.flatten(jax.device_get(stack))
     for place in np.ndindex(shape):
-        yield place, structure.unflatten([leaf[place] if shape else leaf for leaf in leaves])
+        yield place, jax.tree.unflatten(structure, [leaf[place] if shape else leaf for leaf in leaves])
 
 
 def check_each(post: Any) -> None:
@@ -98,6 +98,6 @@ def check_each(post: Any) -> None:
         for doubt in doubts_about(member):
             found[doubt.topic].append((list(place), doubt))
     for cases in found.values():
-        place, first = cases[0]
-        prefix = f"{len(cases)} of the stacked posteriors, first {place}: " if shape else ""
+        where, first = cases[0]
+        prefix = f"{len(cases)} of the stacked posteriors, first {where}: " if shape else ""
         warn(prefix + first.message, first.category)

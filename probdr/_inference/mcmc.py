@@ -130,7 +130,7 @@ class _Schedule(Struct):
         The host takes the run in chunks, as those of one size compile once for any length of run.
         """
         in_turn = on_cpu() and (not reference.model._capabilities.vectorized_chains or reference._size > _LARGE_STATE)
-        if is_traced(state):
+        if is_traced((chain, state)):
             return _advance(chain, state, self.n_warmup, self.n_draws, self.thin, self.n_draws, in_turn, None)
         kept: dict[str, Any] = {}
         size, mesh = min(_CHUNK, 1 + _CHUNK_ENTRIES // reference._size), workers(self.n_chains, chain)

@@ -75,7 +75,8 @@ def bootstrap(
 
 def _refit_until_enough(reference: Fit, rows: Any, key: Array, n_draws: int, size: int, progress: bool) -> Refits:
     """Batches of `size` resamples for each device, until `n_draws` of them have been fitted."""
-    model, batches, n_kept = reference.model, [], 0
+    batches: list[Refits] = []
+    model, n_kept = reference.model, 0
     is_map = model._capabilities.resampling == "points"
     mesh = None if is_map else workers(None, rows)
     size *= 1 if mesh is None else mesh.size
@@ -122,9 +123,10 @@ def _refit_all(model: Model, reference: Fit, rows: Any, key: Array, n_draws: int
 
 @kernel("mesh")
 def _refit(model: Model, reference: Fit, rows: Rows, key: Array, indices: Any, mesh: Mesh | None) -> Refits:
-    return shard_over_devices(
-        lambda shared, own: _replicates(*shared, own), mesh, (model, reference, rows, key), indices
-    )
+    def of_device(shared: tuple[Model, Fit, Rows, Array], indices: Array) -> Refits:
+        return _replicates(*shared, indices)
+
+    return shard_over_devices(of_device, mesh, (model, reference, rows, key), indices)
 
 
 def _replicates(model: Model, reference: Fit, rows: Any, key: Array, indices: Any) -> Refits:

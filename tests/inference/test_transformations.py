@@ -208,6 +208,7 @@ def test_the_diagnostics_are_numpyros_on_the_host_and_under_jit(rng, shape):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:x has fractional counts")
 def test_a_traced_corpus_deals_out_every_token_by_its_chances(rng):
     counts, topics, z = planted_topics(rng, n=5, n_words=8)
     counts = counts + np.eye(5, 8) * [0.5, 200, 0, 0, 0, 0, 0, 0]

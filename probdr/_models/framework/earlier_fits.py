@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from probdr._core.pytree import is_traced
@@ -20,7 +21,9 @@ def require_fit(argument: str, fit: Any, kind: type[F], shapes: Shapes, noun: st
         raise TypeError(f"{argument} must be {noun or f'an earlier {kind.__name__}'}, not {type(fit).__name__}.")
     fit._require_single()
     values = fit._parameters
-    if not is_traced(fit) and (np.any(fit.info.failed) or not all(np.isfinite(own).all() for own in values.values())):
+    if not is_traced(fit) and (
+        np.any(jax.device_get(fit.info).failed) or not all(np.isfinite(own).all() for own in values.values())
+    ):
         raise ValueError(f"{argument} is a fit that failed, so it has no parameters.")
     if absent := [name for name in shapes if name not in values]:
         raise ValueError(f"{argument} has no parameter {absent[0]!r}, so it is a fit of another model.")

@@ -4,19 +4,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from probdr._core.control import iterate
 from probdr._core.implicit import at_optimum, held
-from probdr._core.kernel import kernel
+from probdr._core.kernel import epsilon, kernel
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.ratings import Ratings
+from probdr._linalg import small
 from probdr._models.factorization.ratings.derivative import Coefficients, around_coefficients
 from probdr._models.factorization.ratings.path import follow_path
 from probdr._models.factorization.ratings.sweeps import Ridges, Sweep, mean_over, nudge, sweep
 from probdr._models.factorization.ratings.symmetry import GeneralLinear
 from probdr._models.factorization.ratings.table import RatingTable
 from probdr._models.framework.symmetry import Parameters
+
+_N_SHIFTS = 10
 
 
 @kernel("k", "biases", "max_iter")
@@ -47,7 +50,42 @@ def _search(table: RatingTable, items: Array, ridges: Ridges, tol: Any, max_iter
 
     first = Sweep.at(table, items)._replace(residuals=table.values + 1)
     state, n_iter, status = iterate(step, first, max_iter=max_iter, tol=tol)
-    fields = table.parameters(state.users, state.items, 0.0, state.noise_variance)
-    items = table.coefficients(GeneralLinear().standard(fields), "item")
-    users = table.regress(table.users, items).solve(jnp.diag(ridges.of_coefficients(table)))[0]
-    return Coefficients(users, items, state.noise_variance), Info(status, n_iter, state.objective)
+    penalties = ridges.of_coefficients(table)
+    users, items = _least_penalized(table, state.users, state.items, penalties)
+    saving = penalties @ jnp.sum(jnp.vstack([state.users, state.items]) ** 2 - jnp.vstack([users, items]) ** 2, axis=0)
+    users = table.regress(table.users, items).solve(jnp.diag(penalties))[0]
+    return Coefficients(users, items, state.noise_variance), Info(status, n_iter, state.objective - saving)
+
+
+def _least_penalized(table: RatingTable, users: Array, items: Array, penalties: Array) -> tuple[Array, Array]:
+    """The coefficients of least penalty that give the same ratings, with the factors on their principal axes.
+
+    Only the ridges act along these moves, so the sweeps crawl there, and stop long before the factors have settled.
+    """
+    has_ratings = [
+        jnp.bincount(side.others, table.weights, length=n)[:, None] > 0
+        for side, n in zip((table.items, table.users), table.shape, strict=True)
+    ]
+
+    def improve(_: int, sides: tuple[Array, Array]) -> tuple[Array, Array]:
+        users, items = sides
+        if table.biases:
+            users, items = _shift(users, items, *has_ratings, penalties)
+            items, users = _shift(items, users, *has_ratings[::-1], penalties)
+        fields = GeneralLinear().standard(table.parameters(users, items, 0.0, jnp.zeros(())))
+        return table.coefficients(fields, "user"), table.coefficients(fields, "item")
+
+    return lax.fori_loop(0, _N_SHIFTS if table.biases else 1, improve, (users, items))
+
+
+def _shift(own: Array, others: Array, moves: Array, follows: Array, penalties: Array) -> tuple[Array, Array]:
+    """Move one side's coefficients together, and let the other side's biases make up for it exactly.
+
+    `moves` and `follows` mark the rows of each side that have ratings. The rest stay at zero.
+    """
+    features = others.at[:, -1].set(1) * follows
+    curvature = moves.sum() * jnp.diag(penalties) + penalties[-1] * features.T @ features
+    pull = penalties[-1] * others[:, -1] @ features - penalties * own.sum(axis=0)
+    root = small.inverse_root(curvature + jnp.diag(jnp.diagonal(curvature)) * epsilon() ** 0.5, epsilon() ** 2)
+    shift = root.T @ (root @ pull)
+    return own + moves * shift[None], others.at[:, -1].add(-features @ shift)

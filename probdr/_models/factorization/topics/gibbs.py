@@ -55,7 +55,7 @@ class Tokens(Struct):
             counts = jnp.where(jnp.isfinite(corpus.values), jnp.maximum(corpus.values, 0), 0)
             few, many = (jnp.where(own, counts, 0) for own in (counts <= _MAX_REPEATS, counts > _MAX_REPEATS))
             ends = jnp.cumsum(jnp.ceil(few).astype(jnp.int32))
-            return cls(*(_Entries(corpus.rows, corpus.columns, own) for own in (few, many)), ends)
+            return cls(_Entries(corpus.rows, corpus.columns, few), _Entries(corpus.rows, corpus.columns, many), ends)
         rows, columns, values = map(np.asarray, (corpus.rows, corpus.columns, corpus.values))
         large = values > _MAX_REPEATS
         repeats = np.where(large, 0, np.ceil(values)).astype(int)
