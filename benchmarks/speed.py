@@ -22,8 +22,11 @@ import map_jobs
 import objective_jobs
 import pipeline_jobs
 import sparse_jobs
+import transformation_jobs
 
-JOBS = jobs.JOBS | sparse_jobs.JOBS | objective_jobs.JOBS | map_jobs.JOBS | pipeline_jobs.JOBS
+JOBS = (
+    jobs.JOBS | sparse_jobs.JOBS | objective_jobs.JOBS | map_jobs.JOBS | pipeline_jobs.JOBS | transformation_jobs.JOBS
+)
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 
 

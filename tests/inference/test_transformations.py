@@ -26,6 +26,7 @@ from probdr._inference import together
 from probdr._inference.diagnostics import mixing
 from probdr._models.factorization.topics.gibbs import Tokens
 
+CASES = [(cls, engine) for cls in MODELS if cls not in GRAPHS for engine in cls(2)._capabilities.engines]
 unwarned = pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning", "ignore::probdr.DataWarning")
 
 
@@ -33,10 +34,25 @@ def member(stack, i):
     return jax.tree.map(lambda leaf: leaf[i], stack)
 
 
+def is_run_by_ci(cls, engine):
+    """Each model's default engine, and each engine once."""
+    return engine in (cls(2)._capabilities.engines[0], "laplace") or cls is PPCA
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize(("model", "engine"), [case for case in CASES if not is_run_by_ci(*case)])
+def test_the_other_engines_can_be_traced_on_a_stack_with_no_batched_lapack_call(model, engine, rng):
+    y, model = y_for(model)(60), model(2)
+    mapped = jax.vmap(lambda key, x: getattr(probdr, engine)(model, x, *y, key=key, **SHORT[engine]))
+    program, stack = jax.make_jaxpr(mapped, return_shape=True)(np.arange(2), np.zeros((2, 60, 6), "f4"))
+    assert list(batched_lapack_calls(program.jaxpr)) == []
+    assert stack.draws._stack_shape == (2, SHORT[engine].get("n_chains", 1), 4)
+
+
 @unwarned
 @pytest.mark.parametrize(
-    ("model", "engine"), [(cls, own) for cls in MODELS if cls not in GRAPHS for own in cls(2)._capabilities.engines]
+    ("model", "engine"),
+    [pytest.param(*case, marks=pytest.mark.slow if is_run_by_ci(*case) else pytest.mark.exhaustive) for case in CASES],
 )
 def test_each_engine_runs_on_a_stack_and_an_invalid_table_spoils_only_itself(model, engine, rng):
     y, model = y_for(model)(60), in_few_steps(model(2))
