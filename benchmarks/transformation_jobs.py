@@ -78,7 +78,7 @@ def calibration(make_truth, shape, missing):
 JOBS = {
     "posteriors": posteriors,
     "gradient": functools.partial(gradient, 1.0, target=0.2),
-    "gradient-slow": functools.partial(gradient, 0.03, target=None),
+    "gradient-slow": functools.partial(gradient, 0.05, target=None),
     "calibrate": functools.partial(calibration, truths.ppca, (30, 20), 0.0),
     "calibrate-gaps": functools.partial(calibration, truths.ppca, (30, 20), 0.2),
     "calibrate-factors": functools.partial(calibration, truths.factors, (100, 20), 0.0),
