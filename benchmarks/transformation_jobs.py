@@ -56,16 +56,15 @@ def gradient(weakest, target):
     return Job(title, "`fit`", target, lambda: slope(x, model), lambda: model.fit(x), quality)
 
 
-def calibration(make_truth, shape, missing):
-    truth = make_truth(200)
-    study = functools.partial(probdr.calibrate, truth.model, shape=shape, key=0, truth=truth, missing=missing)
+def calibration():
+    truth, shape = truths.ppca(200), (30, 20)
+    study = functools.partial(probdr.calibrate, truth.model, shape=shape, key=0, truth=truth)
 
     def quality(ours, peer):
         return abs(ours.coverage - peer.coverage) < 0.005, f"coverage {ours.coverage:.3f}, peer {peer.coverage:.3f}"
 
     return Job(
-        f"`calibrate` of {type(truth.model).__name__}, 200 tables of {shape[0]} × {shape[1]}"
-        + f", {missing:.0%} missing" * bool(missing),
+        "`calibrate` of PPCA, 200 tables of 30 × 20",
         "one at a time",
         None,
         study,
@@ -79,7 +78,5 @@ JOBS = {
     "posteriors": posteriors,
     "gradient": functools.partial(gradient, 1.0, target=0.2),
     "gradient-slow": functools.partial(gradient, 0.05, target=None),
-    "calibrate": functools.partial(calibration, truths.ppca, (30, 20), 0.0),
-    "calibrate-gaps": functools.partial(calibration, truths.ppca, (30, 20), 0.2),
-    "calibrate-factors": functools.partial(calibration, truths.factors, (100, 20), 0.0),
+    "calibrate": calibration,
 }

@@ -66,7 +66,7 @@ def calibrate(
     The truth is aligned to each result by the model's symmetry alone, found from the parameters. Fitting the
     alignment to the coordinates themselves would hide the very error being measured.
 
-    From 100 small tables of PPCA, FactorAnalysis or PCCA, `infer` and `gibbs` sample them together, under `vmap`. Any
+    `infer` and `gibbs` sample many small, complete tables of PPCA or FactorAnalysis together, under `vmap`. Any
     that mixes poorly there gets an ordinary call, which thins further.
 
     Args:
@@ -106,7 +106,10 @@ def calibrate(
     n_datasets, prob = as_count("n_datasets", n_datasets, minimum=2), as_probability("prob", prob)
     truths, scores = _one_for_each(truth, n_datasets), []
     doubts: dict[type[Warning], dict[int, Any]] = collections.defaultdict(dict)
-    keys, size = jax.random.split(as_key(key), n_datasets), batch_size(engine, model, shape, n_datasets)
+    keys, size = (
+        jax.random.split(as_key(key), n_datasets),
+        1 if missing else batch_size(engine, model, shape, n_datasets),
+    )
     with progress_bar(n_datasets, "calibrate", progress) as bar:
         for start in range(0, n_datasets, size):
             trials = {}
@@ -171,7 +174,9 @@ def _sample_ahead(model: Model, trials: list[_Trial], size: int) -> Iterable[Any
     if size == 1:
         return [None]
     with warnings.catch_warnings(action="ignore"):  # Each data set's own are given when it is checked.
-        return list(sample_together(model, [own.views for own in trials], jnp.stack([own.key for own in trials]), size))
+        return list(
+            sample_together(model, [own.views[0] for own in trials], jnp.stack([own.key for own in trials]), size)
+        )
 
 
 def _score(model: Model, trial: _Trial, result: Any, view: str | None, prob: float, joint: bool) -> list[Any]:

@@ -1,5 +1,6 @@
 """The engines under `jit`, `vmap` and `scan`, and the Posteriors that come out of them."""
 
+import dataclasses
 import warnings
 
 import jax
@@ -243,7 +244,7 @@ def test_a_traced_corpus_deals_out_every_token_by_its_chances(rng):
 def test_calibrate_gives_the_same_study_in_batches_and_leaves_slow_chains_to_ordinary_calls(monkeypatch, rng):
     options = {"shape": (60, 6), "key": 0, "truth": ppca_with(rng.normal(size=(6, 2)), 0.25), "n_datasets": 5}
     expected, verdicts = probdr.calibrate(PPCA(2), **options), iter([True, False, True, True, True])
-    monkeypatch.setattr(together, "_LEAST_DATASETS", 2)
+    monkeypatch.setattr(PPCA, "_capabilities", dataclasses.replace(PPCA._capabilities, least_datasets_to_batch=2))
     monkeypatch.setattr(together, "_MOST_AT_ONCE", 3)
     monkeypatch.setattr(together, "mixed_well", lambda info: next(verdicts))
     with warnings.catch_warnings(action="error"):

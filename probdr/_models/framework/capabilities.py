@@ -34,6 +34,8 @@ class Capabilities:
         own_approximation: Whether "svi" has a better family for it than independent normals, as `HasApproximation`.
         narrow_engines: The engines whose regions are known to be too small for it, and so warn.
         vectorized_chains: Whether its chains run faster together, under `vmap`, than one after another on a CPU.
+        least_datasets_to_batch: From how many small tables `calibrate` gains by running `gibbs` on them under `vmap`.
+            That compiles for longer, and its work is lost on a table whose chains then need thinning.
         most_entries_to_thin: The size of data up to which `gibbs` thins slow chains further unasked.
         n_monitored: If its parameters are too many to diagnose, how many of the largest entries of each are.
         mixing_advice: The end of the warning that its chains mixed poorly.
@@ -54,6 +56,7 @@ class Capabilities:
     own_approximation: bool = False
     narrow_engines: tuple[str, ...] = ()
     vectorized_chains: bool = True
+    least_datasets_to_batch: float = math.inf
     most_entries_to_thin: float = math.inf
     n_monitored: int | None = None
     mixing_advice: str = ", standardise the columns, or enable float64"

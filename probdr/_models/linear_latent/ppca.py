@@ -1,5 +1,6 @@
 """Probabilistic PCA."""
 
+import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -58,6 +59,7 @@ class PPCA(FactorModel):
     _: KW_ONLY
     standardize: bool = static(default=False)
 
+    _capabilities: ClassVar = dataclasses.replace(FactorModel._capabilities, least_datasets_to_batch=100)
     _noise_per_column: ClassVar = False
     _symmetry: ClassVar = _Rotation()
 

@@ -1,5 +1,6 @@
 """FactorAnalysis's settings and its Fit."""
 
+import dataclasses
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -52,6 +53,7 @@ class FactorAnalysis(FactorModel):
     _: KW_ONLY
     rotation: str | None = static(default=None)
 
+    _capabilities: ClassVar = dataclasses.replace(FactorModel._capabilities, least_datasets_to_batch=400)
     _noise_per_column: ClassVar = True
 
     def __post_init__(self) -> None:
