@@ -27,7 +27,7 @@ _PARAMETERS_AT_ONCE = 2**15
 
 
 def batch_size(engine: Callable[..., Any], model: Model, shape: Any, n_datasets: int) -> int:
-    """How many complete tables of this shape to sample at once. It is 1 but for the default Gibbs sweeps of small tables."""
+    """How many complete tables of this shape to sample at once. It is 1 unless a batch is known to be faster."""
     if engine not in (infer, gibbs) or n_datasets < model._capabilities.least_datasets_to_batch:
         return 1
     n, d = as_shape(shape, "n_rows", "n_columns")

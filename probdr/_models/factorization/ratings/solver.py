@@ -62,16 +62,14 @@ def _least_penalized(table: RatingTable, users: Array, items: Array, penalties: 
 
     Only the ridges act along these moves, so the sweeps crawl there, and stop long before the factors have settled.
     """
-    has_ratings = [
-        jnp.bincount(side.others, table.weights, length=n)[:, None] > 0
-        for side, n in zip((table.items, table.users), table.shape, strict=True)
-    ]
+    has_rated = jnp.bincount(table.items.others, table.weights, length=len(users))[:, None] > 0
+    is_rated = jnp.bincount(table.users.others, table.weights, length=len(items))[:, None] > 0
 
     def improve(_: int, sides: tuple[Array, Array]) -> tuple[Array, Array]:
         users, items = sides
         if table.biases:
-            users, items = _shift(users, items, *has_ratings, penalties)
-            items, users = _shift(items, users, *has_ratings[::-1], penalties)
+            users, items = _shift(users, items, has_rated, is_rated, penalties)
+            items, users = _shift(items, users, is_rated, has_rated, penalties)
         fields = GeneralLinear().standard(table.parameters(users, items, 0.0, jnp.zeros(())))
         return table.coefficients(fields, "user"), table.coefficients(fields, "item")
 
