@@ -18,9 +18,10 @@ from probdr._core.kernel import epsilon, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
 from probdr._core.status import nan_unless
+from probdr._data.indexes import check_indexes, index_of
 from probdr._data.masked import Masked
-from probdr._data.names import column_order
-from probdr._data.rows import Rows, read_rows
+from probdr._data.names import Names, column_order
+from probdr._data.rows import Rows, in_columns, read_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.tables import read_floats, refuse_cells
 from probdr._linalg import eigen, lapack, orthogonal
@@ -37,8 +38,8 @@ def top_eigenpairs(a: Any, k: int) -> tuple[Array, Array]:
 
     Each vector's largest entry is positive. A large matrix is searched by LOBPCG (Knyazev, 2001), and not factorised.
     Unlike that of `jnp.linalg.eigh`, the gradient stays finite when discarded eigenvalues tie. Where kept ones tie, it
-    is right for anything that depends only on the span of their vectors. A vector whose eigenvalue ties with a
-    discarded one has none.
+    is right only for a function of their vectors' span and their values' sum, which rebuilding the matrix is not. A
+    vector whose eigenvalue ties with a discarded one has no gradient: it is NaN, or from a search, meaningless.
 
     >>> import probdr
     >>> values, vectors = probdr.linalg.top_eigenpairs([[2.0, 1.0], [1.0, 2.0]], 1)
@@ -91,7 +92,8 @@ def latent_posterior(loadings: Any, noise_variance: Any, x: Any) -> tuple[Array,
     Args:
         loadings: W, of shape (d, k).
         noise_variance: The variance of each cell's normal noise e: one number, or (d,).
-        x: (n, d) centred rows. NaN is a gap, under tracing too, and a row of gaps gets the prior.
+        x: (n, d) centred rows. NaN is a gap, under tracing too, and a row of gaps gets the prior. If its columns and
+            the rows of `loadings` both have names, they are matched by those.
 
     >>> import numpy as np, probdr
     >>> mean, covariance = probdr.linalg.latent_posterior([[1.0], [1.0]], 1.0, [[2.0, np.nan]])
@@ -105,7 +107,10 @@ def latent_posterior(loadings: Any, noise_variance: Any, x: Any) -> tuple[Array,
     if variance.shape not in [(), (rows.width,)]:
         raise ValueError(f"noise_variance must be one number or have shape ({rows.width},), not {variance.shape}.")
     as_positive("noise_variance", variance)
-    return _latent_posterior(design, variance, rows)
+    check_indexes(loadings, noise_variance, "noise_variance", "loadings")
+    index = index_of(loadings)
+    names = None if index is None or list(index) == list(range(len(index))) else Names(index)
+    return _latent_posterior(design, variance, in_columns(rows, names, len(design)))
 
 
 def pairwise_distances(a: Any, b: Any) -> Array:
@@ -147,8 +152,9 @@ def _read_symmetric(name: str, matrix: Any) -> Any:
 
 
 def _is_symmetric(matrix: Any) -> Any:
-    """To within 1% of its largest entry, which lets pass both rounding and a finite difference in one entry."""
-    return abs(matrix - matrix.T).max() <= 0.01 * abs(matrix).max()
+    """To within 1% of the size of an entry's row and column, which lets pass rounding and a finite difference."""
+    sizes = abs(matrix).max(axis=1) ** 0.5
+    return (abs(matrix - matrix.T) <= 0.01 * sizes[:, None] * sizes[None] + 1e-6 * abs(matrix).max()).all()
 
 
 def _symmetric_part(matrix: Array) -> tuple[Array, Array]:
@@ -189,7 +195,8 @@ def _latent_posterior(loadings: Array, noise_variance: Array, rows: Rows) -> tup
 
 @kernel()
 def _pairwise_distances(a: Array, b: Array) -> Array:
-    """In a unit near the largest entry, so that no square leaves the precision's range. A power of 2 rounds nothing."""
+    """In a unit that keeps the squares of huge and of tiny differences in range. A power of 2 rounds nothing."""
     largest = jnp.maximum(*(jnp.max(jnp.abs(held(own)), where=jnp.isfinite(own), initial=0) for own in (a, b)))
-    unit = jnp.ldexp(0.5, jnp.frexp(one_if_zero(largest))[1])
+    limits = jnp.finfo(a.dtype)
+    unit = jnp.ldexp(1.0, jnp.maximum(jnp.frexp(largest)[1] - limits.maxexp // 3, limits.minexp // 2))
     return unit * distances_between(a / unit, b / unit)

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist
 from support import (
     assert_close,
     batched_lapack_calls,
+    finite_difference,
     planted,
     planted_ratings,
     two_views,
@@ -90,7 +91,9 @@ def nca(rng):
 
 
 def metric_mds_of_rows(rng):
-    return lambda tol, x: probdr.MDS(2, tol=tol).fit(x), 1e-16, (rng.normal(size=(20, 4)) * [3, 2, 1, 0.5],)
+    """The first five rows come twice."""
+    x = rng.normal(size=(20, 4)) * [3, 2, 1, 0.5]
+    return lambda tol, x: probdr.MDS(2, tol=tol).fit(jnp.vstack([x, x[:5]])), 1e-16, (x,)
 
 
 def sammon_of_weighted_distances(rng):
@@ -202,6 +205,16 @@ def test_in_a_stack_only_the_fits_with_an_isolated_optimum_have_a_derivative(rng
     with jax.enable_x64(True):  # A row of no weight is out of the fit, and still has a derivative in that weight.
         difference = (total(x, weights[4] + STEP * np.eye(200)[0], 1e-18) - total(x, weights[4], 1e-18)) / STEP
     assert_close(in_weights[4, 0], difference, 0.02)
+
+
+def test_a_noise_variance_that_is_small_but_not_zero_is_free_to_move(rng, x64):
+    loadings = np.array([1, 0.8, 0.7, 0.6, 0.7])
+    x = with_covariance(rng, 60, np.outer(loadings, loadings) + np.diag([3e-4, 0.5, 0.5, 0.5, 0.5]))
+    noise, direction = (
+        jax.jit(lambda x: probdr.FactorAnalysis(1, tol=1e-20).fit(x).noise_variance),
+        rng.normal(size=x.shape),
+    )
+    assert_close(jax.jvp(noise, (x,), (direction,))[1], finite_difference(noise, x, direction, STEP), 1e-4)
 
 
 def test_a_fit_that_stopped_early_or_whose_map_grows_for_ever_has_nan_derivatives(rng):

@@ -39,7 +39,7 @@ def as_index(name: str, value: Any, size: int) -> Any:
     if is_traced(value):
         return value
     if not -size <= value < size:
-        raise IndexError(f"{name} is {value}, but must be below {size}, as they are numbered from 0.")
+        raise IndexError(f"{name} is {value}, but there are only {size}, which are numbered from 0.")
     return int(value)
 
 

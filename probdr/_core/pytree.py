@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 
@@ -84,3 +85,8 @@ def brief(value: Any) -> str:
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is a tracer, whose values cannot be looked at."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def array_module(*trees: Any) -> Any:
+    """`jax.numpy` if anything here is traced, and otherwise NumPy, which compiles nothing."""
+    return jnp if is_traced(trees) else np

@@ -9,7 +9,7 @@ from jax import Array
 
 from probdr._core.blocks import round_up
 from probdr._core.devices import gathered
-from probdr._core.pytree import Struct, is_traced, static
+from probdr._core.pytree import Struct, array_module, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
@@ -114,7 +114,7 @@ def read_new_counts(x: Any, words: Names | None, width: int) -> Counts:
     counts = read_counts(x)
     if (order := column_order(words, width, counts.words, counts.shape[1])) is None:
         return counts
-    xp: Any = jnp if is_traced(counts) else np
+    xp = array_module(counts)
     columns = xp.asarray(np.argsort(order), np.int32)[counts.columns]
     entries = xp.lexsort((columns, counts.values == 0, counts.rows))  # So that sums also run in the same order.
     return counts.replace(columns=columns[entries], values=counts.values[entries], words=words)
@@ -122,7 +122,7 @@ def read_new_counts(x: Any, words: Names | None, width: int) -> Counts:
 
 def _n_real(counts: Counts) -> Any:
     """The length of the entries without the zeros at their end."""
-    xp: Any = jnp if is_traced(counts) else np
+    xp = array_module(counts)
     return xp.max(xp.where(counts.values != 0, xp.arange(len(counts.values)) + 1, 0))
 
 

@@ -3,10 +3,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from probdr._core.pytree import Struct, is_traced
+from probdr._core.pytree import Struct, array_module, is_traced
 from probdr._data.ratings import Ratings
 from probdr._data.rows import Rows
 
@@ -31,7 +30,7 @@ class Observations(Struct):
 
     @classmethod
     def of_ratings(cls, ratings: Ratings) -> "Observations":
-        xp: Any = jnp if is_traced(ratings) else np
+        xp = array_module(ratings)
         return cls(ratings.values, ratings._observed, xp.column_stack([ratings.rows, ratings.columns])).without_empty()
 
     @classmethod

@@ -11,7 +11,7 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks
 from probdr._core.devices import gathered
 from probdr._core.kernel import kernel, where_it_lies
-from probdr._core.pytree import is_traced
+from probdr._core.pytree import array_module
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances, index_order, read_new, read_square
 from probdr._data.indexes import check_indexes
@@ -109,7 +109,7 @@ def own_copy(values: Any) -> Array:
 
 def select(points: Points, rows: Any, among: Any) -> Points:
     """Some of the training points, as a map of those `among` them would take them."""
-    xp: Any = jnp if is_traced((points, rows)) else np
+    xp = array_module(points, rows)
     table = xp.asarray(points.values)
     return points.replace(values=table[rows] if isinstance(points, Rows) else table[xp.ix_(rows, among)], columns=None)
 

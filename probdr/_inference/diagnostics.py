@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from probdr._core.blocks import map_blocks
-from probdr._core.pytree import Struct, is_traced
+from probdr._core.pytree import Struct, array_module, is_traced
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.symmetry import Parameters
 
@@ -115,7 +115,7 @@ def _variances(draws: Any) -> tuple[Any, Any]:
 
 def diagnose_chains(draws: Parameters, reference: Fit, info: Diagnostics) -> Diagnostics:
     """Add the worst R-hat and effective size of aligned draws."""
-    xp: Any = jnp if is_traced(draws) else np
+    xp = array_module(draws)
 
     def watched(name: str) -> Array:
         values = xp.asarray(draws[name]).reshape(*draws[name].shape[:2], -1)

@@ -37,7 +37,7 @@ def require_sound(post: Any) -> None:
     if not all(np.isfinite(chain).all() for values in post.draws._parameters.values() for chain in np.asarray(values)):
         raise ValueError(
             f"{post.method} gave draws that are not finite. Ask for fewer components, standardise the columns, or "
-            "enable float64."
+            "enable float64. If it ran under jit or vmap, an ordinary call may name the cause."
         )
 
 

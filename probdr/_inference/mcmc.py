@@ -15,7 +15,7 @@ from probdr._core.hoisting import hoisted
 from probdr._core.kernel import kernel
 from probdr._core.pauses import counted, showing_steps
 from probdr._core.platform import on_cpu
-from probdr._core.pytree import Struct, fields_of, is_traced, static
+from probdr._core.pytree import Struct, array_module, fields_of, is_traced, static
 from probdr._inference.diagnostics import MIN_ESS, Diagnostics, Transitions, mixed_well
 from probdr._inference.posterior import Posterior, assemble
 from probdr._inference.prepare import prepare
@@ -106,7 +106,7 @@ def nuts(
     _, draws = schedule.run(chain, _start(chain, as_key(key), schedule.n_chains), reference, "nuts", progress)
     stats = Transitions(*(draws.pop(_STATISTIC + field.name) for field in fields_of(Transitions)))
     post = assemble(draws, reference, "nuts", Diagnostics(n_divergent=stats.diverging[:, -1].sum()), rows, chains=True)
-    xp: Any = jnp if is_traced(stats) else np
+    xp = array_module(stats)
     return post.replace(_transitions=stats.replace(diverging=xp.diff(stats.diverging, prepend=0) > 0))._warned()
 
 

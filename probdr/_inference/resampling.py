@@ -16,7 +16,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pauses import progress_bar
 from probdr._core.platform import block_entries
 from probdr._core.programs import is_staging
-from probdr._core.pytree import is_traced
+from probdr._core.pytree import array_module, is_traced
 from probdr._core.status import Status, flag, nan_unless
 from probdr._data.labels import Labels
 from probdr._data.rows import Rows
@@ -97,7 +97,7 @@ def _refit_until_enough(reference: Fit, rows: Any, key: Array, n_draws: int, siz
 def _keep_usable(refits: Refits, n_draws: int) -> tuple[Parameters, Diagnostics]:
     """The first `n_draws` of the fits that did not fail, as one chain. If they are too few, they come round again."""
     statuses, parameters = refits
-    xp: Any = jnp if is_traced(refits) else np
+    xp = array_module(refits)
     has_failed = statuses >= int(Status.NUMERICAL_FAILURE)
     n_usable = xp.sum(~has_failed)
     kept = xp.argsort(has_failed, stable=True)[xp.arange(n_draws) % xp.maximum(n_usable, 1)]
@@ -107,7 +107,7 @@ def _keep_usable(refits: Refits, n_draws: int) -> tuple[Parameters, Diagnostics]
         n_unconverged=xp.sum(statuses[kept] == int(Status.MAX_ITER)),
         n_degenerate=xp.sum(statuses[kept] == int(Status.DEGENERATE)),
     )
-    if xp is np:
+    if not is_traced(refits):
         return draws, info
     n_repeated = n_draws - n_usable
     return nan_unless(n_repeated <= MOST_FAILURES * n_draws, draws), info.replace(n_repeated=n_repeated)
@@ -156,7 +156,7 @@ def _half_of_each_class(model: Model, reference: Fit, rows: Rows, key: Array) ->
 
 def _most_points(model: Model, reference: Fit, points: Any, key: Array) -> Refits:
     n_kept, order = int(_KEPT_SHARE * points.shape[0]), jax.random.permutation(key, points.shape[0])
-    xp: Any = jnp if is_traced(order) else np
+    xp = array_module(order)
     kept, others = map(xp.sort, xp.split(xp.asarray(order), [n_kept]))
     return cast(RefitsSubsets, model)._refit(points, kept, others, reference)
 

@@ -108,7 +108,7 @@ def select(
                 if fit.info.status == int(Status.MAX_ITER):
                     unconverged.add(k)
                 elif fit.info.status == int(Status.DEGENERATE):
-                    degenerate[k] = fit.replace(columns=rows.columns)
+                    degenerate[k] = fit
                 bar.update()
     if unconverged:
         warn(f"Fits with {sorted(unconverged)} components had not converged. Raise max_iter.", ConvergenceWarning)
@@ -131,7 +131,8 @@ def _fit_folds(model: Model, rows: Any, folds: np.ndarray, key: Array) -> Iterat
     for start in range(0, n_folds, size):  # Past the last fold, nothing is held out.
         weights = (folds != np.arange(start, start + size)[:, None]).astype(float_dtype())
         batch = _fit_batch(model, rows, weights, key)
-        yield from (own for _, own in members_of(batch, (min(size, n_folds - start),)))
+        for _, (fit, scores) in members_of(batch, (min(size, n_folds - start),)):
+            yield fit.replace(columns=rows.columns), scores  # A kernel drops the names.
 
 
 def _fit_fold(model: Model, training: Any, rows: Any, key: Array) -> tuple[Fit, Any]:

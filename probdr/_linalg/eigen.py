@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from probdr._core.control import redo_if
@@ -151,7 +152,7 @@ def symmetric_eigenpairs(matrix: Array, k: int, only_positive: bool) -> Eigenpai
         values, vectors = lapack.eigh(matrix)
         return Eigenpairs.exact(values[::-1][:k], vectors[:, ::-1][:, :k])
 
-    if len(matrix) <= 30 * block_size(k):
+    if not _is_searched(matrix, k):
         return directly()
     found = search(project, len(matrix), k)
     return found if only_positive else redo_if(found.status != int(Status.CONVERGED), directly, found)
@@ -162,9 +163,23 @@ def symmetric_eigenpairs(matrix: Array, k: int, only_positive: bool) -> Eigenpai
 def _symmetric_eigenpairs_jvp(
     k: int, only_positive: bool, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Eigenpairs, Eigenpairs]:
-    """`perturb` takes positive eigenvalues. Adding a multiple of the identity makes them so, and changes no tangent."""
     (matrix,), pairs = primals, symmetric_eigenpairs(*primals, k, only_positive)
-    shift = 0 if only_positive else lax.stop_gradient(2 * jnp.abs(pairs.values).max() + jnp.abs(matrix).max())
-    shifted = pairs._replace(values=pairs.values + shift)
     pushed = tangents[0] @ pairs.vectors
-    return pairs, perturb(shifted, lambda w: matrix @ w + shift * w, pushed, is_not_positive(shifted.values))
+    if only_positive:
+        return pairs, perturb(pairs, lambda w: matrix @ w, pushed, is_not_positive(pairs.values))
+    if _is_searched(matrix, k):
+        shift = lax.stop_gradient(2 * jnp.maximum(-pairs.values[-1], 0) + epsilon() * jnp.abs(matrix).max())
+        return pairs, perturb(pairs, lambda w: matrix @ w, pushed, jnp.zeros(k, bool), shift)
+    # With every eigenvector at hand, each one's part in the change is its coupling over its gap.
+    values, vectors = (own[..., ::-1] for own in lapack.eigh(matrix))
+    vectors = vectors.at[:, :k].set(pairs.vectors)
+    coupling, gaps = vectors.T @ pushed, pairs.values[None] - values[:, None]
+    is_tied = jnp.abs(gaps) <= epsilon() * (4 * jnp.abs(values).max() + 16 * jnp.abs(pairs.values)[None])
+    if_tied = jnp.where(jnp.arange(len(matrix)) < k, 0, jnp.nan)[:, None]
+    change = vectors @ (coupling * jnp.where(is_tied, if_tied, 1 / jnp.where(is_tied, 1, gaps)))
+    constant = np.zeros((), jax.dtypes.float0)
+    return pairs, Eigenpairs(jnp.diagonal(coupling), change, constant, constant)  # type: ignore[arg-type]
+
+
+def _is_searched(matrix: Array, k: int) -> bool:
+    return len(matrix) > 30 * block_size(k)

@@ -1,7 +1,7 @@
 """The top eigenpairs of a symmetric operator that is known by its products: the search, and their derivative."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,15 +68,18 @@ def search(project: Callable[[Array, int], Ritz], d: int, k: int) -> Eigenpairs:
     return Eigenpairs(values[:k], vectors[:, :k], n_iter, status)
 
 
-def perturb(pairs: Eigenpairs, apply: Callable[[Array], Array], pushed: Array, null: Array) -> Eigenpairs:
+def perturb(
+    pairs: Eigenpairs, apply: Callable[[Array], Array], pushed: Array, null: Array, shift: Any = 0
+) -> Eigenpairs:
     """First-order perturbation theory, where a linear solve stands in for the discarded eigenvectors.
 
-    `apply` is the operator on one vector, and `pushed` its change on the eigenvectors.
+    `apply` is the operator on one vector, and `pushed` its change on the eigenvectors. The solve needs eigenvalues
+    that are positive, or `null`, once `shift` is added to them.
     """
     values, vectors = pairs.values, pairs.vectors
     coupling = vectors.T @ pushed
     gaps = values[None] - values[:, None]
-    tied = (jnp.abs(gaps) <= 16 * epsilon() * values[None]) | (null[None] & null[:, None])
+    tied = (jnp.abs(gaps) <= 16 * epsilon() * jnp.abs(values)[None]) | (null[None] & null[:, None])
     within = vectors @ jnp.where(tied, 0, coupling / jnp.where(tied, 1, gaps))
 
     def outside(w: Array) -> Array:
@@ -85,7 +88,7 @@ def perturb(pairs: Eigenpairs, apply: Callable[[Array], Array], pushed: Array, n
     def resolve(inverse_value: Array, push: Array) -> Array:
         @precise
         def operator(w: Array) -> Array:
-            return w - inverse_value * outside(apply(outside(w)))
+            return w - inverse_value * outside(apply(outside(w)) + shift * w)
 
         def solve(operator: Callable[[Array], Array], target: Array) -> Array:
             return cg(operator, target, tol=4 * epsilon())[0]
@@ -93,7 +96,7 @@ def perturb(pairs: Eigenpairs, apply: Callable[[Array], Array], pushed: Array, n
         # `cg` alone cannot be transposed, as it takes its starting point from the right-hand side.
         return outside(jax.lax.custom_linear_solve(operator, inverse_value * outside(push), solve, symmetric=True))
 
-    inverse_values = jnp.where(null, 0, 1 / jnp.where(null, 1, values))
+    inverse_values = jnp.where(null, 0, 1 / jnp.where(null, 1, values + shift))
     across = jax.vmap(resolve, in_axes=(0, 1), out_axes=1)(inverse_values, pushed)
     constant = np.zeros((), jax.dtypes.float0)
     return Eigenpairs(jnp.diagonal(coupling), within + across, constant, constant)  # type: ignore[arg-type]

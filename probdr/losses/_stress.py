@@ -144,7 +144,7 @@ def _misfit_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Ar
     def of_block(rows: Array, real: Array) -> tuple[Array, Array]:
         squared, own = squared_distances(z[rows], z), None if weights is None else weights[rows]
         inverses = jnp.where(squared > 0, lax.rsqrt(one_if_zero(squared)), 0)
-        strains = (squared * inverses - targets[rows]) * inverses
+        strains = 1 - targets[rows] * inverses  # So written, its derivative is also right for copies of a point.
         # The value comes from the strains too, so that XLA stores one table and takes each root once.
         squares = _weigh(own, jnp.where(squared > 0, strains * (strains * squared), targets[rows] ** 2))
         tensions = _weigh(own, strains) @ jnp.c_[z, jnp.ones(len(z))]

@@ -206,7 +206,7 @@ def test_a_draw_is_a_fit_and_each_gets_its_own_key(rng):
     post = probdr.infer(PPCA(2), planted(rng), key=0)
     assert_identical(post.draw(-1, 7).loadings, np.asarray(post.draws.loadings)[3, 7])
     assert np.isnan(jax.jit(post.draw)(0, 500).loadings).all()
-    with pytest.raises(IndexError, match="chain is 4, but must be below 4"):
+    with pytest.raises(IndexError, match="chain is 4, but there are only 4"):
         post.draw(4, 0)
     noise = post.map(lambda fit, key: jax.random.normal(key) + 0 * fit.noise_variance, key=0)
     assert noise.shape == (4, 500)

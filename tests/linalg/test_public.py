@@ -101,6 +101,14 @@ def test_ties_and_equal_rows_leave_the_other_gradients_right(rng):
     assert np.isfinite(jax.grad(lambda a: linalg.pairwise_distances(a, a).sum())(change)).all()
 
 
+@pytest.mark.slow
+def test_small_eigenvalues_beside_a_huge_one_keep_their_gradient_and_a_tie_at_the_cut_has_none(rng):
+    slope = jax.jit(jax.grad(lambda a: linalg.top_eigenpairs(a, 3)[1][2, 1]))
+    assert_close(slope(np.diag([1e5, 1.5, 1, 0.1]))[1, 2], 1.0, 1e-5)  # Half of the inverse gap, as a is symmetrised.
+    axes = np.linalg.qr(rng.normal(size=(4, 4)))[0]
+    assert np.isnan(slope(axes * [4, 3, 2, 2] @ axes.T)).all()
+
+
 def test_units_offsets_and_the_order_of_named_columns_do_not_matter(rng):
     a, b = rng.normal(size=(3, 4)), rng.normal(size=(4, 4))
     for unit in (1e-30, 1e30):
@@ -109,6 +117,9 @@ def test_units_offsets_and_the_order_of_named_columns_do_not_matter(rng):
     assert_close(linalg.pairwise_distances(*far), cdist(*far), 1e-6)
     named = pd.DataFrame(a, columns=list("pqrs")), pd.DataFrame(b, columns=list("pqrs"))[list("srpq")]
     assert_close(linalg.pairwise_distances(*named), cdist(a, b), 1e-6)
+    assert linalg.pairwise_distances([[1e25], [0], [1]], [[0], [2]])[1:].tolist() == [[0, 2], [1, 1]]
+    by_name = linalg.latent_posterior(pd.DataFrame(b[:, :2], index=list("pqrs")), 0.5, named[0][list("srpq")])
+    assert_close(by_name, by_regression(b[:, :2], np.full(4, 0.5), a), 1e-5)
     x = np.vstack([punch(rng, a), np.full(4, np.nan)])
     assert_close(linalg.latent_posterior(b[:, :2], 0.5, x), by_regression(b[:, :2], np.full(4, 0.5), x), 1e-5)
 
@@ -116,7 +127,7 @@ def test_units_offsets_and_the_order_of_named_columns_do_not_matter(rng):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: linalg.top_eigenpairs([[1, 2], [0, 1]], 1), "a is not symmetric"),
+        (lambda: linalg.top_eigenpairs([[1000, 5], [-5, 1]], 1), "a is not symmetric"),
         (lambda: linalg.top_eigenpairs(np.eye(2), 3), "only 2 eigenvalues"),
         (lambda: linalg.top_eigenpairs(np.ones((3, 2, 2)), 1), r"jax\.vmap"),
         (lambda: linalg.whitening(np.ones((2, 3))), "must be square"),

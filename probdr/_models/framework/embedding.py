@@ -6,12 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.kernel import epsilon, kernel
-from probdr._core.pytree import Struct, is_traced, static
+from probdr._core.pytree import Struct, array_module, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.tables import read_floats
 from probdr._linalg import small
@@ -114,7 +113,7 @@ def central_quantiles(draws: Any, prob: float) -> tuple[Array, Array]:
 
 def quantiles(draws: Array, levels: Any, axis: Any) -> Array:
     """By NumPy where it can see the draws, as it selects where XLA would sort."""
-    xp: Any = jnp if is_traced(draws) else np
+    xp = array_module(draws)
     return jax.device_put(xp.quantile(xp.asarray(draws), xp.asarray(levels, draws.dtype), axis=axis))
 
 

@@ -11,7 +11,7 @@ from probdr._linalg.frames import without_turn
 from probdr._linalg.lowrank import evidence
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._models.linear.units import WorkingTable
-from probdr._models.linear_latent.factors import Factors
+from probdr._models.linear_latent.factors import HEYWOOD_SHARE, Factors
 
 _Step = tuple[Array, Array, Array]
 """In the mean, the loadings and the logarithm of the noise variance."""
@@ -33,7 +33,8 @@ def around_factors(best: Factors, table: WorkingTable) -> Neighborhood:
     noise_error = (
         errors[:, 0] / best.noise_shares if best.per_column else jax.lax.rsqrt(counts.sum() * (1 - k / d + 1 / d))
     )
-    basis, is_free = orthonormalize(axes / errors), ~best.at_the_floor & (k < d)
+    basis = orthonormalize(axes / errors)
+    is_free = ~_is_held(best._replace(loadings=best.loadings @ turn), table) & (k < d)
 
     def free(step: _Step) -> _Step:
         mean, loadings, noise = table.shards.shared(step)
@@ -58,6 +59,19 @@ def around_factors(best: Factors, table: WorkingTable) -> Neighborhood:
 
     origin = jnp.zeros(d), jnp.zeros((d, k)), jnp.zeros_like(best.noise_variance)
     return Neighborhood(origin, free, lambda step, table: _objective(on_axes(step), table), solution)
+
+
+def _is_held(best: Factors, table: WorkingTable) -> Array:
+    """The noise variances at the floor, and those so near it that the search let them be, but which still press down.
+
+    With s a column's noise share, the curvature in log σ² is about count · s² / 2. So this asks whether a Newton step
+    in σ² itself would go over half of the way to zero, as it would not at an optimum that is merely small.
+    """
+    if not best.per_column:
+        return best.at_the_floor
+    shares, slopes = best.noise_shares, jax.grad(lambda own: _objective(table.shards.shared(own), table))(best)
+    is_pressed = slopes.noise_variance * best.noise_variance > table.counts * shares**2 / 4
+    return best.at_the_floor | (is_pressed & (shares < HEYWOOD_SHARE))
 
 
 def _objective(factors: Factors, table: WorkingTable) -> Array:

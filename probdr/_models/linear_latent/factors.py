@@ -52,9 +52,8 @@ class Factors(NamedTuple):
 
     @property
     def at_the_floor(self) -> Array:
-        """Which of the noise variances, in working units, a fit has driven to zero."""
-        is_floored = self.noise_variance <= noise_floor(len(self.mean))
-        return is_floored | (self.noise_shares < HEYWOOD_SHARE) if self.per_column else is_floored
+        """Which of the noise variances, in working units, are as low as they may go."""
+        return self.noise_variance <= noise_floor(len(self.mean))
 
     @property
     def position(self) -> Array:

@@ -45,7 +45,8 @@ def with_gaps(
 ) -> tuple[Info, Factors]:
     """Maximise the likelihood of the observed cells."""
     table = tabulate(rows, standardize)
-    found, table = _search(*held((table, init, tol)), k, max_iter), table.with_all_rows(rows)
+    found = _search(*held((table, init, tol)), k, max_iter)
+    table = table.with_all_rows(rows)
     factors, info = at_optimum(around_factors, *found, table)
     if k == rows.width:  # The loadings can take over all of the noise, at no cost in likelihood.
         factors = factors.without_noise()

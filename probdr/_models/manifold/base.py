@@ -11,7 +11,7 @@ from jax import Array
 
 from probdr._core.blocks import map_blocks
 from probdr._core.limits import require_memory
-from probdr._core.pytree import is_traced
+from probdr._core.pytree import array_module
 from probdr._core.status import nan_unless
 from probdr._data.points import Points, count_points, read_new_points, read_points, select
 from probdr._data.rows import Rows
@@ -69,7 +69,7 @@ class MapModel(Model):
     def _refit(self, points: Points, kept: Any, others: Any, reference: Any) -> tuple[Array, Parameters]:
         self._require_rows(len(kept), "a resample of x")
         fit: Any = self._solve(select(points, kept, kept))
-        xp: Any = jnp if is_traced(fit) else np
+        xp = array_module(fit)
         z = xp.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
         coordinates = z[xp.argsort(xp.concatenate([kept, others]))]
         return fit.info.status, {"coordinates": coordinates} | fit._rule_for(reference, kept)

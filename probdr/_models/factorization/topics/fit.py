@@ -10,7 +10,7 @@ from jax import Array
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
-from probdr._core.pytree import is_traced
+from probdr._core.pytree import array_module, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.counts import Counts, read_new_counts
 from probdr._data.names import Names
@@ -93,7 +93,7 @@ class LatentDirichletAllocationFit(Fit):
         """Without the words that training never saw, which say nothing of a document's topics."""
         if self._word_counts is None:
             return corpus
-        xp: Any = jnp if is_traced((corpus, self._word_counts)) else np
+        xp = array_module(corpus, self._word_counts)
         return corpus.replace(values=corpus.values * (xp.asarray(self._word_counts) > 0)[corpus.columns])
 
     def _concentration(self, corpus: Counts) -> Array:

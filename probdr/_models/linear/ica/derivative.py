@@ -53,10 +53,8 @@ def around_sources(contrast: Contrast, best: Unmixing, inputs: Inputs) -> Neighb
 
     def solution(step: Array, inputs: Inputs) -> Unmixing:
         table, (components, sources, correlation) = inputs[0], unmix(step, inputs)
-        root, deviations = (
-            dense.inverse_root(correlation),
-            shards.column_norms(table.rows, table.weights / table.n_rows),
-        )
+        root = dense.inverse_root(correlation)
+        deviations = shards.column_norms(table.rows, table.weights / table.n_rows)
         return Unmixing(components, covariance(table, table.rows, sources) @ root.T @ root, deviations)
 
     return Neighborhood(jnp.zeros_like(identity), free, loss, solution)

@@ -32,7 +32,8 @@ def solve(
 ) -> tuple[Info, Parameters]:
     """The fit, in the data's units."""
     table = tabulate(lax.optimization_barrier(rows), standardize=True)
-    found, table = _search(*held((table, init, tol)), k, max_iter), table.with_all_rows(rows)
+    found = _search(*held((table, init, tol)), k, max_iter)
+    table = table.with_all_rows(rows)
     factors, info = at_optimum(around_factors, *found, table)
     if k == rows.width:  # The loadings can take over all of the noise, at no cost in likelihood.
         factors = factors.without_noise()

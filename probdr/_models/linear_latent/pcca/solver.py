@@ -52,7 +52,8 @@ def closed_form(data: Rows | Moments, k: int) -> tuple[Info, Parameters]:
 def with_gaps(rows: Rows, init: Views | None, k: int, max_iter: int, tol: float | Array) -> tuple[Info, Parameters]:
     """Maximise the likelihood of the observed cells."""
     table = tabulate(rows, standardize=True)
-    found, table = _search(*held((table, init, tol)), rows.width, k, max_iter), table.with_all_rows(rows)
+    found = _search(*held((table, init, tol)), rows.width, k, max_iter)
+    table = table.with_all_rows(rows)
     (views, correlations), info = at_optimum(_around, *found, table)
     return _finish(table, views, correlations, info)
 

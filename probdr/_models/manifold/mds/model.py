@@ -126,10 +126,8 @@ class MDS(GenerativeModel, MapModel):
 
     def _solve(self, data: Points, init: Any = None, key: Any = None, optimizer: Any = None) -> MDSFit:
         n, k, tol = data.shape[0], self.n_components, default_tolerance() if self.tol is None else self.tol
-        init, reason = (
-            self._read_init(init, data),
-            'Ordinal MDS.fit has no derivative. kind="metric" and "sammon" have.',
-        )
+        init = self._read_init(init, data)
+        reason = 'Ordinal MDS.fit has no derivative. kind="metric" and "sammon" have.'
         search = Search(k, self.kind, self.max_iter, tol, init and init.coordinates, as_optimizer(optimizer, (n, k)))
         info, fields = _fit(without_derivative(data, reason) if self.kind == "ordinal" else data, held(search))
         return MDSFit(self, info, data.columns, _points=features(data), **fields)

@@ -60,6 +60,8 @@ def solve(targets: Array, weights: Array | None, search: Search) -> Solution:
         around = functools.partial(_around, search.kind)
         (z, squares), info = at_optimum(around, (z, squares), info, (targets, weights))
     stress = info.objective if search.kind == "sammon" else safe_sqrt(info.objective)
+    # An exact map is at the root's kink, where the slope would be that of the rounding.
+    stress = jnp.where(info.objective < epsilon() ** 1.5, held(stress), stress)
     known = n * (n - 1) if weights is None else jnp.count_nonzero(weights)
     return Solution(z, squares / known, curve, info.replace(objective=stress))
 
