@@ -1,9 +1,4 @@
-"""The linear algebra that the models run on, for plain arrays.
-
-Each function is written for one problem, and works under `jit`, `vmap` and `grad`. Products are at full precision, and
-under `vmap` a CPU never runs the batched LAPACK calls that can deadlock. Bad values raise an error in an ordinary call,
-and give NaN under tracing.
-"""
+"""Each public routine checks its arrays, and calls a kernel over what `_linalg` gives the models."""
 
 from typing import Any
 
@@ -29,8 +24,6 @@ from probdr._linalg.distances import distances_between
 from probdr._linalg.lowrank import condition
 from probdr._linalg.norms import one_if_zero
 from probdr._linalg.whitening import whitener
-
-__all__ = ["latent_posterior", "pairwise_distances", "procrustes", "top_eigenpairs", "whitening"]
 
 
 def top_eigenpairs(a: Any, k: int) -> tuple[Array, Array]:
