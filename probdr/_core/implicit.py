@@ -152,7 +152,7 @@ def _conjugate_gradients(curvature: Linear, target: Array, tol: float, is_wanted
     target = target / jnp.where(size == 0, 1, size)
 
     def advance(now: _Solve) -> tuple[_Solve, Array]:
-        image, length = curvature(now.direction), jnp.linalg.norm(now.direction)
+        image, length = curvature(now.direction), jnp.sqrt(now.direction @ now.direction)
         energy, before = now.direction @ image, now.residual @ now.residual
         residual, own = now.residual - before / energy * image, energy / length**2
         following = _Solve(
@@ -165,7 +165,7 @@ def _conjugate_gradients(curvature: Linear, target: Array, tol: float, is_wanted
             is_solved=now.is_solved,
         )
         is_definite = following.least > 16 * epsilon() * following.most
-        return following, jnp.where(is_definite, jnp.linalg.norm(residual) / jnp.linalg.norm(target), jnp.nan)
+        return following, jnp.where(is_definite, jnp.sqrt(residual @ residual / (target @ target)), jnp.nan)
 
     zeros, zero = jnp.zeros_like(target), jnp.zeros_like(size)
     first = _Solve(zeros, target, target, zeros, zero + jnp.inf, zero, is_wanted)

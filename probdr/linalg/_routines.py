@@ -30,7 +30,7 @@ def top_eigenpairs(a: Any, k: int) -> tuple[Array, Array]:
     """The k largest eigenvalues of a symmetric (d, d) matrix, (k,) and falling, and their (d, k) eigenvectors.
 
     Each vector's largest entry is positive. A large matrix is searched by LOBPCG (Knyazev, 2001), and not factorised.
-    Unlike that of `jnp.linalg.eigh`, the gradient stays finite when discarded eigenvalues tie. Where kept ones tie, it
+    Unlike that of JAX's `eigh`, the gradient stays finite when discarded eigenvalues tie. Where kept ones tie, it
     is right only for a function of their vectors' span and their values' sum, which rebuilding the matrix is not. A
     vector whose eigenvalue ties with a discarded one has no gradient: it is NaN, or from a search, meaningless.
 
