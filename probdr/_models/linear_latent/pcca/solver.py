@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import block_diag
 
 from probdr._core.implicit import Neighborhood, at_optimum, held
 from probdr._core.kernel import epsilon, kernel
@@ -94,7 +95,7 @@ def _around(best: tuple[Views, Array], table: WorkingTable) -> Neighborhood:
     ones is not free, but is the product that the other blocks imply.
     """
     (views, correlations), (d, k) = best, best[0].loadings.shape
-    bases = jax.scipy.linalg.block_diag(*views.canonical_bases())
+    bases = block_diag(*views.canonical_bases())
     first, second = slice(k), slice(views.width, views.width + k)
     rest, rest_y = slice(k, views.width), slice(views.width + k, d)
     root = jnp.eye(d).at[second, first].set(jnp.diag(correlations))
