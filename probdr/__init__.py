@@ -3,6 +3,7 @@
 from probdr import linalg, losses, metrics, plot, symmetries, testing
 from probdr._core.limits import set_memory_limit
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status
+from probdr._data.annotated import Table
 from probdr._data.counts import Counts
 from probdr._data.distances import Distances
 from probdr._data.labels import Labels
@@ -34,6 +35,7 @@ from probdr._models.linear.ica import ICA, ICAFit
 from probdr._models.linear.pca import PCA, PCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
 from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
+from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
 from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
@@ -78,6 +80,8 @@ __all__ = [
     "FisherDiscriminant",
     "FisherDiscriminantFit",
     "Fit",
+    "GeneralizedFactorAnalysis",
+    "GeneralizedFactorAnalysisFit",
     "ICAFit",
     "Info",
     "Isomap",
@@ -113,6 +117,7 @@ __all__ = [
     "Significance",
     "Status",
     "TSNEFit",
+    "Table",
     "bootstrap",
     "calibrate",
     "gibbs",

@@ -17,16 +17,19 @@ class Observations(Struct):
         values: (m, d) rows, with a second view's columns after the first's, or (m,).
         weights: Of each value, and zero in a gap; or `None`.
         places: (m, 1) numbers of the rows, or (m, 2) positions of a user and an item, or of two points.
+        context: The rows' covariates, offset and errors, or `None`.
     """
 
     values: Any
     weights: Any
     places: Any
+    context: Any = None
 
     @classmethod
     def of_rows(cls, rows: Rows) -> "Observations":
         rows = rows.joined()
-        return cls(rows.values, rows.observed, np.arange(rows.shape[0], dtype=np.int32)[:, None]).without_empty()
+        places = np.arange(rows.shape[0], dtype=np.int32)[:, None]
+        return cls(rows.values, rows.observed, places, rows.context or None).without_empty()
 
     @classmethod
     def of_ratings(cls, ratings: Ratings) -> "Observations":

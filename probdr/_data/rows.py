@@ -1,5 +1,6 @@
 """Checked rows: for fitting, with their weights, and for a fit to work on."""
 
+import dataclasses
 import math
 import operator
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from probdr._core.kernel import float_dtype, kernel, where_it_lies
 from probdr._core.platform import block_entries
 from probdr._core.pytree import Struct
 from probdr._core.status import DataWarning, warn
+from probdr._data.annotated import Table
 from probdr._data.indexes import check_indexes
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
@@ -41,6 +43,7 @@ class Rows(Struct):
     """(n, d) values, with `observed` only where there may be gaps, and `weights` only where given.
 
     `y` is their `Labels`, or the `Rows` of a second view. `shards` is set only where these are one shard of many.
+    `context` holds the covariates, offset and errors of a `Table`, by those names, and `schema` how it was read.
     """
 
     values: Floats
@@ -49,6 +52,8 @@ class Rows(Struct):
     columns: Names | None = None
     y: Any = None
     shards: Shards = WHOLE
+    context: dict[str, Floats] = dataclasses.field(default_factory=dict)
+    schema: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -93,6 +98,11 @@ class Rows(Struct):
     def mask(self) -> Floats:
         """(n, d): which cells are observed."""
         return jnp.ones(self.shape, bool) if self.observed is None else self.observed
+
+    @property
+    def bare(self) -> "Rows":
+        """Only what a row's own likelihood depends on."""
+        return Rows(self.values, self.observed, context=self.context)
 
     def joined(self) -> "Rows":
         """One table, with the columns of any second view after these."""
@@ -154,6 +164,7 @@ def read_rows(
         training: Whether a model will learn from these rows, so that one odd cell or column would spoil the rest.
         scaled: Whether that model may divide each column by its spread.
     """
+    x = x._as_masked(argument) if isinstance(x, Table) else x
     if isinstance(x, Struct) and not isinstance(x, Masked):
         raise TypeError(f"{argument} must hold the rows themselves here, not {type(x).__name__}.")
     if isinstance(x, Masked):
@@ -163,11 +174,11 @@ def read_rows(
         rows = Rows(values, columns=columns)
     check_shape(rows.shape, argument)
     if weights is not None:
-        rows = rows.replace(weights=_read_weights(weights, rows.shape[0]))
-    if not (is_inspectable(rows.values) and is_inspectable(rows.observed)):
-        rows = _unseen(rows, gaps, training and scaled)
-    elif training:
-        rows = _screened(rows, gaps, scaled, argument)
+        rows = rows.replace(weights=read_weights(weights, rows.shape[0]))
+    if training:
+        rows = screen_rows(rows, gaps=gaps, scaled=scaled, argument=argument)
+    elif not (is_inspectable(rows.values) and is_inspectable(rows.observed)):
+        rows = _unseen(rows, gaps, False)
     elif rows.observed is not None or not all_finite(rows.values):
         rows = _find_gaps(rows, gaps, argument)
     check_indexes(x, weights, "weights")
@@ -277,8 +288,10 @@ def _unseen(rows: Rows, gaps: bool, scaled: bool) -> Rows:
     return rows.replace(values=level_unseen_rounding(rows.values, rows.observed)) if scaled else rows
 
 
-def _screened(rows: Rows, gaps: bool, scaled: bool, argument: str) -> Rows:
+def screen_rows(rows: Rows, *, gaps: bool, scaled: bool, argument: str = "x") -> Rows:
     """Training rows. For a complete table, the one look at its extremes serves every check."""
+    if not (is_inspectable(rows.values) and is_inspectable(rows.observed)):
+        return _unseen(rows, gaps, scaled)
     profile = profile_of(rows.values, None) if rows.observed is None else None
     if profile is None or not np.isfinite(profile[:2]).all():
         rows = _find_gaps(rows, gaps, argument)
@@ -308,7 +321,7 @@ def _find_gaps(rows: Rows, allowed: bool, argument: str) -> Rows:
     return rows.replace(values=values, observed=observed)
 
 
-def _read_weights(weights: Any, n: int) -> Floats:
+def read_weights(weights: Any, n: int) -> Floats:
     values, _ = read_floats(weights, "weights")
     if values.shape != (n,):
         raise ValueError(f"weights must have one entry for each row, shape ({n},), not {values.shape}.")

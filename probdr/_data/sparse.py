@@ -1,10 +1,15 @@
 """The stored entries of a SciPy sparse table."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from probdr._core.blocks import round_up
+from probdr._core.pytree import Struct, is_traced, static
 from probdr._data.tables import read_column, read_floats
 
 
@@ -52,3 +57,59 @@ def read_entries(x: Any) -> Entries:
         place = f"row {rows[bad[0]]}, column {columns[bad[0]]}"
         raise ValueError(f"x is {values[bad[0]]} in {place}. Make it finite in {values.dtype}.")
     return entries
+
+
+class SparseRows(Struct):
+    """A table in compressed rows, which a kernel makes dense a block at a time. A stored NaN is a gap.
+
+    Attributes:
+        spans: (n, 2): where each row's entries start, and how many it has.
+        places, entries: The column and the value of each entry.
+        longest: At least the number of entries in any row.
+    """
+
+    spans: Any
+    places: Any
+    entries: Any
+    width: int = static()
+    longest: int = static()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.spans), self.width
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def dense(self, spans: Array) -> Array:
+        """The rows that have these spans."""
+        steps = jnp.arange(self.longest)[None]
+        stored, is_own = spans[:, :1] + steps, steps < spans[:, 1:]
+        places, entries = (jnp.asarray(own).at[stored].get(mode="clip") for own in (self.places, self.entries))
+        cells = jnp.arange(len(spans))[:, None], jnp.where(is_own, places, self.width)
+        return jnp.zeros((len(spans), self.width), entries.dtype).at[cells].set(entries, mode="drop")
+
+    def column(self, j: int) -> np.ndarray | None:
+        """The (n,) cells of one column, or `None` if they are traced."""
+        return None if is_traced(self) else self.by_columns[:, [j]].toarray()[:, 0]
+
+    @functools.cached_property
+    def by_columns(self) -> Any:
+        """As SciPy's compressed columns."""
+        from scipy.sparse import csr_array
+
+        ends = np.append(0, np.sum(self.spans, axis=1))
+        entries, places = (np.asarray(own)[: ends[-1]] for own in (self.entries, self.places))
+        return csr_array((entries, places, ends), self.shape).tocsc()
+
+
+def pack_rows(x: Any) -> SparseRows:
+    """A SciPy sparse table of any format. Its sizes are rounded up, so that like tables share a program."""
+    rows, columns, values, (n, d) = stored_entries(x, canonical=True)
+    if (bad := np.flatnonzero(np.isinf(values))).size:
+        raise ValueError(f"x is infinite in row {rows[bad[0]]}, column {columns[bad[0]]}. Make it finite.")
+    if len(values) >= 2**30:
+        raise ValueError(f"x has {len(values)} entries, and the most is 2**30. Drop some rows or columns.")
+    counts, spare = np.bincount(rows, minlength=n), (0, round_up(len(values)) - len(values))
+    spans = np.column_stack([np.cumsum(counts) - counts, counts]).astype(np.int32)
+    return SparseRows(spans, np.pad(columns, spare), np.pad(values, spare), d, round_up(int(counts.max()), digits=3))

@@ -42,7 +42,7 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
             return x.astype(float_dtype()), None
         cast, is_exact = _cast_on_device(x)
         if not is_exact:
-            _cast(np.asarray(x), None, argument, training)  # To say what is lost.
+            cast_floats(np.asarray(x), None, argument, training)  # To say what is lost.
         return cast, None
     # A DataFrame has an attribute for each of its columns, so only its type can say what it is.
     if hasattr(type(x), "toarray"):
@@ -56,14 +56,14 @@ def read_floats(x: Any, argument: str, *, training: bool = False) -> tuple[Float
             "Give each category a column of its own, as pandas.get_dummies does. If they are amounts, convert them.",
             DataWarning,
         )
-    return _cast(values, columns, argument, training), columns
+    return cast_floats(values, columns, argument, training), columns
 
 
 def read_column(x: Any, argument: str) -> Floats:
     """One column of training values."""
     if isinstance(x, Array) or is_traced(x):
         return read_floats(x, argument)[0]
-    return _cast(_numbers(x, argument)[..., None], None, argument, training=True)[..., 0]
+    return cast_floats(read_numbers(x, argument)[..., None], None, argument, training=True)[..., 0]
 
 
 @where_it_lies
@@ -115,7 +115,7 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     else:
         labels = x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
     if labels is None:
-        return _numbers(x, argument), None
+        return read_numbers(x, argument), None
     columns = Names(labels)
     if not columns:
         return np.empty((len(x), 0)), columns
@@ -125,7 +125,7 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     parts, faults = [], {}
     for j, label in enumerate(labels):
         try:
-            parts.append(_numbers(x[label], f"{argument}'s {name_columns(columns, [j])}"))
+            parts.append(read_numbers(x[label], f"{argument}'s {name_columns(columns, [j])}"))
         except TypeError as error:
             faults[j] = error
     if faults:
@@ -136,12 +136,12 @@ def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     return np.stack(parts, axis=1), columns
 
 
-def _numbers(x: Any, where: str) -> np.ndarray:
+def read_numbers(x: Any, where: str) -> np.ndarray:
     """A real array, with NaN for each kind of missing value. Text is refused, even where it would parse."""
     if isinstance(x, list | tuple) and any(map(np.ma.isMaskedArray, x)):
-        x = [_numbers(row, where) for row in x]
+        x = [read_numbers(row, where) for row in x]
     if np.ma.isMaskedArray(x):
-        return np.where(np.ma.getmaskarray(x), np.nan, _numbers(x.filled(0), where))
+        return np.where(np.ma.getmaskarray(x), np.nan, read_numbers(x.filled(0), where))
     try:
         values = np.asarray(as_numpy(x))
     except ValueError as error:
@@ -169,7 +169,7 @@ def _numbers(x: Any, where: str) -> np.ndarray:
     raise TypeError(f"{where} holds {kind} ({cells[index]!r:.40} in {place}). Drop it, or encode it as numbers.")
 
 
-def _cast(values: np.ndarray, columns: Names | None, argument: str, training: bool) -> np.ndarray:
+def cast_floats(values: np.ndarray, columns: Names | None, argument: str, training: bool) -> np.ndarray:
     """Cast to the working precision, and say so if that loses a column."""
     dtype = float_dtype()
     with np.errstate(over="ignore"):

@@ -16,6 +16,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pauses import progress_bar
 from probdr._core.pytree import Struct
 from probdr._core.status import warn
+from probdr._data.annotated import Table
 from probdr._data.distances import Distances
 from probdr._inference.default import infer
 from probdr._inference.prepare import require_model, warn_of_overrides
@@ -50,7 +51,7 @@ class Calibration(Struct):
 def calibrate(
     model: Model,
     *,
-    shape: tuple[int, ...],
+    shape: tuple[int, ...] | Table,
     key: Key,
     engine: Callable[..., Any] = infer,
     truth: Fit | None = None,
@@ -72,7 +73,8 @@ def calibrate(
     Args:
         model: A model that has `generative`.
         shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics,
-            (users, items, ratings) for ratings and (n,) for MDS. As many new rows are simulated too.
+            (users, items, ratings) for ratings and (n,) for MDS. For a model that takes a `Table` it may be one, whose
+            levels, covariates, offset and errors are kept. As many new rows are simulated too.
         key: A JAX key or an integer seed.
         engine: Called as `engine(model, x, key=key)`, with y after x if there are two views. It returns a
             Posterior, or a Fit for conditional regions.
@@ -164,7 +166,7 @@ def _simulate(model: Any, shape: Any, key: Array, truth: Any, missing: float) ->
     truth, z, views = model._simulate(train_key, shape, truth)
     new_z, new_views = model._simulate_new(new_key, shape, truth)
     if missing:
-        hide = _hide_pairs if isinstance(views[0], Distances) else _hide
+        hide = _hide_pairs if isinstance(views[0], Distances) else _hide_cells if isinstance(views[0], Table) else _hide
         views, new_views = hide(gaps_key, views, new_views, missing)
     return _Trial(truth, views, z, new_views, new_z, engine_key)
 
@@ -199,6 +201,11 @@ def _hide(key: Array, views: list[Array], new_views: list[Array], share: float) 
     hidden[0] &= ~hidden[0].all(axis=0)  # No model can be fitted to an empty column.
     edges = np.cumsum([part.shape[1] for part in views[:-1]], dtype=int)
     return [np.hsplit(table, edges) for table in np.where(hidden, np.nan, cells)]
+
+
+def _hide_cells(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:
+    cells = _hide(key, [views[0].values], [new_views[0].values], share)
+    return [[table.replace(values=own)] for (table,), (own,) in zip((views, new_views), cells, strict=True)]
 
 
 def _hide_pairs(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:

@@ -32,9 +32,10 @@ def _lines(
     draws: Fit, name: str, values: np.ndarray, tails: list[float], max_rows: int, with_mixing: bool
 ) -> Iterator[list[str]]:
     labels = [draws._names(axis) for axis in draws._listed[name]]
-    for count, index in enumerate(np.ndindex(values.shape[2:])):
+    indices = np.argwhere(np.broadcast_to(draws._is_used(name), values.shape[2:]))
+    for count, index in enumerate(map(tuple, indices[: max_rows + 1].tolist())):
         if count == max_rows:
-            yield [f"... {values[0, 0].size - max_rows} more of {name}"]
+            yield [f"... {len(indices) - max_rows} more of {name}"]
             return
         entry = values[:, :, *index].astype(np.float64)
         places = (i if names is None else names[i] for names, i in zip(labels, index, strict=True))

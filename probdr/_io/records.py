@@ -10,9 +10,11 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from probdr._core.status import Info
+from probdr._data.coding import Coding
 from probdr._data.groups import Groups
 from probdr._data.moments import Moments
 from probdr._data.observations import Observations
+from probdr._data.schema import Schema
 from probdr._inference.diagnostics import Diagnostics, Transitions
 from probdr._inference.posterior import Posterior
 from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
@@ -27,6 +29,8 @@ from probdr._models.linear.pca import PCA, PCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
 from probdr._models.linear.projection.maps import GaussianMap, HadamardMap, SparseMap
 from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
+from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
+from probdr._models.linear_latent.generalized.layout import Layout
 from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
@@ -66,6 +70,12 @@ RECORDS = (
     Record("ppca_fit", PPCAFit),
     Record("factor_analysis", FactorAnalysis),
     Record("factor_analysis_fit", FactorAnalysisFit),
+    Record("generalized_factor_analysis", GeneralizedFactorAnalysis),
+    Record(
+        "generalized_factor_analysis_fit",
+        GeneralizedFactorAnalysisFit,
+        {"layout": "_layout", "schema": "_schema", "is_bounded": "_is_bounded"},
+    ),
     Record("cca", CCA),
     Record("cca_fit", CCAFit, {"log_wilks": "_log_wilks"}),
     Record("pcca", PCCA),
@@ -119,7 +129,13 @@ RECORDS = (
     Record(
         "latent_fit",
         LatentFit,
-        {"sites": "_sites", "n_columns": "_n_columns", "site_axes": "_site_axes", "derived_axes": "_derived_axes"},
+        {
+            "sites": "_sites",
+            "n_columns": "_n_columns",
+            "site_axes": "_site_axes",
+            "derived_axes": "_derived_axes",
+            "schema": "_schema",
+        },
     ),
     Record(
         "posterior",
@@ -132,6 +148,9 @@ RECORDS = (
     Record("transitions", Transitions),
     Record("observations", Observations),
     Record("groups", Groups),
+    Record("layout", Layout),
+    Record("schema", Schema),
+    Record("coding", Coding),
     Record("gaussian_map", GaussianMap),
     Record("sparse_map", SparseMap),
     Record("hadamard_map", HadamardMap),

@@ -79,11 +79,12 @@ class _Search(NamedTuple):
 
 def minimize_nats(
     evaluate: Callable[[Array, Any], Point],
-    rescale: Callable[[Point, Array], Array],
+    rescale: Callable[[Point, Array], Array] | None,
     start: Array,
     found: Any,
-    scales: Array,
+    scales: Any = None,
     *,
+    precondition: Callable[[Point, Array], Array] | None = None,
     max_iter: int | Array,
     tol: float | Array,
 ) -> tuple[Point, Array, Array, Array]:
@@ -98,6 +99,7 @@ def minimize_nats(
         evaluate: The `Point` at a position, given what the current point found.
         rescale: Better scales for the coordinates, given the current point and scales.
         start, found, scales: The first position, and first values of the other two.
+        precondition: In place of `rescale` and `scales`, a guess at the inverse Hessian at a point, times a vector.
     """
 
     def advance(state: _Search) -> tuple[_Search, Array]:
@@ -118,10 +120,16 @@ def minimize_nats(
             jnp.where(is_informative, jnp.vstack([new, past[:-1]]), past)
             for new, past in [(step, state.steps), (change, state.changes)]
         )
-        is_due = accepted & ((state.n_moves % _RESCALE_EVERY == 0) | (state.n_moves < _FIRST_RESCALINGS))
-        scales = jnp.where(is_due, redo_if(is_due, lambda: rescale(here, state.scales), state.scales), state.scales)
-        size = one_if_zero(steps[0] @ changes[0]) / one_if_zero(jnp.sum((scales * changes[0]) ** 2))
-        direction = -two_loop(here.gradient, steps, changes, lambda vector: size * scales**2 * vector)
+        scales = state.scales
+        if rescale is not None:
+            is_due = accepted & ((state.n_moves % _RESCALE_EVERY == 0) | (state.n_moves < _FIRST_RESCALINGS))
+            scales = jnp.where(is_due, redo_if(is_due, lambda: rescale(here, state.scales), scales), scales)
+
+        def guess(vector: Array) -> Array:
+            return scales**2 * vector if precondition is None else precondition(here, vector)
+
+        size = one_if_zero(steps[0] @ changes[0]) / one_if_zero(changes[0] @ guess(changes[0]))
+        direction = -two_loop(here.gradient, steps, changes, lambda vector: size * guess(vector))
         # Where the objective is concave, as it is about a saddle, the steps must grow to leave.
         growth = jnp.where(accepted & ~is_convex, 3 * length / one_if_zero(jnp.abs(direction).max()), 1)
         radius = jnp.where(accepted, jnp.maximum(state.radius, 2 * length), length / 4)

@@ -5,10 +5,13 @@ each step is one long vector operation, which beats a LAPACK call for each matri
 routines for one matrix.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _MAX_UNROLLED = 16
@@ -79,3 +82,39 @@ def log_determinant(roots: Array) -> Array:
 def cholesky(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
     """The upper triangular R with A = RᵀR, which is T A."""
     return product(inverse_root(matrices, least_pivot), matrices)
+
+
+def add_down(values: Array) -> Array:
+    """The sum along the first axis. A long one is a product, which is ten times faster on a CPU than a reduction."""
+    if len(values) <= _MAX_UNROLLED:
+        return _add_up(len(values), lambda j: values[j])
+    return jnp.tensordot(jnp.ones(len(values), values.dtype), values, 1, precision="highest")
+
+
+def weighted_outer(vectors: Array, weights: Array) -> Array:
+    """Σᵢ weightsᵢⱼ vᵢvᵢᵀ for each j, as (k, k, b), from (k, a) vectors and (a, b) weights. It is one product."""
+    first, second = np.tril_indices(len(vectors))
+    return from_triangle((vectors[first] * vectors[second]) @ weights)
+
+
+def from_triangle(entries: Array) -> Array:
+    """Symmetric (k, k, ...) matrices from their lower triangles, row by row."""
+    k = math.isqrt(2 * len(entries))
+    high, low = np.maximum.outer(*[np.arange(k)] * 2), np.minimum.outer(*[np.arange(k)] * 2)
+    return entries[high * (high + 1) // 2 + low]
+
+
+@jax.custom_jvp
+def root_and_log_determinant(matrices: Array) -> tuple[Array, Array]:
+    """Both, for matrices that are the identity or more. Their derivatives do not go through the elimination."""
+    roots = inverse_root(matrices, 1.0)
+    return roots, log_determinant(roots)
+
+
+@root_and_log_determinant.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    (roots, value), k = root_and_log_determinant(*primals), len(primals[0])
+    change = product(product(roots, tangents[0]), roots.swapaxes(0, 1))
+    halved = jnp.expand_dims(jnp.tri(k) - jnp.eye(k) / 2, range(2, roots.ndim))
+    trace = add_down((inverse(roots) * tangents[0]).reshape(k * k, *roots.shape[2:]))
+    return (roots, value), (-product(halved * change, roots), trace)

@@ -69,7 +69,8 @@ def loadings(
             ax.hlines(rows, *interval[:, :, j], color=dots.get_color(), linewidths=1.2)
     if interval is not None:
         ax.set_title(f"{100 * prob:g}% intervals ({literal(result.method)})")
-    names = single_fit(result)._names("column" + suffix) or range(d)
+    fit = single_fit(result)
+    names = fit._names("output" if "output" in fit._public[name] else "column" + suffix) or range(d)
     labelled = range(0, d, -(-d // _MAX_LABELS))
     ax.set_yticks(labelled, [literal(names[j]) for j in labelled])
     ax.set(xlabel="standardised loading" if name.startswith("standardized") else "loading", ylim=(d - 0.5, -0.5))

@@ -13,6 +13,8 @@ from probdr._core.arguments import Key, as_key
 from probdr._core.kernel import precise
 from probdr._core.status import ConvergenceWarning
 from probdr._data.rows import Rows
+from probdr._models.framework.embedding import Embedding
+from probdr._models.general.checks import check_support
 from probdr._models.general.fit import LatentFit
 from probdr._models.general.model import LatentModel
 
@@ -71,7 +73,7 @@ def _check_decode(fit: LatentFit, rows: Rows) -> None:
     z = np.linspace(-1, 0.5, fit.model.n_components, dtype=rows.values.dtype)
 
     def score(z: Any) -> np.ndarray:
-        return np.asarray(fit._likelihood.of_cells(jnp.asarray(z), rows.values[0], rows.mask[0]))
+        return np.asarray(fit._likelihood.of_cells(jnp.asarray(z), jax.tree.map(lambda leaf: leaf[0], rows.bare)))
 
     is_pure = np.array_equal(score(z), score(z), equal_nan=True)
     _require(is_pure, "prior and decode gave two answers for one input. They must not use np.random or keep state.")
@@ -79,12 +81,13 @@ def _check_decode(fit: LatentFit, rows: Rows) -> None:
 
 
 def _check_methods(fit: LatentFit, rows: Rows, key: Any) -> None:
-    table = np.where(rows.mask, rows.values, np.nan)[:_N_ROWS]
-    with_gaps = np.where(np.indices(table.shape).sum(axis=0) % 3 == 0, np.nan, table)
-    for name, own in [("x", table), ("x with further gaps", with_gaps), ("sample", fit.sample(key, len(table)))]:
-        points = fit.embed(own)
+    some = jax.tree.map(lambda leaf: np.asarray(leaf)[:_N_ROWS], rows.bare.replace(observed=rows.mask))
+    is_kept = some.observed & (np.indices(some.shape).sum(axis=0) % 3 > 0)
+    with_gaps = some.replace(values=np.where(is_kept, some.values, 0), observed=is_kept)
+    simulated = Rows(np.asarray(fit._simulate(key, some.shape[0], some.context)[1]), context=some.context)
+    for name, own in [("x", some), ("x with further gaps", with_gaps), ("sample", simulated)]:
+        check_support(fit._program, fit._sites, own)
+        points = Embedding(*fit._locate(own), "conditional")
         _require(np.isfinite(points.mean).all() and np.all(points.std > 0), f"embed is not finite on {name}.")
-        _require(np.isfinite(fit.log_prob(own)).all(), f"log_prob is not finite on {name}.")
-    _require(
-        np.isfinite(fit._fill(fit._read(with_gaps))[0]).all(), "impute is not finite, so the likelihood has no mean."
-    )
+        _require(np.isfinite(fit._score(own)).all(), f"log_prob is not finite on {name}.")
+    _require(np.isfinite(fit._fill(with_gaps)[0]).all(), "impute is not finite, so the likelihood has no mean.")

@@ -120,6 +120,10 @@ class Fit(Struct, Trimmed, abc.ABC):
                 moved[name] = moved[name].take(order, axis=place)
         return self._with(moved)
 
+    def _is_used(self, name: str) -> Any:
+        """Which entries of a parameter mean something, and so are shown. It broadcasts against the parameter."""
+        return True
+
     def _shown(self) -> dict[str, Any]:
         """The arrays that its `repr` lists."""
         return {name: value for name, value in self._parameters.items() if name in self._listed}

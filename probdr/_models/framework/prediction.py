@@ -1,6 +1,7 @@
 """Predicted values with their uncertainty."""
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from probdr._core.pytree import Struct
 from probdr._data.names import Names
@@ -22,3 +23,13 @@ class Prediction(Struct):
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of a normal distribution with this mean and deviation."""
         return central_interval(self.mean, self.std, prob)
+
+
+def extremes(readings: Array, tail: float) -> tuple[Array, Array]:
+    """The lowest and the highest of the readings along the last axis, once this share of each end is left out."""
+    rank = 1 + int(tail * readings.shape[-1] + 1e-6)
+    both = jnp.stack([-readings, readings])
+    ends = lax.optimization_barrier(lax.top_k(both.reshape(-1, both.shape[-1]), rank)[0])[:, -1].reshape(
+        both.shape[:-1]
+    )
+    return -ends[0], ends[1]

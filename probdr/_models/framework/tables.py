@@ -1,14 +1,16 @@
 """The Fit and the posterior of a model of one table, in which each row has a latent z and may have gaps."""
 
 import abc
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
+from probdr._data.coding import Coding
 from probdr._data.observations import Observations
 from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates
+from probdr._data.schema import Schema
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
@@ -71,6 +73,38 @@ class TableFit(Fit):
 
     def _observations(self, data: Rows) -> Observations:
         return Observations.of_rows(data)
+
+
+class AnnotatedFit(TableFit):
+    """The Fit of a model that takes a `Table`. Its `_simulate` and `_decode` also take the rows' `context`."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def _schema(self) -> Any:
+            """How its training table was read, or `None` if that was not a `Table`."""
+
+    def sample(self, key: Key, n: int, *, covariates: Any = None, offset: Any = None, errors: Any = None) -> Array:
+        """(n, d) new rows, noise included, with a code for each label.
+
+        Give `covariates` and `offset` for the n rows if the fit had them. Known `errors` are zero unless given.
+        """
+        n = as_count("n", n)
+        context = self._read_context(n, covariates=covariates, offset=offset, errors=errors)
+        return self._simulate(as_key(key), n, context)[1]  # type: ignore[call-arg]
+
+    def inverse_transform(self, z: Any, *, covariates: Any = None, offset: Any = None) -> Array:
+        """The (n, d) expected rows at (n, k) coordinates. Give `covariates` and `offset` if the fit had them."""
+        z = read_coordinates(z, self.model.n_components)
+        rows = Rows(z, context=self._read_context(len(z), covariates=covariates, offset=offset))
+        return over_padded(lambda own: self._decode(own.values, own.context), rows, self)  # type: ignore[call-arg]
+
+    def _read_context(self, n: int, **parts: Any) -> dict[str, Any]:
+        self._require_single()
+        return (self._schema or Schema(Coding(None, {}, (), self._width))).read_context(n, **parts)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return self._score(Rows(seen.values, seen.weights, context=seen.context or {}))
 
 
 class TableMixture(Mixture):

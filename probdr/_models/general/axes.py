@@ -20,27 +20,27 @@ class Layout(NamedTuple):
     derived_axes: Axes
 
 
-def layout_of(model: Any, d: int) -> Layout:
-    """An axis is "column" or "component" if it has that size and follows it, as one of a hidden layer's does not."""
-    leaves, structure = jax.tree.flatten(model)
-    return _layout(structure, tuple(map(jax.typeof, leaves)), d, float_dtype())
+def layout_of(program: Program) -> Layout:
+    """An axis is "column", "component" or "covariate" if its size follows that one's, as a hidden layer's does not."""
+    leaves, structure = jax.tree.flatten(program.model)
+    return _layout(structure, tuple(map(jax.typeof, leaves)), program.d, program.n_covariates, float_dtype())
 
 
 @functools.lru_cache(maxsize=64)
-def _layout(structure: Any, types: tuple[Any, ...], d: int, dtype: Any) -> Layout:
+def _layout(structure: Any, types: tuple[Any, ...], d: int, c: int, dtype: Any) -> Layout:
     model = structure.unflatten([jax.ShapeDtypeStruct(own.shape, own.dtype) for own in types])
     k = model.n_components
-    sites, derived = _shapes(model, d)
+    sites, derived = _shapes(model, d, c)
     try:
-        grown = functools.reduce(dict.__or__, _shapes(model._assemble(**vars(model) | {"n_components": k + 2}), d + 1))
+        larger = model._assemble(**vars(model) | {"n_components": k + 2})
+        grown = functools.reduce(dict.__or__, _shapes(larger, d + 1, c and c + 3))
     except Exception:  # Settings that are arrays may fix the sizes. An axis is then known by its size alone.
         grown = {}
 
     def name_axes(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
         if len(others := grown.get(name, ())) == len(shape):
-            kinds = [
-                {(d, d + 1): "column", (k, k + 2): "component"}.get(pair) for pair in zip(shape, others, strict=True)
-            ]
+            known = {(d, d + 1): "column", (k, k + 2): "component", (c, c + 3): "covariate"}
+            kinds = [known.get(pair) for pair in zip(shape, others, strict=True)]
         else:
             kinds = [{k: "component", d: "column"}.get(size) for size in shape]
         if name in model._symmetry.moved and shape[-1:] == (k,):
@@ -51,12 +51,12 @@ def _layout(structure: Any, types: tuple[Any, ...], d: int, dtype: Any) -> Layou
     return Layout(sites, site_axes, derived_axes)
 
 
-def _shapes(model: Any, d: int) -> list[dict[str, tuple[int, ...]]]:
+def _shapes(model: Any, d: int, n_covariates: int) -> list[dict[str, tuple[int, ...]]]:
     """Of the sample sites and of the derived arrays, in the order in which `prior` makes them."""
     found: list[dict[str, tuple[int, ...]]] = []
 
     def trace(model: Any) -> None:
-        program = Program(model, d)
+        program = Program(model, d, n_covariates)
         draw = program.at(program.position(None))[0]
         found.extend({name: value.shape for name, value in own.items()} for own in (draw.sites, draw.derived))
 

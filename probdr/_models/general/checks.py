@@ -65,7 +65,7 @@ def check_program(program: Program, rows: Rows) -> None:
 
 def check_symmetry_sites(program: Program) -> None:
     """Refuse a symmetry that names a site which `prior` lacks, or whose last axis is not of length k."""
-    model, shapes = program.model, layout_of(program.model, program.d).shapes
+    model, shapes = program.model, layout_of(program).shapes
     for site in model._symmetry.moved:
         where = f"{type(model).__name__}.symmetry names the site {site!r}"
         if site not in shapes:
@@ -111,7 +111,8 @@ def check_support(program: Program, sites: Parameters, rows: Rows) -> None:
 
 def _refuse_outside(program: Program, sites: Parameters, rows: Rows, note: str = "") -> None:
     outside = np.asarray(_outside(program, sites, rows))
-    cells = program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components))
+    context = jax.tree.map(lambda part: part[outside.any(axis=1).argmax()], rows.context)
+    cells = program.given(sites).likelihood.cells(jnp.zeros(program.k), context)
     remedy = (
         f"The {type(cells).__name__} that {type(program.model).__name__}.decode returns cannot produce that, as its "
         f"support is {support_of(cells)!r}. Correct the cell, make it NaN, or use another likelihood"
@@ -127,8 +128,8 @@ def _refuse_outside(program: Program, sites: Parameters, rows: Rows, note: str =
 @rowwise_kernel()
 def _outside(program: Program, sites: Parameters, rows: Rows) -> Array:
     """(n, d): the observed cells that are outside the support, at z = 0."""
-    cells = program.given(sites).likelihood.cells(jnp.zeros(program.model.n_components))
-    return rows.mask & ~jax.vmap(lambda values: is_possible(cells, values))(rows.values)
+    likelihood, zero = program.given(sites).likelihood, jnp.zeros(program.k)
+    return rows.mask & ~jax.vmap(lambda row: is_possible(likelihood.cells(zero, row.context), row.values))(rows.bare)
 
 
 class _Start(NamedTuple):
@@ -147,7 +148,7 @@ def _inspect_start(program: Program, rows: Rows) -> _Start:
 
     def log_joint(sites: Parameters, z: Array) -> tuple[Array, Array]:
         draw = program.given(sites)
-        cells = jax.vmap(draw.likelihood.of_cells, (None, 0, 0))(z, rows.values, rows.observed)
+        cells = jax.vmap(draw.likelihood.of_cells, (None, 0))(z, rows.bare)
         return draw.log_prior + jnp.sum(cells, where=rows.observed), rows.mask & ~jnp.isfinite(cells)
 
     draw = program.at(position)[0]
@@ -164,14 +165,14 @@ def _inspect_start(program: Program, rows: Rows) -> _Start:
 def _asymmetries(program: Program, rows: Rows, few: np.ndarray, sites: Parameters) -> tuple[Array, Array]:
     """Whether some generator of the symmetry changes the prior's density, and which columns' likelihoods it changes."""
     symmetry, k = program.model._symmetry, program.model.n_components
-    z, values, observed = typical_noise(len(few), k), rows.values[few], rows.mask[few]
+    z, some = typical_noise(len(few), k), jax.tree.map(lambda leaf: leaf[few], rows.bare)
 
     def densities(size: Array, matrix: Array) -> tuple[Array, Any, Array]:
         draw = program.given(symmetry.move(sites | {name: size * sites[name] for name in symmetry.sites}, matrix))
         rounding = (
             100 * epsilon() * sum(jnp.abs(own) + sites.get(name, own).size for name, own in draw.log_priors.items())
         )
-        return draw.log_prior, rounding, jax.vmap(draw.likelihood.of_cells)(z @ matrix, values, observed)
+        return draw.log_prior, rounding, jax.vmap(draw.likelihood.of_cells)(z @ matrix, some)
 
     matrices: Any = jnp.asarray(np.concatenate([np.eye(k)[None], symmetry.generators(k)]), float)
     priors, rounding, cells = jax.vmap(jax.vmap(densities, (0, None)), (None, 0))(jnp.array(_TEST_SIZES), matrices)

@@ -8,6 +8,7 @@ the weights are the rule's own and every result is exact.
 import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -48,14 +49,32 @@ class _Newton(NamedTuple):
 
 
 def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
-    """Newton's method within a trust region, from (n, k) starts. It has no derivative, and no row affects another."""
+    """From (n, k) starts. It has no derivative."""
     likelihood, (rows, starts) = likelihood.fixed(), lax.stop_gradient((rows, starts))
-    (n, k), tol = starts.shape, epsilon() ** 0.5 / 100
+
+    def derivatives(z: Array) -> tuple[Array, Array, Array]:
+        value, gradient, curvature = _derivatives(likelihood, rows, z.T)
+        return value, gradient.T, curvature
+
+    return search_modes(derivatives, starts.T, epsilon() ** 0.5 / 100)
+
+
+def search_modes(
+    derivatives: Callable[[Array], tuple[Array, Array, Array]], starts: Array, tol: Any, *, is_concave: bool = False
+) -> Modes:
+    """Newton's method within a trust region, from (k, n) starts. No row affects another.
+
+    Args:
+        derivatives: Each row's (n,) log-joint, (k, n) gradient and (k, k, n) curvature, at (k, n) coordinates.
+        tol: A row stops when its step promises half so many nats.
+        is_concave: Whether the likelihood is known to be, so that no curvature needs mending.
+    """
+    k, n = starts.shape
 
     def measure(z: Array) -> _Newton:
-        value, gradient, curvature = _derivatives(likelihood, rows, z.T)
-        roots = _positive_roots(curvature)
-        whitened = small.whiten(roots, gradient.T)
+        value, gradient, curvature = derivatives(z)
+        roots = small.inverse_root(curvature, 1.0) if is_concave else _positive_roots(curvature)
+        whitened = small.whiten(roots, gradient)
         return _Newton(z, value, roots, small.colour(roots, whitened), jnp.sum(whitened**2, axis=0))
 
     def advance(state: tuple[_Newton, Array]) -> tuple[tuple[_Newton, Array], Array]:
@@ -74,7 +93,7 @@ def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
 
     # With no step, the first pass only measures the starts, so the likelihood is compiled once.
     identity, ones = jnp.broadcast_to(jnp.eye(k)[:, :, None], (k, k, n)), jnp.ones(n)
-    first = _Newton(starts.T, -jnp.inf * ones, identity, jnp.zeros((k, n)), ones)
+    first = _Newton(starts, -jnp.inf * ones, identity, jnp.zeros((k, n)), ones)
     (last, _), *_ = converge(advance, (first, ones), max_iter=_MAX_ITER, tol=0)
     return Modes(last.z.T, last.roots)
 
@@ -159,11 +178,16 @@ def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_n
     modes = _differentiable(likelihood, rows, found, order)
     if has_grid(k := found.z.shape[1]):
         return _on_shared_nodes(likelihood, rows, modes).log_evidence
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), row_numbers)
-    half = jax.vmap(lambda key: jax.random.normal(key, (N_OWN_NODES // 2, k), jnp.float32))(keys).astype(float)
-    nodes = jnp.concatenate([half, -half], axis=1)
+    nodes = own_nodes(row_numbers, k)
     points = modes.z[:, None] + jnp.einsum("nqi,ijn->nqj", nodes, modes.roots)
     return _weigh(likelihood, rows, modes, points, jnp.sum(nodes**2, axis=2) / 2 - math.log(N_OWN_NODES)).log_evidence
+
+
+def own_nodes(row_numbers: Array, k: int) -> Array:
+    """(n, q, k) opposite pairs of standard normal points, which are fixed for each row."""
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(0), row_numbers)
+    half = jax.vmap(lambda key: jax.random.normal(key, (N_OWN_NODES // 2, k), jnp.float32))(keys).astype(float)
+    return jnp.concatenate([half, -half], axis=1)
 
 
 def has_grid(k: int) -> bool:

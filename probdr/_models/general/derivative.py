@@ -1,6 +1,6 @@
 """The log-posterior of a user's model near its mode, from which the fit's derivative follows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from probdr._data.rows import Rows
 from probdr._models.general.cells import support_of
 from probdr._models.general.gauge import Triangle
 from probdr._models.general.objective import Block, Objective
-from probdr._models.general.program import Program
+from probdr._models.general.program import Context, Program
 
 
 class Findings(NamedTuple):
@@ -26,13 +26,18 @@ class Findings(NamedTuple):
 
 def inputs_of(program: Program, rows: Rows) -> Objective:
     """What the fit is differentiated in. A row of no weight keeps its cells, as the derivative in that weight needs."""
-    cells = jax.eval_shape(lambda own: own.at(own.position(None))[0].likelihood.cells(jnp.zeros(own.k)), program)
+
+    def of_first_row(program: Program, context: Context) -> Any:
+        first = jax.tree.map(lambda part: part[0], context)
+        return program.at(program.position(None))[0].likelihood.cells(jnp.zeros(program.k), first)
+
+    cells = jax.eval_shape(of_first_row, program, rows.context)
     values = rows.values
     if support_of(cells).is_discrete:
         values = without_derivative(
             values, f"The cells of a {type(cells).__name__} are discrete, and have no derivative."
         )
-    return Objective.of(program, rows).replace(rows=Rows(values, rows.observed))
+    return Objective.of(program, rows).replace(rows=rows.bare.replace(values=values))
 
 
 def around_mode(best: Array, objective: Objective, found: Findings) -> Neighborhood:

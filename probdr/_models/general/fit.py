@@ -13,22 +13,22 @@ from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel, trim
 from probdr._core.pytree import is_traced, static
 from probdr._core.status import DataWarning, nan_unless, warn
-from probdr._data.names import name_columns
-from probdr._data.observations import Observations
+from probdr._data.names import Names, name_columns
 from probdr._data.rows import Rows
+from probdr._data.schema import Schema, as_table, dense
 from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.norms import safe_sqrt
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.framework.tables import TableFit
+from probdr._models.framework.tables import AnnotatedFit
 from probdr._models.general.axes import Axes
 from probdr._models.general.checks import check_support
 from probdr._models.general.conditional import Conditional, condition, n_nodes
-from probdr._models.general.program import Likelihood, Program
+from probdr._models.general.program import Context, Likelihood, Program
 
 T = TypeVar("T")
 
 
-class LatentFit(TableFit):
+class LatentFit(AnnotatedFit):
     """The result of `LatentModel.fit`: the posterior mode, in NumPyro's unconstrained coordinates.
 
     Its `info.objective` is minus the log-posterior there, with the Jacobian, and with each row's z integrated out by
@@ -40,6 +40,7 @@ class LatentFit(TableFit):
     _n_columns: int = static()
     _site_axes: Axes = static()
     _derived_axes: Axes = static()
+    _schema: Schema | None = None
 
     def __post_init__(self) -> None:
         self._coerce(lambda _, sites: {name: _as_array(own) for name, own in sites.items()}, "_sites")
@@ -71,7 +72,7 @@ class LatentFit(TableFit):
 
     @property
     def _program(self) -> Program:
-        return Program.of(self.model, self._n_columns)
+        return Program.of(self.model, self._n_columns, self._schema.n_covariates if self._schema else 0)
 
     @property
     def _likelihood(self) -> Likelihood:
@@ -88,7 +89,7 @@ class LatentFit(TableFit):
         return self._assemble(**trim(vars(self)) | {"model": self._program.model})
 
     def _read_x(self, x: Any) -> Rows:
-        rows = super()._read_x(x)
+        rows = super()._read_x(x) if self._schema is None else dense(self._schema.read(as_table(x, training=False)))
         check_support(self._program, self._sites, rows)
         return rows
 
@@ -97,22 +98,25 @@ class LatentFit(TableFit):
         """About how many numbers it takes to condition on one row."""
         return (self._n_columns + self.model.n_components) * n_nodes(self.model.n_components)
 
-    def _each_row(self, summarize: Callable[[Likelihood, Conditional], T], rows: Rows, guesses: Array | None) -> T:
+    def _each_row(
+        self, summarize: Callable[[Likelihood, Conditional, Context], T], rows: Rows, guesses: Array | None
+    ) -> T:
         """What `summarize` makes of each row's posterior, a block at a time. It is NaN for an invalid row."""
         likelihood = self._likelihood
 
         def of_block(block: tuple[Rows, Array | None]) -> T:
             latent = condition(likelihood, *block)
-            return nan_unless(block[0].finite & jnp.isfinite(latent.log_evidence), summarize(likelihood, latent))
+            is_valid = block[0].finite & jnp.isfinite(latent.log_evidence)
+            return nan_unless(is_valid, summarize(likelihood, latent, block[0].context))
 
-        return map_blocks(of_block, (Rows(rows.values, rows.observed), guesses), self._scratch)
+        return map_blocks(of_block, (rows.bare, guesses), self._scratch)
 
     @rowwise_kernel()
     def _locate(self, rows: Rows) -> tuple[Array, Array]:
         return self._locate_from(rows, None)
 
     def _locate_from(self, rows: Rows, guesses: Array | None) -> tuple[Array, Array]:
-        return self._each_row(lambda _, latent: latent.moments, rows, guesses)
+        return self._each_row(lambda _, latent, context: latent.moments, rows, guesses)
 
     @rowwise_kernel()
     def _fill(self, rows: Rows) -> tuple[Array, Array]:
@@ -124,20 +128,20 @@ class LatentFit(TableFit):
 
     @rowwise_kernel()
     def _score(self, rows: Rows) -> Array:
-        return self._each_row(lambda _, latent: latent.log_evidence, rows, None)
+        return self._each_row(lambda _, latent, context: latent.log_evidence, rows, None)
 
-    def _log_likelihood(self, seen: Observations) -> Array:
-        return self._score(Rows(seen.values, seen.weights))
+    def _names(self, axis: str) -> Names | None:
+        return self._schema.covariate_names if axis == "covariate" and self._schema else super()._names(axis)
 
     @kernel("n")
-    def _simulate(self, key: Array, n: int) -> tuple[Array, Array]:
+    def _simulate(self, key: Array, n: int, context: Context | None = None) -> tuple[Array, Array]:
         z_key, cells_key = jax.random.split(key)
         z = jax.random.normal(z_key, (n, self.model.n_components))
-        return z, self._likelihood.sample(cells_key, z)
+        return z, self._likelihood.sample(cells_key, z, context or {})
 
     @kernel()
-    def _decode(self, z: Array) -> Array:
-        return jax.vmap(self._likelihood.moments)(z)[0]
+    def _decode(self, z: Array, context: Context | None = None) -> Array:
+        return jax.vmap(self._likelihood.moments)(z, context or {})[0]
 
     def _warn_of_no_mean(self, means: Array) -> Array:
         if not is_traced(means) and (columns := np.flatnonzero(~np.isfinite(np.asarray(means)).all(axis=0))).size:
@@ -179,9 +183,9 @@ def _as_array(value: Any) -> Array:
     return value if isinstance(value, Array) else jnp.asarray(value, float)
 
 
-def _predictive_moments(likelihood: Likelihood, latent: Conditional) -> tuple[Array, Array]:
+def _predictive_moments(likelihood: Likelihood, latent: Conditional, context: Context) -> tuple[Array, Array]:
     """The (n, d) mean and deviation of a fresh reading of each cell, by the law of total variance."""
-    means, variances = jax.vmap(jax.vmap(likelihood.moments))(latent.points)
+    means, variances = jax.vmap(jax.vmap(likelihood.moments, (0, None)))(latent.points, context)
     weights = latent.weights[:, :, None]
     mean = jnp.sum(weights * means, axis=1, where=weights > 0)
     return mean, safe_sqrt(jnp.sum(weights * (variances + (means - mean[:, None]) ** 2), axis=1, where=weights > 0))
@@ -192,7 +196,7 @@ def _returned(fit: LatentFit) -> tuple[Any, Parameters]:
     """What `prior` returns and derives. A stack from `vmap` has a model for each fit, and one of draws shares it."""
 
     def of_fit(model: Any, sites: Parameters) -> tuple[Any, Parameters]:
-        draw = Program(model, fit._n_columns).given(sites)
+        draw = fit._program.replace(model=model).given(sites)
         return draw.likelihood.parameters, draw.derived
 
     n_outer = jnp.ndim(fit.info.status)

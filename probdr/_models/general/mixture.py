@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from probdr._core.arguments import as_probability
 from probdr._core.blocks import map_blocks
@@ -16,7 +16,7 @@ from probdr._data.sharded import rowwise_kernel
 from probdr._linalg import small
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.mixture import merge_chains, mix_locations, mix_predictions
-from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.prediction import Prediction, extremes
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import TableMixture
 from probdr._models.general.conditional import condition
@@ -47,7 +47,7 @@ class QuantilePrediction(Prediction):
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of 1,000 simulated readings of each cell, so within its support."""
         tail = (1 - as_probability("prob", prob)) / 2
-        return _quantiles(self._mixture.reference, self._mixture.draws, self._rows, 1 + int(tail * _N_READINGS + 1e-6))
+        return _quantiles(self._mixture.reference, self._mixture.draws, self._rows, tail)
 
     def __repr__(self) -> str:
         return repr(Prediction(self.mean, self.std, self.columns))
@@ -78,9 +78,9 @@ def _fill(reference: LatentFit, draws: Parameters, rows: Rows) -> tuple[Array, A
     )
 
 
-@rowwise_kernel("rank")
-def _quantiles(reference: LatentFit, draws: Parameters, rows: Rows, rank: int) -> tuple[Array, Array]:
-    """The `rank`th lowest and highest reading of each cell. Each z is normal, with its row's moments under the draw."""
+@rowwise_kernel("tail")
+def _quantiles(reference: LatentFit, draws: Parameters, rows: Rows, tail: float) -> tuple[Array, Array]:
+    """The `extremes` of each cell's readings. Each z is normal, with its row's moments under the draw."""
     draws = merge_chains(_thinned(draws))
     n_draws, k = len(next(iter(draws.values()))), reference.model.n_components
     keys, n_each = jax.random.split(jax.random.key(0), n_draws), math.ceil(_N_READINGS / n_draws)
@@ -91,14 +91,12 @@ def _quantiles(reference: LatentFit, draws: Parameters, rows: Rows, rank: int) -
             latent = condition(likelihood, jax.tree.map(lambda leaf: leaf[None], row), guess[None])
             (mean,), (covariance,) = latent.standard_moments
             steps = mean[None] + jax.random.normal(z_key, (n_each, k)) @ small.cholesky(covariance, epsilon())
-            return likelihood.sample(cells_key, latent.modes.z + steps @ latent.modes.roots[:, :, 0])
+            context = jax.tree.map(lambda part: jnp.broadcast_to(part, (n_each, *part.shape)), row.context)
+            return likelihood.sample(cells_key, latent.modes.z + steps @ latent.modes.roots[:, :, 0], context)
 
-        readings = jax.vmap(read, out_axes=1)(draws, keys).reshape(-1, reference._width)[:_N_READINGS].T
-        low, high = lax.optimization_barrier(lax.top_k(jnp.stack([-readings, readings]), rank)[0])[:, :, -1]
-        return -low, high
+        return extremes(jax.vmap(read, out_axes=1)(draws, keys).reshape(-1, reference._width)[:_N_READINGS].T, tail)
 
     origin, _ = reference._locate_from(rows, None)
-    bare, width = Rows(rows.values, rows.observed), n_draws * reference._scratch
-    ends = map_blocks(lambda block: jax.vmap(of_row)(*block), (bare, origin), width)
+    ends = map_blocks(lambda block: jax.vmap(of_row)(*block), (rows.bare, origin), n_draws * reference._scratch)
     low, high = (jnp.where(rows.mask, rows.values, end) for end in ends)
     return nan_unless(jnp.isfinite(origin).all(axis=1), (low, high))

@@ -8,13 +8,15 @@ import jax
 import numpy as np
 from jax import Array
 
-from probdr._core.arguments import Key, as_shape
+from probdr._core.arguments import Key
 from probdr._core.devices import gathered
 from probdr._core.kernel import kernel
 from probdr._core.pytree import fields_of, static
 from probdr._core.status import Info
+from probdr._data.annotated import Table
 from probdr._data.names import Names
-from probdr._data.rows import Rows, require_rows
+from probdr._data.rows import Rows, require_rows, screen_rows
+from probdr._data.schema import Schema, dense, read_training_table, template_of, with_values
 from probdr._data.training import read_table
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import read_init, require_fit
@@ -99,14 +101,15 @@ class LatentModel(GenerativeModel):
         """Sample the parameters for a table of d columns with `numpyro.sample`, and return what `decode` needs.
 
         Any continuous distribution will do, constrained or not. The result is usually a dict of arrays, which may be
-        computed from the sites.
+        computed from the sites. For a `Table` with covariates, it also gets the keyword `n_covariates`.
         """
 
     @abc.abstractmethod
     def decode(self, parameters: Any, z: Array) -> Any:
         """The NumPyro distribution of one row's cells, of batch shape (d,), given what `prior` returned and a (k,) z.
 
-        It may be any function that JAX can differentiate.
+        It may be any function that JAX can differentiate. For a `Table`, it also gets that row's `covariates`, `offset`
+        and `errors` as keywords, each only if the table has it.
         """
 
     def fit(
@@ -121,7 +124,7 @@ class LatentModel(GenerativeModel):
         """Find a mode of the posterior of the parameters, given the observed cells of (n, d) rows.
 
         Args:
-            x: The rows. Under `jit` or `vmap`, wrap a table that has gaps in `Masked`.
+            x: The rows, or a `Table`. Under `jit` or `vmap`, wrap a table that has gaps in that or in `Masked`.
             key: A JAX key or an integer seed for the start, which is required unless there is an `init`.
             weights: (n,) counts: a weight of 2 equals a repeated row.
             init: An earlier fit to start from.
@@ -137,7 +140,7 @@ class LatentModel(GenerativeModel):
 
         Args:
             x: The (n, d) rows to condition on.
-            shape: (n, d), to simulate rows instead.
+            shape: To simulate rows instead: (n, d), or a `Table` whose covariates, offset and errors are kept.
             marginalize: Integrate z out, approximately, as `LatentFit.log_prob` does.
         """
         from probdr._models.general.generative import sites
@@ -146,9 +149,9 @@ class LatentModel(GenerativeModel):
         rows = None if x is None else self._read(x)
         if rows is not None and shape is not None and tuple(shape) != rows.shape:
             raise ValueError(f"shape is {shape} but x has shape {rows.shape}. Give only one of them.")
-        n, d = as_shape(shape, "n_rows", "n_columns") if rows is None else rows.shape
-        check_symmetry_sites(Program.of(self, d))
-        return sites(self, n, d, rows, marginalize)
+        like = template_of(shape) if rows is None else rows
+        check_symmetry_sites(program := self._program_for(like))
+        return sites(program.replace(model=self), like.shape[0], rows, marginalize, like.context)
 
     @property
     def _symmetry(self) -> SiteGroup:  # type: ignore[override]
@@ -168,10 +171,16 @@ class LatentModel(GenerativeModel):
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows:
         self._require_single()
-        data = read_table(gathered(x), gathered(weights), self.n_components, gaps=True, scaled=False)
-        rows = require_rows(data, type(self).__name__)
-        check_program(Program.of(self, rows.width), rows)
+        x, weights, k = gathered(x), gathered(weights), self.n_components
+        if isinstance(x, Table):
+            rows = screen_rows(dense(read_training_table(x, x._coding, weights, k)), gaps=True, scaled=False)
+        else:
+            rows = require_rows(read_table(x, weights, k, gaps=True, scaled=False), type(self).__name__)
+        check_program(self._program_for(rows), rows)
         return rows
+
+    def _program_for(self, rows: Rows) -> Program:
+        return Program.of(self, rows.width, rows.schema.n_covariates if rows.schema else 0)
 
     def _fit(self, data: Rows, *arguments: Any, **options: Any) -> LatentFit:
         fit = super()._fit(data, *arguments, **options)
@@ -179,24 +188,29 @@ class LatentModel(GenerativeModel):
         return fit
 
     def _solve(self, data: Rows, init: Any = None, key: Any = None) -> LatentFit:
-        init = read_init(init, LatentFit, layout_of(self, data.width).shapes, {"column": data.columns})
-        program, start = Program.of(self, data.width), None if init is None else init._sites
+        program = self._program_for(data)
+        init = read_init(init, LatentFit, layout_of(program).shapes, {"column": data.columns})
+        start = None if init is None else init._sites
         tol = _TOLERANCE if self.tol is None else self.tol
         info, sites = solve(program, data, start, jax.random.key(0) if key is None else key, tol)
-        return self._as_fit(info, data.columns, sites, data.width)
+        return self._as_fit(info, data.columns, sites, data.width, data.schema)
 
-    def _as_fit(self, info: Info, columns: Names | None, sites: Parameters, d: int) -> LatentFit:
-        layout = layout_of(self, d)
-        return LatentFit(self, info, columns, sites, d, layout.site_axes, layout.derived_axes)
+    def _as_fit(
+        self, info: Info, columns: Names | None, sites: Parameters, d: int, schema: Schema | None = None
+    ) -> LatentFit:
+        layout = layout_of(Program.of(self, d, schema.n_covariates if schema else 0))
+        return LatentFit(self, info, columns, sites, d, layout.site_axes, layout.derived_axes, schema)
 
     def _density(self, rows: Rows, reference: LatentFit) -> LatentDensity:
         check_symmetry(reference._program, rows, reference._sites)
         return whiten(reference._program, rows, reference._sites)
 
     def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> LatentFit:
-        d = reference._width if isinstance(reference, LatentFit) else self._width_of(sites)
-        check_symmetry_sites(Program.of(self, d))
-        info, values = self._read_sites(sites, *(shapes := layout_of(self, d).shapes))
+        d, schema = (
+            (reference._width, reference._schema) if isinstance(reference, LatentFit) else (self._width_of(sites), None)
+        )
+        check_symmetry_sites(program := Program.of(self, d, schema.n_covariates if schema else 0))
+        info, values = self._read_sites(sites, *(shapes := layout_of(program).shapes))
         if wrong := [
             name for name, shape in shapes.items() if values[name].shape[2:] != shape or values[name].ndim < 2
         ]:
@@ -205,21 +219,23 @@ class LatentModel(GenerativeModel):
                 f"has shape {values[wrong[0]].shape}. Use get_samples(group_by_chain=True), and the model that was "
                 "sampled."
             )
-        return self._as_fit(info, None, values, d)
+        return self._as_fit(info, None, values, d, schema)
 
     def _width_of(self, samples: dict[str, Any]) -> int:
         """The one number of columns for which `prior` has sites of the shapes of these (chain, draw, ...) samples."""
 
         def is_possible(d: int) -> bool:
             try:
-                shapes = layout_of(self, d).shapes
+                shapes = layout_of(Program.of(self, d)).shapes
             except (TypeError, ValueError):  # A setting that is an array fixes the number.
                 return False
             return all(np.shape(samples[name])[2:] == shape for name, shape in shapes.items() if name in samples)
 
         sizes = {size for values in samples.values() for size in np.shape(values)[2:]}
         if widths := list(filter(is_possible, sizes)):
-            self._read_sites(samples, *layout_of(self, widths[0]).shapes)  # With sites missing, any width would do.
+            self._read_sites(
+                samples, *layout_of(Program.of(self, widths[0])).shapes
+            )  # With sites missing, any width would do.
         if len(widths) != 1:
             raise ValueError(
                 f"The shapes of samples do not show how many columns {type(self).__name__} was given. Use "
@@ -228,14 +244,15 @@ class LatentModel(GenerativeModel):
             )
         return widths[0]
 
-    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[LatentFit, Array, list[Array]]:
-        (n, d), (prior_key, rows_key) = as_shape(shape, "n_rows", "n_columns"), jax.random.split(key)
-        check_symmetry_sites(program := Program.of(self, d))
+    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[LatentFit, Array, list[Any]]:
+        like, (prior_key, rows_key) = template_of(shape, getattr(truth, "_schema", None)), jax.random.split(key)
+        check_symmetry_sites(program := self._program_for(like))
         if truth is None:
             sites = _sample_prior(program, prior_key)
-            truth = self._as_fit(self._read_sites({})[0], None, sites, d)
-        z, x = require_fit("truth", truth, LatentFit, layout_of(self, d).shapes)._simulate(rows_key, n)
-        return truth, z, [x]
+            truth = self._as_fit(self._read_sites({})[0], None, sites, like.width, like.schema)
+        require_fit("truth", truth, LatentFit, layout_of(program).shapes)
+        z, x = truth._simulate(rows_key, like.shape[0], like.context)
+        return truth, z, [with_values(shape, x, like.schema) if isinstance(shape, Table) else x]
 
 
 @kernel()

@@ -40,8 +40,8 @@ class Objective(Struct):
     @classmethod
     def of(cls, program: Program, rows: Rows) -> "Objective":
         if rows.weights is None:
-            return cls(program, Rows(rows.values, rows.observed), jnp.ones(rows.shape[0]))
-        return cls(program, Rows(rows.values, rows.mask & (rows.weights > 0)[:, None]), rows.weights)
+            return cls(program, rows.bare, jnp.ones(rows.shape[0]))
+        return cls(program, rows.bare.replace(observed=rows.mask & (rows.weights > 0)[:, None]), rows.weights)
 
     @property
     def width(self) -> int:

@@ -21,6 +21,9 @@ RESERVED = ("z", "x", "rows")
 """The names that `generative` gives its own sites and plate."""
 _NUMBERS = Array, np.ndarray, np.generic, int, float
 
+Context = dict[str, Any]
+"""The covariates, offset and errors of a row or of several, as `Rows.context` holds them."""
+
 
 class Likelihood(Struct):
     """The distribution of a row's d cells given its z, under one value of what `prior` returns."""
@@ -29,8 +32,8 @@ class Likelihood(Struct):
     parameters: Any
     d: int = static()
 
-    def cells(self, z: Array) -> Any:
-        """What `decode` returns for one (k,) z."""
+    def cells(self, z: Array, context: Context) -> Any:
+        """What `decode` returns for one (k,) z, and that row's covariates, offset and errors."""
         from numpyro import handlers
         from numpyro.distributions import Distribution
 
@@ -42,10 +45,12 @@ class Likelihood(Struct):
 
         try:
             with handlers.block(), handlers.substitute(substitute_fn=refuse):
-                cells = self.model.decode(self.parameters, z)
+                cells = self.model.decode(self.parameters, z, **context)
         except Exception as error:
             shapes = jax.tree.map(lambda leaf: getattr(leaf, "shape", leaf), self.parameters)
             error.add_note(f"{where} was traced by JAX with one row's z, of shape {z.shape}, and parameters {shapes}.")
+            if context:
+                error.add_note(f"As x is a Table, it also gets that row's {' and '.join(context)}, by keyword.")
             raise
         if not isinstance(cells, Distribution):
             raise TypeError(
@@ -65,25 +70,25 @@ class Likelihood(Struct):
             )
         return cells
 
-    def of_cells(self, z: Array, values: Array, observed: Array | None) -> Array:
+    def of_cells(self, z: Array, row: Rows) -> Array:
         """The (d,) log-likelihoods of one row's cells. A gap is scored at a stand-in, which keeps gradients finite."""
-        cells = self.cells(z)
-        if observed is not None:
-            values = jnp.where(observed, values, jax.lax.stop_gradient(support_of(cells).feasible_like(values)))
+        cells, values = self.cells(z, row.context), row.values
+        if row.observed is not None:
+            values = jnp.where(row.observed, values, jax.lax.stop_gradient(support_of(cells).feasible_like(values)))
         return log_prob(cells, values)
 
     def log_joint(self, z: Array, row: Rows) -> Array:
         """log p(x | z) − ‖z‖²/2 for one row, which is log p(x, z) but for the normal's constant."""
-        return jnp.sum(self.of_cells(z, row.values, row.observed), where=row.observed) - z @ z / 2
+        return jnp.sum(self.of_cells(z, row), where=row.observed) - z @ z / 2
 
-    def moments(self, z: Array) -> tuple[Array, Array]:
+    def moments(self, z: Array, context: Context) -> tuple[Array, Array]:
         """The (d,) mean and variance of the cells."""
-        return moments(self.cells(z))
+        return moments(self.cells(z, context))
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: Array, context: Context) -> Array:
         """(n, d) rows at (n, k) coordinates."""
-        draws = jax.vmap(lambda key, z: self.cells(z).sample(key))(jax.random.split(key, len(z)), z)
-        return draws.astype(float)
+        keys = jax.random.split(key, len(z))
+        return jax.vmap(lambda key, *row: self.cells(*row).sample(key))(keys, z, context).astype(float)
 
     def fixed(self) -> "Likelihood":
         """The same, with no derivative."""
@@ -126,11 +131,12 @@ class Program(Struct):
 
     model: Any
     d: int = static()
+    n_covariates: int = static(default=0)
 
     @classmethod
-    def of(cls, model: Any, d: int) -> "Program":
+    def of(cls, model: Any, d: int, n_covariates: int = 0) -> "Program":
         """Without the model's `tol`, as a `None` that became a number would compile every kernel again."""
-        return cls(model._assemble(**vars(model) | {"tol": None}), d)
+        return cls(model._assemble(**vars(model) | {"tol": None}), d, n_covariates)
 
     @property
     def k(self) -> int:
@@ -215,6 +221,16 @@ class Program(Struct):
             )
         return drawn
 
+    def prior(self) -> Any:
+        """Call the model's, under whatever handlers there are."""
+        if not self.n_covariates:
+            return self.model.prior(self.d)
+        try:
+            return self.model.prior(self.d, n_covariates=self.n_covariates)
+        except TypeError as error:
+            error.add_note("As x is a Table with covariates, prior also gets n_covariates, by keyword.")
+            raise
+
     def run(self, choose: Callable[[str, Any], Array]) -> Draw:
         """Run `prior`, where `choose(name, distribution)` gives each sample site's value. No outer handler sees it."""
         from numpyro import handlers
@@ -230,7 +246,7 @@ class Program(Struct):
             return sites[site["name"]]
 
         with handlers.block(), handlers.trace() as trace, handlers.substitute(substitute_fn=substitute):
-            parameters = self.model.prior(self.d)
+            parameters = self.prior()
         if not sites:
             raise ValueError(f"{where} has no sample site, so there is nothing to fit. Call numpyro.sample in it.")
         if parameters is None:

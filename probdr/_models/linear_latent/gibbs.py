@@ -48,8 +48,8 @@ class FactorSweep(Struct):
             factors = self._jump(factors, *for_jump)
         z = condition(*problem.in_noise_units(factors)).draw(standing_for(problem.n, for_z, for_zero_rows))
         z = shift(for_shift, z, problem.ones, problem.n, factors.mean, factors.loadings, problem.priors.mean_scale)
-        z, prior_root = prior.rescale(for_rescale, z, factors.loadings, problem.n)
-        mean, loadings, misfit = self._regress(for_columns, z, prior_root, factors.noise_variance)
+        stretch, prior_root = prior.rescale(for_rescale, z, factors.loadings, problem.n)
+        mean, loadings, misfit = self._regress(for_columns, z @ stretch, prior_root, factors.noise_variance)
         precision = 1 / jnp.asarray(problem.priors.noise_scale) ** 2
         variance = inverse_gaussian_step(for_variance, factors.noise_variance, 1 - problem.n_cells, precision, misfit)
         return Factors.unscaled(mean, loadings, jnp.maximum(variance, noise_floor(d)))

@@ -51,13 +51,13 @@ class FixedScale(_RowScale):
         return k + STEP_NOISE, k
 
     def rescale(self, noise: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
-        """Stretch z along random axes. Also return a root of the prior covariance of a row of loadings / scale."""
+        """An A that stretches z along random axes, and a root of the prior covariance of a row of loadings / scale."""
         d, k = loadings.shape
         axes = orthonormalize(noise[:k])
         z, loadings = z @ axes, self.relative(loadings) @ axes
         sizes = jnp.sum(z**2, axis=0), jnp.sum(loadings**2, axis=0)
         stretch = inverse_gaussian_step(noise[k:], jnp.ones(k), n - d, *sizes)
-        return z * jnp.sqrt(stretch)[None], jnp.eye(k)
+        return axes * jnp.sqrt(stretch)[None], jnp.eye(k)
 
 
 class LearnedScale(_RowScale):
@@ -84,12 +84,12 @@ class LearnedScale(_RowScale):
         return 2, *bartlett_noise(k)
 
     def rescale(self, noise: Array, z: Array, loadings: Array, n: int) -> tuple[Array, Array]:
-        """Draw Λ given W, then A given z and Λ. Return zA, and a root of the new Λ⁻¹ / scale²."""
+        """Draw Λ given W, then A given z and Λ. Return A, and a root of the new Λ⁻¹ / scale²."""
         d, k = loadings.shape
         factor = bartlett_factor(noise[0], k + d) @ self._inverse_root(loadings)  # scale² Λ = FᵀF
         stretch = (bartlett_factor(noise[1], n + k) @ small.inverse_root(z.T @ z + factor.T @ factor)).T
         factor = factor @ stretch
-        return z @ stretch, small.inverse_root(factor.T @ factor, least_pivot=1e-30).T
+        return stretch, small.inverse_root(factor.T @ factor, least_pivot=1e-30).T
 
     def _inverse_root(self, loadings: Array) -> Array:
         """Of I + WᵀW / scale², with any leading axes of W moved last."""

@@ -86,13 +86,7 @@ class FactorAnalysis(FactorModel):
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Rows | Moments:
         data = super()._read(x, y, weights)
-        d, k = data.width, self.n_components
-        if (most := sum((d - j) ** 2 >= d + j for j in range(1, d))) < k:
-            warn(
-                f"The factors are not identified: {d} columns determine at most {most}, so with {k} many different "
-                "uniquenesses fit equally well. Ask for fewer components.",
-                DataWarning,
-            )
+        warn_unless_identified(data.width, self.n_components)
         return data
 
     @property
@@ -186,6 +180,16 @@ class FactorAnalysisFit(FactorFit):
             f"The noise variance of {columns} is at zero (a Heywood case), so it was floored, and fit.embed is "
             "overconfident. There may be too many components or too few rows, or a column is constant or repeats "
             "others. probdr.infer averages over that variance."
+        )
+
+
+def warn_unless_identified(d: int, k: int) -> None:
+    """Ledermann's (1937) bound: there must be as many correlations as parameters."""
+    if (most := sum((d - j) ** 2 >= d + j for j in range(1, d))) < k:
+        warn(
+            f"The factors are not identified: {d} columns determine at most {most}, so with {k} many different "
+            "uniquenesses fit equally well. Ask for fewer components.",
+            DataWarning,
         )
 
 

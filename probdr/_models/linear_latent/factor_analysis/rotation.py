@@ -23,15 +23,19 @@ _TOLERANCE_OF_DRAWS = 1e-5
 
 @dataclasses.dataclass(frozen=True)
 class FactorRotation(Orthogonal):
-    """Any map of z that leaves it with unit variances, and with no correlations unless `kind` is promax."""
+    """Any map of z that leaves it with unit variances, and with no correlations unless `kind` is promax.
+
+    `noise` names the parameter that holds a noise variance for each row of the loadings.
+    """
 
     kind: str | None
+    noise: str = "noise_variance"
 
     def reduce(self, parameters: Parameters) -> Parameters:
         return {"factor_correlation": jnp.eye(parameters["loadings"].shape[1])} | parameters
 
     def comparable(self, parameters: Parameters, reference: Parameters) -> Array:
-        return parameters["loadings"] / _deviations(reference)[:, None]
+        return parameters["loadings"] / jnp.sqrt(reference[self.noise] + common_variances(reference))[:, None]
 
     def between(self, parameters: Parameters, reference: Parameters) -> Array:
         """A rotated draw meets the criterion by its own loadings, and then takes the reference's order and signs.
@@ -63,7 +67,7 @@ class FactorRotation(Orthogonal):
     def standard(self, parameters: Parameters) -> Parameters:
         """Unrotated, WᵀΨ⁻¹W is diagonal. Each rotation starts from there."""
         loadings = parameters["loadings"] @ correlation_root(parameters["factor_correlation"]).T
-        loadings @= principal_rotation(loadings / jnp.sqrt(parameters["noise_variance"])[:, None])
+        loadings @= principal_rotation(loadings / jnp.sqrt(parameters[self.noise])[:, None])
         parameters = parameters | {"loadings": loadings, "factor_correlation": jnp.eye(loadings.shape[1])}
         if self.kind is not None:
             turn = self._simple_structure(self.comparable(parameters, parameters), 4 * epsilon())
@@ -132,7 +136,3 @@ def common_variances(parameters: Parameters) -> Array:
 def correlation_root(correlation: Array) -> Array:
     """The R with RᵀR = `correlation`, so that `z @ R` has it when z is standard normal."""
     return small.cholesky(correlation, epsilon())
-
-
-def _deviations(parameters: Parameters) -> Array:
-    return jnp.sqrt(parameters["noise_variance"] + common_variances(parameters))

@@ -45,7 +45,8 @@ class TwoViewSweep(Struct):
         rows -= problem.ones[:, None] * mean[None]
         root = inverse_root(views.noise)
         z = condition(root @ views.loadings, rows @ root.T).draw(standing_for(n, for_z, for_zero_rows))
-        z, prior_root = prior.rescale(for_rescale, z, views.loadings, n)
+        stretch, prior_root = prior.rescale(for_rescale, z, views.loadings, n)
+        z @= stretch
 
         # Along these axes of z, both the prior and the likelihood of the loadings factorise.
         axes = prior_root @ principal_rotation(z @ prior_root)

@@ -1,0 +1,181 @@
+"""A table of any kinds of column, with what comes with its rows."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from probdr._core.pytree import Struct, array_module
+from probdr._data.coding import BOOLEAN, Coding, codes_of, holds_text, read_mixed, with_levels
+from probdr._data.indexes import check_indexes, index_of
+from probdr._data.masked import Masked
+from probdr._data.names import Names, column_order, name_columns
+from probdr._data.sparse import SparseRows, is_sparse, pack_rows
+from probdr._data.tables import Floats, is_inspectable, read_floats, refuse_cells
+
+PARTS = ("covariates", "offset", "errors")
+_OPTIONAL = (*PARTS, "_covariate_coding")
+
+
+class Table(Struct):
+    """Rows whose columns may be of any kind, with their covariates, offsets and known errors.
+
+    It goes wherever `x` does for `GeneralizedFactorAnalysis` and `LatentModel`, and passes through `jit` and `vmap`,
+    for which its arrays may have leading axes. NaN in it is a gap, under tracing too.
+
+    Args:
+        x: (n, d) numbers, booleans, text or categories. It may be SciPy sparse, where an absent cell is a zero.
+        covariates: (n, c) or (n,), with none missing. A column of text or categories stands for an indicator of each
+            of its levels but the first.
+        offset: (n,) or (n, d), added to the linear predictor. For counts, it is the logarithm of the exposure.
+        errors: (n,) or (n, d) known standard deviations of normal or Student-t cells.
+        levels: Of the discrete columns, in order: one sequence for all, or a mapping from some columns' names. They are
+            otherwise read from the data, which tracing does not allow for a column of numbers.
+
+    Attributes:
+        values, covariates, offset, errors: As floats, or `None`. Text is held as its position among its levels.
+
+    >>> import probdr
+    >>> table = probdr.Table([[1.5, "owl"], [None, "cat"]], offset=[0.0, 1.0])
+    >>> table.values.tolist()
+    [[1.5, 1.0], [nan, 0.0]]
+    """
+
+    values: Any
+    covariates: Floats | None
+    offset: Floats | None
+    errors: Floats | None
+    _coding: Coding
+    _covariate_coding: Coding | None
+
+    def __init__(
+        self, x: Any, *, covariates: Any = None, offset: Any = None, errors: Any = None, levels: Any = None
+    ) -> None:
+        values, coding = _read_values(x, training=True)
+        if levels is not None:
+            values, coding = with_levels(values, coding, levels)
+        kept = {name: getattr(x, name, None) if isinstance(x, Table) else None for name in _OPTIONAL}
+        vars(self).update(kept, values=values, _coding=coding, _row_index=index_of(x))
+        if covariates is not None:
+            own = read_covariates(covariates, values.shape[:-1])
+            vars(self).update(covariates=own[0], _covariate_coding=own[1])
+        for name, given in [("offset", offset), ("errors", errors)]:
+            if given is not None:
+                vars(self)[name] = read_amounts(given, name, values, coding.names)
+        for name, given in zip(PARTS, (covariates, offset, errors), strict=True):
+            check_indexes(x, given, name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the values."""
+        return self.values.shape
+
+    @property
+    def columns(self) -> Names | None:
+        """The column names, or `None`."""
+        return self._coding.names
+
+    def __repr__(self) -> str:
+        parts = [f"{name}={list(own.shape)}" for name in PARTS if (own := getattr(self, name)) is not None]
+        return f"Table({', '.join([' × '.join(map(str, self.shape)), *parts])})"
+
+    def _as_masked(self, argument: str) -> Masked:
+        """For a model that takes only a dense table of numbers."""
+        remedy = "Use GeneralizedFactorAnalysis or a LatentModel"
+        if unused := [name for name in PARTS if getattr(self, name) is not None]:
+            raise TypeError(
+                f"{argument} is a Table with {' and '.join(unused)}, which this model cannot use. {remedy}."
+            )
+        if isinstance(self.values, SparseRows):
+            raise TypeError(
+                f"{argument} is a Table of sparse rows, and this model cannot use that. Pass the rows alone."
+            )
+        types = dict(self._coding.types)
+        if labelled := [j for j, own in self._coding.levels.items() if types.get(j) != BOOLEAN or holds_text(own)]:
+            culprits = name_columns(self.columns, labelled)
+            raise TypeError(f"{argument} is a Table with levels in {culprits}, which this model cannot use. {remedy}.")
+        masked = Masked(self.values)
+        vars(masked).update(columns=self.columns, _row_index=index_of(self))
+        return masked
+
+
+def bare_table(x: Any, *, training: bool) -> Table:
+    """`Table(x)`, for new rows too, which may well be alike."""
+    values, coding = _read_values(x, training)
+    return Table._assemble(values=values, _coding=coding, _row_index=index_of(x), **dict.fromkeys(_OPTIONAL))
+
+
+def _read_values(x: Any, training: bool) -> tuple[Any, Coding]:
+    if isinstance(x, Table):
+        return x.values, x._coding
+    if isinstance(x, Masked):
+        return array_module(x).where(x.observed, x.values, np.nan), Coding(x.columns, {}, (), x.shape[-1])
+    if isinstance(x, Struct):
+        raise TypeError(f"x must hold the rows themselves here, not {type(x).__name__}.")
+    if is_sparse(x):
+        booleans = range(x.shape[-1] if x.dtype == bool else 0)
+        levels, types = dict.fromkeys(booleans, Names([False, True])), tuple((j, BOOLEAN) for j in booleans)
+        return pack_rows(x), Coding(None, levels, types, x.shape[-1])
+    values, coding = read_mixed(x, "x", training=training)
+    if values.shape[:1] == (0,):
+        raise ValueError("x has no rows.")
+    if values.ndim < 2:
+        raise ValueError(f"x must be 2-D, (n_rows, n_columns), but has shape {values.shape}.")
+    if is_inspectable(values):
+        refuse_cells(np.isinf(values), coding.names, "x is infinite", "Make it finite, or NaN if it is missing")
+    return values, coding
+
+
+def read_covariates(covariates: Any, rows_shape: tuple[int, ...]) -> tuple[Floats, Coding]:
+    """Their values and their coding, which keeps only the levels that occur."""
+    if len(getattr(covariates, "shape", ())) == 1 and hasattr(covariates, "to_frame"):
+        covariates = covariates.to_frame()
+    elif not hasattr(covariates, "columns") and not is_sparse(covariates) and np.ndim(covariates) == len(rows_shape):
+        if isinstance(covariates, list | tuple):
+            covariates = [[cell] for cell in covariates]
+        elif getattr(getattr(covariates, "dtype", None), "names", None) is None:
+            covariates = (covariates if hasattr(covariates, "at") else np.asanyarray(covariates))[..., None]
+    values, coding = read_mixed(covariates, "covariates", training=True)
+    if values.shape[:-1] != rows_shape or not values.shape[-1]:
+        raise ValueError(f"covariates must have a row for each of x's, shape {(*rows_shape, 'c')}, not {values.shape}.")
+    if not is_inspectable(values):
+        return values, coding
+    remedy = "Covariates are taken as known, so fill it in, drop the row, or make that a column of x"
+    refuse_cells(~np.isfinite(values), coding.names, "covariates is missing or infinite", remedy)
+    used = {j: own[np.isin(np.array(codes_of(own), values.dtype), values[..., j])] for j, own in coding.levels.items()}
+    narrowed = coding.replace(levels={j: Names(own) for j, own in used.items()})
+    return narrowed.match(values, coding, "covariates", "its levels"), narrowed
+
+
+def read_amounts(given: Any, argument: str, cells: Any, columns: Names | None) -> Floats:
+    """The offset or the errors of a table's cells: one number for all, one for each row, or one for each cell."""
+    (values, names), shape = read_floats(given, argument), cells.shape
+    if values.ndim == 0:
+        values = array_module(values).broadcast_to(values, shape[:-1])
+    if values.shape == (*shape[:-1], 1):
+        values = values[..., 0]
+    if values.shape not in (shape[:-1], shape):
+        raise ValueError(f"{argument} must have shape {shape[:-1]} or {shape}, to match x, not {values.shape}.")
+    is_by_cell = values.shape == shape
+    if is_by_cell and (order := column_order(columns, shape[-1], names, shape[-1])) is not None:
+        values = values[..., np.array(order)]
+    if argument == "errors" and is_by_cell and not isinstance(cells, SparseRows):
+        xp: Any = np if is_inspectable(values) and is_inspectable(cells) else jnp
+        values = xp.where(xp.isnan(values) & xp.isnan(cells), 0, values)  # A gap has no error to know.
+    if is_inspectable(values):
+        _check_amounts(np.asarray(values), argument, is_by_cell, columns)
+    return values
+
+
+def _check_amounts(values: np.ndarray, argument: str, is_by_cell: bool, columns: Names | None) -> None:
+    bad = ~np.isfinite(values) | ((values < 0) & (argument == "errors"))
+    if not bad.any():
+        return
+    fault = f"{argument} is {values[bad][0]:g}"
+    if argument == "errors":
+        remedy = "They are standard deviations, which must be finite and not negative"
+    else:
+        remedy = "It must be finite. The logarithm of an exposure of zero is not: drop that row, which has no counts"
+    if is_by_cell:
+        refuse_cells(bad, columns, fault, remedy)
+    raise ValueError(f"{fault} in row {np.argwhere(bad)[0, -1]}, for every column. {remedy}.")

@@ -1,0 +1,239 @@
+"""Tables whose columns hold labels as well as numbers, and how those are written as numbers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from probdr._core.kernel import epsilon, float_dtype
+from probdr._core.pytree import Struct, array_module, static
+from probdr._data.labels import in_order, read_cells
+from probdr._data.names import Names, column_order, listing, name_columns
+from probdr._data.sparse import SparseRows
+from probdr._data.tables import Floats, as_numpy, cast_floats, is_inspectable, read_floats, read_numbers
+
+BOOLEAN, ORDERED, UNORDERED, LISTED = "boolean", "ordered", "unordered", "listed"
+"""The types of a column of labels. A listed one is unordered by its type, but the user has given its levels an order."""
+
+
+class Coding(Struct):
+    """How a table's columns are held as floats. Text is held as its position among the levels, and a number as itself.
+
+    Attributes:
+        names: Of the columns, or `None`.
+        levels: Of each column that has any, by the column's position.
+        types: Pairs of a position and a type, for the columns whose dtype is not one of plain numbers.
+    """
+
+    names: Names | None
+    levels: dict[int, Names]
+    types: tuple[tuple[int, str], ...] = static()
+    width: int = static()
+
+    def describe(self, j: int, argument: str) -> str:
+        """One column, for a message."""
+        return f"{argument}'s {name_columns(self.names, [j])}"
+
+    def position(self, name: Any, argument: str) -> int:
+        """Of the column of this name, or of this number where they have none."""
+        known = self.names or Names(range(self.width))
+        if (place := known._places.get(Names([name])[0])) is None:
+            raise ValueError(f"{argument} names {name!r}, which is not among the columns: {listing(known)}.")
+        return place
+
+    def by_column(self, given: Any, argument: str) -> dict[int, Any]:
+        """The entries of a mapping from names, or of a sequence with one for each column, by position."""
+        if isinstance(given, Mapping):
+            return {self.position(name, argument): own for name, own in given.items() if own is not None}
+        if len(given) != self.width:
+            raise ValueError(f"{argument} has {len(given)} entries, but x has {self.width} columns.")
+        return {j: own for j, own in enumerate(given) if own is not None}
+
+    def in_order(self, order: Sequence[int]) -> "Coding":
+        """Of the same table with its columns at these positions."""
+        types = dict(self.types)
+        return Coding(
+            self.names and Names(self.names[j] for j in order),
+            {new: self.levels[old] for new, old in enumerate(order) if old in self.levels},
+            tuple((new, types[old]) for new, old in enumerate(order) if old in types),
+            self.width,
+        )
+
+    def match(self, values: Floats, given: "Coding", argument: str, source: str) -> Floats:
+        """Values that are held as `given` says, in this coding instead. `source` says where its levels come from."""
+        if (order := column_order(self.names, self.width, given.names, given.width)) is not None:
+            values, given = values[..., np.array(order)], given.in_order(order)
+        recoded = {}
+        for j in sorted(self.levels.keys() | given.levels.keys()):
+            ours, theirs, where = self.levels.get(j), given.levels.get(j), self.describe(j, argument)
+            if ours != theirs and holds_text(theirs):
+                recoded[j] = _relabel(values[..., j], given.levels[j], ours, where, source)
+            elif ours is not None and ours != theirs:
+                # An array with no names, as `sample` gives, may hold text by its positions.
+                is_comparable = not holds_text(ours) or not (given.names or theirs)
+                _require_among(column_of(values, j), codes_of(ours) if is_comparable else [], ours, where, source)
+        if not recoded:
+            return values
+        columns = [recoded.get(j, values[..., j]) for j in range(self.width)]
+        return array_module(values).stack(columns, axis=-1)
+
+
+def holds_text(levels: Names | None) -> bool:
+    return levels is not None and any(isinstance(level, str) for level in levels)
+
+
+def codes_of(levels: Names) -> list[float]:
+    """The number that stands for each level."""
+    return list(map(float, range(len(levels)) if holds_text(levels) else levels))
+
+
+def is_level(values: Floats, codes: Any) -> Floats:
+    """Whether the values are these codes. A fraction may have been rounded in either precision."""
+    return abs(values - codes) <= 1e-6 * np.where(codes % 1 == 0, 0, abs(codes))
+
+
+def column_of(values: Any, j: int) -> np.ndarray | None:
+    """The cells of one column, or `None` if the host cannot see them."""
+    if isinstance(values, SparseRows):
+        return values.column(j)
+    return np.asarray(values)[..., j] if is_inspectable(values) else None
+
+
+def distinct_numbers(cells: np.ndarray) -> Names:
+    """The levels of a column of numbers, as they would be written."""
+    return Names(int(own) if own % 1 == 0 else float(str(own)) for own in np.unique(cells[np.isfinite(cells)]))
+
+
+def require_exact(levels: Names, where: str) -> None:
+    """Refuse levels that the working precision may not have kept apart."""
+    if large := [code for code in codes_of(levels) if abs(code) >= 2 / epsilon()]:
+        raise ValueError(
+            f"{where} has the level {large[0]:.0f}, which {float_dtype()} cannot tell from its neighbours. Make it text."
+        )
+
+
+def read_mixed(x: Any, argument: str, *, training: bool) -> tuple[Floats, Coding]:
+    """A table of numbers, booleans, text and categories as floats, with NaN in its gaps."""
+    names, columns = _split_columns(x)
+    parts, levels, types = [], {}, []
+    for j, column in enumerate(columns):
+        where = f"{argument}'s {name_columns(names, [j])}"
+        if (found := _read_labels(column, where)) is None:
+            parts.append(read_numbers(column, where))
+        else:
+            parts.append(found[0])
+            levels[j] = found[1]
+            types.append((j, found[2]))
+            require_exact(levels[j], where)
+    if types:
+        values = cast_floats(np.stack(parts, axis=-1), names, argument, training)
+    else:
+        values, names = read_floats(x, argument, training=training)
+    if values.ndim and getattr(x, "dtype", None) == np.dtype(bool):
+        levels = dict.fromkeys(range(values.shape[-1]), Names([False, True]))
+        types = [(j, BOOLEAN) for j in levels]
+    return values, Coding(names, levels, tuple(types), values.shape[-1] if values.ndim else 0)
+
+
+def _split_columns(x: Any) -> tuple[Names | None, list[Any]]:
+    """The names and the columns of a table that may hold labels. Anything else has no columns here."""
+    if hasattr(type(x), "collect"):
+        return None, []
+    if isinstance(x, np.ndarray):
+        labels = x.dtype.names
+    else:
+        labels = x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
+    if labels is not None:
+        is_plain = hasattr(type(x), "dtypes") and all(getattr(own, "kind", "O") in "iuf" for own in x.dtypes)
+        return Names(labels), [] if is_plain else [x[label] for label in labels]
+    if isinstance(x, list | tuple) and all(type(row) in (list, tuple) for row in x):
+        x = np.array(x, object) if any(isinstance(cell, str | bool) for row in x for cell in row) else None
+    return None, list(x.T) if isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind in "OU" else []
+
+
+def _read_labels(column: Any, where: str) -> tuple[np.ndarray, Names, str] | None:
+    """The codes, the levels and the type of a column of labels, or `None` for any other column."""
+    declared, is_ordered = _declared_categories(column)
+    cells = np.ma.asarray(np.array(column.to_pylist(), object) if hasattr(column, "to_pylist") else as_numpy(column))
+    if cells.ndim != 1:
+        raise TypeError(f"{where} holds arrays. Give each number a column.")
+    if declared is None and cells.dtype.kind not in "bOU":
+        return None
+    labels = [_as_label(cell, declared is not None) for cell in cells.tolist()]
+    kinds = {type(label) for label in labels if label is not None}
+    if declared is None and kinds not in ({bool}, {str}):
+        return None
+    if declared is not None:
+        levels, kind = [_as_label(level, True) for level in declared], ORDERED if is_ordered else UNORDERED
+    else:
+        levels, kind = ([False, True], BOOLEAN) if kinds == {bool} else (in_order(set(labels) - {None}), UNORDERED)
+    codes = dict(zip(levels, codes_of(Names(levels)), strict=True)) | {None: np.nan}
+    return np.array([codes[label] for label in labels]), Names(levels), kind
+
+
+def _declared_categories(column: Any) -> tuple[list[Any] | None, bool]:
+    """Those of a categorical column of pandas, an Enum of Polars or a dictionary of Arrow, and if they are ordered."""
+    dtype = getattr(column, "dtype", None)
+    if hasattr(getattr(dtype, "categories", None), "to_list"):
+        return dtype.categories.to_list(), getattr(dtype, "ordered", True)  # type: ignore[union-attr]
+    if hasattr(dtype, "pyarrow_dtype"):
+        column = column.array.__arrow_array__()
+    if hasattr(getattr(column, "type", None), "ordered"):
+        return column.combine_chunks().dictionary.to_pylist(), column.type.ordered
+    return None, False
+
+
+def _as_label(cell: Any, is_category: bool) -> Any:
+    """A cell as a built-in value, and `None` if it is missing. A category such as an interval goes by its text."""
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType") or (isinstance(cell, float) and cell != cell):
+        return None
+    return Names([cell])[0] if is_category or isinstance(cell, np.generic) else cell
+
+
+def with_levels(values: Floats, coding: Coding, levels: Any) -> tuple[Floats, Coding]:
+    """With the levels that a user gives: by name, for each column in turn, or as one sequence for them all."""
+    if isinstance(levels, str) or not hasattr(levels, "__len__"):
+        raise TypeError(f'levels must list the levels, such as [1, 2, 3] or {{"size": ["S", "M"]}}, not {levels!r}.')
+    if not isinstance(levels, Mapping) and all(own is not None and not np.ndim(own) for own in levels):
+        levels = [levels] * coding.width
+    given = {}
+    for j, own in coding.by_column(levels, "levels").items():
+        labels, where = read_cells(list(own) if isinstance(own, range) else own, "levels")[0], coding.describe(j, "x")
+        if len(set(labels)) < max(len(labels), 2):
+            raise ValueError(f"The levels of {where} must be two or more distinct labels, not {listing(labels)}.")
+        given[j] = Names(labels)
+        require_exact(given[j], where)
+    types = dict(coding.types)
+    types |= {
+        j: LISTED for j, own in given.items() if types.get(j, UNORDERED if holds_text(own) else None) == UNORDERED
+    }
+    target = coding.replace(levels=coding.levels | given, types=tuple(sorted(types.items())))
+    return target.match(values, coding, "x", "levels"), target
+
+
+def _relabel(cells: Floats, theirs: Names, ours: Names | None, where: str, source: str) -> Floats:
+    """Positions among `theirs` as the codes of `ours`. A traced label that those lack becomes infinite, so invalid."""
+    codes = dict(zip(ours, codes_of(ours), strict=True)) if ours else {}
+    table, xp = np.array([*(codes.get(label, np.inf) for label in theirs), np.nan], float_dtype()), array_module(cells)
+    result = xp.asarray(table)[xp.where(xp.isnan(cells), len(theirs), cells).astype(int)]
+    if xp is np and np.isinf(result).any():
+        label = theirs[int(np.asarray(cells)[np.isinf(result)][0])]
+        if ours is None:
+            raise TypeError(f"{where} holds text ({label!r}), but held numbers in the fit.")
+        _refuse_level(label, np.isinf(result), ours, where, source)
+    return result
+
+
+def _require_among(cells: np.ndarray | None, codes: list[float], levels: Names, where: str, source: str) -> None:
+    if cells is None:
+        return
+    found = np.unique(cells[np.isfinite(cells)])
+    if (strays := found[~is_level(found[:, None], np.array(codes)[None]).any(axis=1)]).size:
+        _refuse_level(distinct_numbers(strays)[0], cells == strays[0], levels, where, source)
+
+
+def _refuse_level(label: Any, is_here: np.ndarray, levels: Names, where: str, source: str) -> None:
+    raise ValueError(
+        f"{where} holds {label!r} in row {np.argwhere(is_here)[0, -1]}, which is not in {source}: {listing(levels)}. "
+        "Correct it, make it missing, or give every level when fitting, in probdr.Table(x, levels=...)."
+    )

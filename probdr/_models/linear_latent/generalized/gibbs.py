@@ -1,0 +1,195 @@
+"""The Gibbs sweep: every row's z, then moves that leave the likelihood unchanged, then every column's parameters."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.kernel import kernel
+from probdr._core.pytree import Struct
+from probdr._core.variates import standard_normals
+from probdr._data.rows import Rows
+from probdr._data.schema import dense
+from probdr._linalg import small
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear_latent.families import Bernoulli, Categorical, Family
+from probdr._models.linear_latent.families.base import Cells
+from probdr._models.linear_latent.generalized.conditional import find_modes
+from probdr._models.linear_latent.generalized.layout import Batch, Layout, take
+from probdr._models.linear_latent.generalized.metropolis import EXTRA_NOISE, Local, newton_step
+from probdr._models.linear_latent.generalized.objective import log_noise_floor
+from probdr._models.linear_latent.generalized.predictor import Free, Predictor, column_information
+from probdr._models.linear_latent.generalized.units import RowBlocks, Units, survey
+
+_N_EARLY_SWEEPS = 30
+_FARTHEST_START = 2.5
+"""In deviations of the prior. The likelihood's maximum can lie much further out."""
+
+
+class State(NamedTuple):
+    """The working parameters, the (k, n) coordinates, and the sweeps so far."""
+
+    free: Free
+    z: Array
+    n_sweeps: Array
+
+
+class MixedSweep(Struct):
+    """A `Chain` over the parameters and z. `batch` holds all the rows, in working units."""
+
+    layout: Layout
+    units: Units
+    loadings_prior: Any
+    batch: Batch
+    first: State
+    momentum: Any = 0.0
+
+    def start(self, key: Array) -> State:
+        free, size = self.first.free, min(0.3, 2 / self.first.z.shape[1] ** 0.5)
+        leaves, structure = jax.tree.flatten(free)
+        noise = standard_normals(key, *(leaf.shape for leaf in leaves))
+        moved = structure.unflatten([leaf + size * own for leaf, own in zip(leaves, noise, strict=True)])
+        return self.first._replace(free=moved)
+
+    def step(self, key: Array, state: State) -> State:
+        free, z, n_sweeps = state
+        (k, n), p, is_early = z.shape, len(self.batch.design), n_sweeps < _N_EARLY_SWEEPS
+        stacks = free.stacked(self.layout)
+        shapes = [(k + EXTRA_NOISE, n), (k, p), self.loadings_prior.rescale_noise(k), (len(free.loadings), p + k)]
+        for_rows, for_shift, for_stretch, for_levels, *for_columns = standard_normals(
+            key, *shapes, *((len(own) + EXTRA_NOISE, own.shape[1]) for own in stacks)
+        )
+
+        likelihood = Predictor.of_free(self.layout, free).given(self.batch)
+
+        def measure(z: Array) -> Local:
+            value, gradient, precision = likelihood.derivatives(z)
+            return Local(value[:, None], gradient, precision)
+
+        z = newton_step(measure, z, for_rows, is_early, self.momentum)
+        free, z = self._shift(for_shift, free, z)
+        stretch, prior_root = self.loadings_prior.rescale(for_stretch, z.T, free.loadings, n)
+        inverse_square = small.inverse(small.inverse_root(stretch.T @ stretch))
+        free, z = free._replace(loadings=free.loadings @ stretch @ inverse_square), stretch.T @ z
+        free = self._redraw_level_means(for_levels, free, prior_root)
+        return State(self._move_columns(for_columns, free, z, prior_root, is_early), z, n_sweeps + 1)
+
+    def read(self, state: State) -> Parameters:
+        return self.units.to_data(Predictor.of_free(self.layout, state.free)).nonempty_parameters
+
+    def _shift(self, noise: Array, free: Free, z: Array) -> tuple[Free, Array]:
+        """Draw the Δ of z + Δ · design and coefficients − WΔ. The design is orthogonal, so its columns are independent."""
+        design, w, precisions = self.batch.design, free.loadings, self.units.prior_scale**-2
+        curvatures = jnp.eye(len(z))[:, :, None] * self.units.covariates.squares[None, None]
+        roots = small.inverse_root(curvatures + small.weighted_outer(w.T, precisions), 1e-12)
+        pull = w.T @ (precisions * (free.coefficients - self.units.prior_mean)) - z @ design.T
+        delta = small.colour(roots, small.whiten(roots, pull) + noise)
+        return free._replace(coefficients=free.coefficients - w @ delta), z + delta @ design
+
+    def _redraw_level_means(self, noise: Array, free: Free, prior_root: Array) -> Free:
+        """What a categorical column's levels share cancels in its softmax, and so follows the prior."""
+        p, centred = len(self.batch.design), self.layout.centred
+        coefficients = self.units.prior_mean + self.units.prior_scale * noise[:, :p]
+        loadings = jnp.reshape(self.loadings_prior.scale, (-1, 1)) * noise[:, p:] @ prior_root.T
+        return free._replace(
+            coefficients=centred(free.coefficients) + (coefficients - centred(coefficients)),
+            loadings=centred(free.loadings) + (loadings - centred(loadings)),
+        )
+
+    def _move_columns(self, noise: list[Array], free: Free, z: Array, prior_root: Array, is_early: Array) -> Free:
+        design, p, m = jnp.vstack([self.batch.design, z]), len(self.batch.design), len(free.loadings)
+        of_loadings = small.inverse(small.inverse_root(prior_root @ prior_root.T))[:, :, None]
+        of_loadings = jnp.pad(of_loadings, ((p, 0), (p, 0), (0, 0))) / (self.loadings_prior.scale**2)[None, None]
+        diagonal = jnp.pad(self.units.prior_scale.T**-2, ((0, len(z)), (0, 0)))
+        precisions = of_loadings + jnp.eye(len(design))[:, :, None] * diagonal[None]
+        means = jnp.hstack([self.units.prior_mean, jnp.zeros((m, len(z)))])
+        parts = []
+        for family, cells, position, own_noise in zip(
+            self.layout.families, self.batch.cells, free.stacked(self.layout), noise, strict=True
+        ):
+            outputs = family.outputs.ravel()
+            prior = take(means, outputs).T, take(precisions.T, outputs).T
+            move = _move_levels if isinstance(family, Categorical) else _move_block
+            parts.append(move(family, cells, design, prior, position, own_noise, is_early, self.momentum))
+        return free.unstacked(self.layout, parts)
+
+
+def _move_block(
+    family: Family, cells: Cells, design: Array, prior: tuple[Array, Array], position: Array, *step: Any
+) -> Array:
+    """Each column's coefficients and own coordinates together, given z. `prior` is the former's mean and precision."""
+    (size, n), r = design.shape, family.n_free
+    first, second = np.tril_indices(size)
+    products = design[first] * design[second]
+
+    def measure(position: Array) -> Local:
+        coefficients, own = position[:size], position[size:]
+        eta, prepared = (coefficients.T @ design)[:, None] + cells.offset, family.prepare(cells, family.constrain(own))
+        terms = family.log_kernel(prepared, eta) + (family.log_constant(prepared) if r else 0)
+        gradient, information = column_information(family, cells, own, eta, design, products, jnp.ones(n))
+        pull = small.whiten(prior[1], prior[0] - coefficients)
+        slope, bend = jax.jvp(jax.grad(lambda own: family.log_prior(own).sum()), (own,), (jnp.ones_like(own),))
+        of_prior = family.log_prior(own).sum(axis=0) - jnp.sum(pull * (prior[0] - coefficients), axis=0) / 2
+        if family.is_continuous:
+            of_prior = jnp.where(own[0] < log_noise_floor() - 1, -jnp.inf, of_prior)
+        least = jnp.pad(jnp.maximum(-bend, 0.25), ((size, 0), (0, 0))) + 1e-6 * small.diagonal(information)
+        precision = (
+            information + jnp.pad(prior[1], ((0, r), (0, r), (0, 0))) + jnp.eye(size + r)[:, :, None] * least[None]
+        )
+        return Local(
+            jnp.column_stack([cells.masked(terms)[:, 0], of_prior]), gradient + jnp.vstack([pull, slope]), precision
+        )
+
+    return newton_step(measure, position, *step)
+
+
+def _move_levels(
+    family: Categorical,
+    cells: Cells,
+    design: Array,
+    prior: tuple[Array, Array],
+    position: Array,
+    noise: Array,
+    *step: Any,
+) -> Array:
+    """One level of every column at a time. Given the others, that is a logistic regression with an offset."""
+    (n_levels, d), tiny = family.outputs.shape, jnp.finfo(design.dtype).tiny
+    binary = Bernoulli(family.columns, family.first_outputs, ((0.0, 1.0),) * d)
+
+    def by_level(values: Array) -> Array:
+        return jnp.moveaxis(values.reshape(*values.shape[:-1], n_levels, d), -2, 0)
+
+    logits = jnp.where(family.exists[:, :, None], jnp.einsum("lpd,pn->ldn", by_level(position), design), -jnp.inf)
+    largest = logits.max(axis=0)
+
+    def move(odds: Array, level: Any) -> tuple[Array, Array]:
+        number, exists, own_prior, own, own_noise = level
+        others = small.add_down(jnp.where(jnp.arange(n_levels)[:, None, None] == number, 0, odds))
+        offset = -(largest + jnp.log(jnp.maximum(others, tiny)))[:, None]
+        against = Cells((cells.values == number).astype(design.dtype), cells.observed, offset, 0.0)
+        own = _move_block(binary, against, design, own_prior, own, own_noise, *step)
+        return odds.at[number].set(jnp.where(exists[:, None], jnp.exp(own.T @ design - largest), 0)), own
+
+    levels = jnp.arange(n_levels), jnp.asarray(family.exists), *jax.tree.map(by_level, (prior, position, noise))
+    moved = lax.scan(move, jnp.exp(logits - largest[None]), levels)[1]
+    return jnp.moveaxis(moved, 0, 1).reshape(position.shape)
+
+
+@kernel()
+def build_sweep(rows: Rows, reference: Any, prior_scale: Any) -> MixedSweep:
+    """A chain that starts from the likelihood's maximum, with each parameter brought within reach of its prior."""
+    near, layout, rows = reference._predictor, reference._layout, dense(rows)
+    units = survey(RowBlocks.of(layout, rows, len(layout.owners))).units
+    batch, free = units.apply(layout, layout.batch(rows)), units.to_working(near).free
+    reach = _FARTHEST_START * units.prior_scale
+    coefficients = jnp.clip(free.coefficients, units.prior_mean - reach, units.prior_mean + reach)
+    own = []
+    for family, part in zip(layout.families, free.own, strict=True):
+        ends = [family.from_standard(jnp.full_like(part, end)) for end in (-_FARTHEST_START, _FARTHEST_START)]
+        low = ends[0].at[0].set(np.log(0.05)) if family.is_continuous else ends[0]
+        own.append(jnp.clip(part, low, ends[1]))
+    free = Free(coefficients, free.loadings, tuple(own))
+    z = find_modes(Predictor.of_free(layout, free), batch, None, 0.1).z.T
+    return MixedSweep(layout, units, units.loadings_prior(layout, prior_scale), batch, State(free, z, jnp.int32(0)))

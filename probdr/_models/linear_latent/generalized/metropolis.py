@@ -1,0 +1,59 @@
+"""A Metropolis step for many small blocks at once, each proposed from one step of Newton's method (Gamerman, 1997)."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.variates import exponential
+from probdr._linalg import small
+
+EXTRA_NOISE = 3
+"""The rows of noise that a step takes beyond one for each coordinate."""
+_SHARE_OF_SHORT_STEPS = 0.2
+
+
+class Local(NamedTuple):
+    """A log-density at (P, b) positions.
+
+    Attributes:
+        terms: (b, any), which add up to it. They are subtracted one by one, as their sum may be too large for float32.
+        gradient: (P, b).
+        precision: (P, P, b), positive definite, and near minus the Hessian.
+    """
+
+    terms: Array
+    gradient: Array
+    precision: Array
+
+
+def newton_step(
+    measure: Callable[[Array], Local], position: Array, noise: Array, is_early: Array, momentum=0.0
+) -> Array:
+    """The next (P, b) positions, each accepted or rejected on its own.
+
+    With a gradient g and precision H, the proposal is N(x + (1 − ρ) H⁻¹g, (1 − ρ²) H⁻¹), which leaves a normal density
+    unchanged for any ρ. Mostly ρ is 0. Far in a tail that would be rejected for ever, so sometimes it is nearer to 1.
+
+    Args:
+        noise: (P + `EXTRA_NOISE`, b) standard normal numbers.
+        is_early: Whether to accept any step uphill too, which brings a chain from its start to the bulk.
+    """
+    chance = jax.scipy.special.ndtr(noise[-1]) / _SHARE_OF_SHORT_STEPS
+    rate = jnp.where(chance < 1, jnp.maximum(chance**2, 1e-4), 1 + momentum)[None]  # 1 − ρ
+    spread, normal = jnp.sqrt(rate * (2 - rate)), noise[:-EXTRA_NOISE]
+
+    here = measure(position)
+    roots = small.inverse_root(here.precision)
+    step = small.colour(roots, rate * small.whiten(roots, here.gradient) + spread * normal)
+    there = measure(position + step)
+    other_roots = small.inverse_root(there.precision)
+    back = small.whiten(other_roots, small.whiten(there.precision, step) + rate * there.gradient) / spread
+
+    gain = (there.terms - here.terms) @ jnp.ones(here.terms.shape[1])
+    log_volumes = small.log_determinant(other_roots) - small.log_determinant(roots)
+    log_ratio = gain + (log_volumes + small.add_down(normal**2 - back**2)) / 2
+    is_accepted = (-exponential(noise[-EXTRA_NOISE:]) < log_ratio) | (is_early & (gain > 0) & jnp.isfinite(log_ratio))
+    return jnp.where(is_accepted[None], position + step, position)

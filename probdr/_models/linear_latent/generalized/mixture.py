@@ -1,0 +1,199 @@
+"""What the posterior of `GeneralizedFactorAnalysis` says about rows.
+
+Under each of up to 400 evenly spaced draws, Newton's method finds a row's mode from the reference's, and a few random
+nodes correct the normal there. The nodes differ from draw to draw, so their errors average out.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probdr._core.arguments import as_probability
+from probdr._core.pauses import pausable
+from probdr._core.pytree import Struct
+from probdr._core.status import nan_unless
+from probdr._data.names import name_columns
+from probdr._data.rows import Rows
+from probdr._data.sharded import rowwise_kernel
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.mixture import merge_chains
+from probdr._models.framework.prediction import Prediction, extremes
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.framework.tables import TableMixture
+from probdr._models.general.start import typical_noise
+from probdr._models.linear_latent.generalized import prediction
+from probdr._models.linear_latent.generalized.conditional import RowPosterior, Rule, condition, find_modes
+from probdr._models.linear_latent.generalized.fit import GeneralizedFactorAnalysisFit as Fit
+from probdr._models.linear_latent.generalized.layout import Batch
+from probdr._models.linear_latent.generalized.predictor import RowLikelihood
+
+T = TypeVar("T")
+
+_MAX_DRAWS, _N_NODES, _N_READINGS = 400, 3200, 1200
+"""The last two are shared among the draws."""
+_MODE_TOLERANCE = 0.1
+_READINGS_FOR_A_NUMBER = 32
+"""A row's readings count this much less toward the size of a block, as each is written only once."""
+
+
+class MixedMixture(TableMixture):
+    """The draws of a `GeneralizedFactorAnalysis`."""
+
+    def embed_rows(self, rows: Rows) -> Embedding:
+        return Embedding(*_locate(self.reference, self.draws, rows), self.method)
+
+    def impute(self, x: Any, y: Any) -> "MixedPrediction":
+        rows = self.reference._read(x, y)
+        mean, std, chances = _fill(self.reference, self.draws, rows)
+        return MixedPrediction(mean, std, self.reference.columns, self, rows, chances)
+
+
+class MixedPrediction(Prediction):
+    """Predictions for columns of any kind. For unordered labels, `mean` is the code of the likeliest."""
+
+    _mixture: Any = None
+    _rows: Any = None
+    _chances: Any = None
+    """For each block that has levels, (n, d, L)."""
+
+    def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
+        """The central interval (low, high) of each cell, within its support.
+
+        For a column with levels it follows from their probabilities, and otherwise from 1,200 simulated readings.
+        """
+        tail = (1 - as_probability("prob", prob)) / 2
+        rows = self._rows.replace(y=self._chances)
+        return _quantiles(self._mixture.reference, self._mixture.draws, rows, tail)
+
+    def probabilities(self, column: Any) -> Array:
+        """The (n, levels) probabilities of a column's levels, in the order of `fit.levels`. An observed cell is sure."""
+        fit = self._mixture.reference
+        j = fit._schema.columns.position(column, "probabilities")
+        for family, chances in zip(fit._layout.families, self._chances, strict=True):
+            if j in family.columns and family.has_levels:
+                return chances[..., family.columns.tolist().index(j), : len(fit._layout.codes[j])]
+        raise ValueError(
+            f"The {name_columns(self.columns, [j])} has no levels, as it is {fit._layout.likelihoods[j]!r}."
+        )
+
+    def __repr__(self) -> str:
+        return repr(Prediction(self.mean, self.std, self.columns))
+
+
+class _Draws(Struct):
+    """The thinned draws, and the (draw, k, q, 1) nodes of each."""
+
+    reference: Fit
+    parameters: Parameters
+    nodes: Array
+
+    @classmethod
+    def of(cls, reference: Fit, draws: Parameters) -> "_Draws":
+        thinned = {name: own[:: math.ceil(len(own) / _MAX_DRAWS)] for name, own in merge_chains(draws).items()}
+        n, k = len(thinned["mean"]), reference.model.n_components
+        half = typical_noise(n * k, math.ceil(_N_NODES / n / 2)).reshape(n, k, -1, 1)
+        return cls(reference, thinned, jnp.concatenate([half, -half], axis=2))
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it takes to condition on one row."""
+        m, k = self.reference.loadings.shape
+        return (m + k) * self.nodes.shape[2] + k * k
+
+    def start(self, batch: Batch) -> Array:
+        """The (k, n) modes under the reference."""
+        return find_modes(self.reference._predictor, batch, None, _MODE_TOLERANCE).z.T
+
+    def scan(self, function: Callable[..., tuple[Any, T]], zeros: Any, batch: Batch, start: Array) -> tuple[Any, T]:
+        """`function(fit, likelihood, latent, number)` of each draw gives terms to average, and results to stack."""
+
+        def advance(totals: Any, draw: tuple[Parameters, Array, Array]) -> tuple[Any, T]:
+            fit = self.reference._with(draw[0])
+            latent = condition(fit._predictor, batch, Rule.equal(draw[1]), start, _MODE_TOLERANCE)
+            terms, results = function(fit, *latent, draw[2])
+            return jax.tree.map(jnp.add, totals, terms), results
+
+        with pausable(len(self.nodes) * self.width * start.shape[1]):
+            totals, results = lax.scan(advance, zeros, (self.parameters, self.nodes, jnp.arange(len(self.nodes))))
+        return jax.tree.map(lambda total: total / len(self.nodes), totals), results
+
+
+@rowwise_kernel()
+def _locate(reference: Fit, parameters: Parameters, rows: Rows) -> tuple[Array, Array]:
+    draws = _Draws.of(reference, parameters)
+
+    def of_block(_: Rows, batch: Batch) -> tuple[Array, Array]:
+        origin = reference._correlate((start := draws.start(batch)).T)
+
+        def moments(fit: Fit, _: RowLikelihood, latent: RowPosterior, number: Array) -> tuple[Any, None]:
+            mean, covariance = fit._moments(latent)
+            return (mean - origin, (mean - origin)[:, :, None] * (mean - origin)[:, None] + covariance), None
+
+        zeros = jnp.zeros_like(origin), jnp.zeros((*origin.shape, origin.shape[1]))
+        step, second = draws.scan(moments, zeros, batch, start)[0]
+        return nan_unless(batch.is_valid, (origin + step, second - step[:, :, None] * step[:, None]))
+
+    return reference._layout.map(of_block, rows, draws.width)
+
+
+@rowwise_kernel()
+def _fill(reference: Fit, parameters: Parameters, rows: Rows) -> tuple[Array, Array, list[Array | None]]:
+    draws, layout = _Draws.of(reference, parameters), reference._layout
+
+    def of_block(block: Rows, batch: Batch) -> tuple[Array, Array, list[Array | None]]:
+        start, fitted = draws.start(batch), reference._predictor.given(batch)
+        origins = prediction.origins_at(fitted, start)
+
+        def expect(_: Fit, likelihood: RowLikelihood, latent: RowPosterior, number: Array) -> tuple[Any, None]:
+            return prediction.expectations(likelihood, latent.points, latent.weights, origins), None
+
+        zeros = map(jnp.zeros_like, prediction.expectations(fitted, start[:, None], start[:1], origins))
+        averages, chances = draws.scan(expect, list(zeros), batch, start)[0], []
+        for family, cells, own in zip(layout.families, batch.cells, averages, strict=True):
+            if family.has_levels:
+                own = jnp.where(cells.masked(jnp.ones_like(own)) > 0, family.indicators(cells.values), own)
+            chances.append(own[:, :, 0].T if family.has_levels else None)
+        mean, std = prediction.summarize(layout, averages, origins)
+        return nan_unless(
+            batch.is_valid, (jnp.where(block.mask, block.values, mean), jnp.where(block.mask, 0, std), chances)
+        )
+
+    return layout.map(of_block, rows, draws.width)
+
+
+@rowwise_kernel("tail")
+def _quantiles(reference: Fit, parameters: Parameters, rows: Rows, tail: float) -> tuple[Array, Array]:
+    """`rows.y` holds the chances of the levels."""
+    draws, layout = _Draws.of(reference, parameters), reference._layout
+    n_each = math.ceil(_N_READINGS / len(draws.nodes))
+
+    def read(_: Fit, likelihood: RowLikelihood, latent: RowPosterior, number: Array) -> tuple[None, list[Any]]:
+        node_key, *keys = jax.random.split(jax.random.fold_in(jax.random.key(0), number), 1 + len(likelihood.blocks))
+        levels = jax.random.uniform(node_key, (n_each, 1, 1))
+        chosen = jnp.sum(jnp.cumsum(latent.weights, axis=0)[None, :-1] < levels, axis=1)
+        z = jnp.take_along_axis(latent.points, chosen[None], axis=1)
+        return None, [
+            None if own.family.has_levels else own.family.sample(key, own.cells, own.own, own.eta(z))
+            for own, key in zip(likelihood.blocks, keys, strict=True)
+        ]
+
+    def of_block(block: Rows, batch: Batch) -> tuple[Array, Array]:
+        ends, readings = [], [None] * len(layout.families)
+        if not all(family.has_levels for family in layout.families):
+            readings = draws.scan(read, None, batch, draws.start(batch))[1]
+        for family, chances, own in zip(layout.families, block.y, readings, strict=True):
+            if family.has_levels:
+                pair = [family.quantile(chances.T[:, :, None], prob) for prob in (tail, 1 - tail)]
+                ends.append((jnp.minimum(*pair), jnp.maximum(*pair)))
+            else:
+                ends.append(extremes(own.transpose(1, 3, 0, 2).reshape(own.shape[1], 1, own.shape[3], -1), tail))
+        low, high = (
+            jnp.where(block.mask, block.values, prediction.as_rows(layout, own)) for own in zip(*ends, strict=True)
+        )
+        return nan_unless(batch.is_valid, (low, high))
+
+    return layout.map(of_block, rows, max(draws.width, rows.width * _N_READINGS // _READINGS_FOR_A_NUMBER))

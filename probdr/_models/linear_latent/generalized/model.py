@@ -1,0 +1,247 @@
+"""GeneralizedFactorAnalysis's settings."""
+
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_choice, as_positive, as_shape
+from probdr._core.limits import require_memory
+from probdr._core.pytree import static
+from probdr._core.status import Info
+from probdr._data.annotated import Table
+from probdr._data.rows import screen_rows, warn_if_a_matrix
+from probdr._data.schema import Schema, as_table, dense, read_training_table, template_of, with_values
+from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.earlier_fits import read_init, require_fit
+from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.general.program import Program
+from probdr._models.linear_latent.factor_analysis.model import warn_unless_identified
+from probdr._models.linear_latent.factor_analysis.rotation import FactorRotation
+from probdr._models.linear_latent.generalized import gaussian, reading, solver
+from probdr._models.linear_latent.generalized.fit import AXES, GeneralizedFactorAnalysisFit
+from probdr._models.linear_latent.generalized.gibbs import build_sweep
+from probdr._models.linear_latent.generalized.layout import Layout
+from probdr._models.linear_latent.generalized.mixture import MixedMixture
+from probdr._models.linear_latent.generalized.predictor import LINK_VARIANCE
+from probdr._models.linear_latent.generalized.reading import MixedRows
+from probdr._models.linear_latent.generalized.units import Units
+from probdr._models.linear_latent.priors import FixedScale
+from probdr._models.linear_latent.scarcity import warn_if_overfitted, warn_of_unknown_spread
+
+_SWEEP_COPIES = 8
+
+
+class GeneralizedFactorAnalysis(GenerativeModel):
+    """Factor analysis of counts, labels, ordered answers and measurements, mixed freely in one table.
+
+    Cell (i, j) follows its column's likelihood given η = offset + meanⱼ + coefficientsⱼ · covariatesᵢ + loadingsⱼ · zᵢ,
+    with zᵢ standard normal (Moustaki and Knott, 2000). Covariates, offsets and known errors come in a `Table`. NaN
+    cells are missing values, taken to be missing at random.
+
+    Args:
+        n_components: k, the number of factors.
+        likelihood: "normal", "lognormal", "student_t", "bernoulli", "ordinal", "categorical", "poisson" or
+            "negative_binomial": one for all columns, a sequence, or a mapping from some columns' names. The rest follow
+            their dtype: booleans are Bernoulli, ordered categoricals ordinal, text and other categoricals categorical,
+            and numbers normal.
+        rotation: `None`, "varimax" or "promax", as for `FactorAnalysis`.
+        prior_scale: The deviation of a normal prior on each loading, on the scale of η. `None` learns a scale for
+            each direction, and is 1 when simulating. Priors shape the posterior only.
+        max_iter: The most evaluations of the likelihood in `fit`.
+        tol: `fit` stops when no recent step has promised this many nats for each parameter: 1e-6, but 1e-4 past three
+            factors or on a wide table. With only normal columns it is `FactorAnalysis`'s.
+
+    >>> import numpy as np, probdr
+    >>> rng = np.random.default_rng(0)
+    >>> counts = rng.poisson(np.exp(2 + rng.normal(size=(500, 1)) * [1.0, 0.5, 0.0, -0.5]))
+    >>> probdr.GeneralizedFactorAnalysis(1, likelihood="poisson").fit(counts).loadings[:2, 0].round(1)
+    Array([1. , 0.5], dtype=float32)
+    """
+
+    _: KW_ONLY
+    likelihood: Any = static(default=None)
+    rotation: str | None = static(default=None)
+    prior_scale: float | Array | None = None
+
+    _capabilities: ClassVar = Capabilities(
+        engines=("gibbs", "nuts", "svi", "bootstrap"),
+        takes_gaps=True,
+        generative=True,
+        held_out_score=True,
+        observation_axes=("row",),
+        mixture=MixedMixture,
+        vectorized_chains=False,
+        mixing_advice=", or merge levels and drop columns that hardly vary",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._coerce(reading.as_likelihoods, "likelihood")
+        self._coerce(lambda name, value: as_choice(name, value, (None, "varimax", "promax")), "rotation")
+        self._coerce(as_positive, "prior_scale")
+
+    def fit(
+        self,
+        x: Any,
+        *,
+        key: Key | None = None,
+        weights: Any = None,
+        init: GeneralizedFactorAnalysisFit | None = None,
+        progress: bool = True,
+    ) -> GeneralizedFactorAnalysisFit:
+        """Maximise the likelihood of the observed cells, with each row's z integrated out.
+
+        Args:
+            x: (n, d) rows, which may be SciPy sparse, or a `Table`. Under `jit` or `vmap`, gaps need a `Table`.
+            key: Unused, as the fit is deterministic.
+            weights: (n,) counts: a weight of 2 equals a repeated row.
+            init: An earlier fit to start from.
+            progress: Show a progress bar for a long fit.
+        """
+        return self._fit(self._read(x, weights=weights), init, progress=progress)
+
+    def generative(self, x: Any = None, *, shape: Any = None, marginalize: bool = False) -> dict[str, Any]:
+        """The NumPyro model. It returns "z", "x" (zero in its gaps, with codes for labels) and the Fit's fields.
+
+        Those fields are deterministic sites. What it samples are the sites "free_...", which have no constraints.
+
+        Args:
+            x: The rows or the `Table` to condition on, which also set the scales of the priors.
+            shape: To simulate instead: (n, d), or a `Table` whose levels, covariates, offset and errors are kept. With
+                (n, d), an ordinal column has the levels 0 to 4, and a categorical one 0 to 2.
+            marginalize: Integrate z out, by quadrature.
+        """
+        from probdr._models.general.generative import sites
+        from probdr._models.linear_latent.generalized.program import program_for
+
+        if (x is None) == (shape is None):
+            raise ValueError("Give either x, to condition on, or shape=(n_rows, n_columns), to simulate.")
+        if x is None:
+            rows = self._template(shape)
+            return sites(Program(self._simulator(rows), rows.width), rows.shape[0], None, marginalize, rows.context)
+        rows = self._read(x)
+        model = program_for(rows.bare, rows.layout, self.n_components, self.prior_scale)
+        return sites(Program(model, rows.width), rows.shape[0], dense(rows), marginalize, rows.context)
+
+    @property
+    def _symmetry(self) -> FactorRotation:  # type: ignore[override]
+        return FactorRotation(self.rotation, LINK_VARIANCE)
+
+    def _read(self, x: Any, y: Any = None, weights: Any = None) -> MixedRows:
+        self._require_single()
+        layout, coding = reading.choose(self.likelihood, table := as_table(x))
+        rows = read_training_table(table, coding, weights, self.n_components)
+        reading.check_support(layout, rows)
+        if gaussian.is_gaussian(layout, rows):
+            warn_if_a_matrix(rows := screen_rows(rows, gaps=True, scaled=True))
+        else:
+            reading.warn_of_strays(layout, rows)
+        if "poisson" not in layout.likelihoods:  # That has no noise of its own to tell from the factors.
+            warn_unless_identified(len(layout.owners) - layout.likelihoods.count("categorical"), self.n_components)
+        return MixedRows(**vars(rows), layout=layout)
+
+    def _fit(self, data: MixedRows, *arguments: Any, **options: Any) -> GeneralizedFactorAnalysisFit:
+        if data.has_gaps and data.is_concrete:
+            warn_if_overfitted(data, self.n_components)
+        return super()._fit(data, *arguments, **options)
+
+    def _check_posterior(self, data: MixedRows) -> None:
+        size = 1 + data.schema.n_covariates + self.n_components
+        n_floats = data.shape[0] * (_SWEEP_COPIES * len(data.layout.owners) + 2 * size**2)
+        if not gaussian.is_gaussian(data.layout, data):
+            require_memory(n_floats, "The posterior of these rows", "Use fit, or some of the rows")
+        if data.has_gaps and data.is_concrete:
+            is_continuous = data.layout.of_columns("is_continuous")
+            warn_of_unknown_spread(data.replace(observed=np.asarray(data.observed) | ~is_continuous))
+
+    def _solve(self, data: MixedRows, init: Any = None, key: Any = None) -> GeneralizedFactorAnalysisFit:
+        init, k = self._read_init(init, data), self.n_components
+        if gaussian.is_gaussian(data.layout, data):
+            plain = gaussian.plain_model(self)._solve(gaussian.plain_rows(data), init and gaussian.plain_fit(init))
+            return self._as_fit(plain.info, data, *gaussian.completed(plain._parameters))
+        tol = solver.default_tolerance(data.width, k) if self.tol is None else self.tol
+        rows = data.bare.replace(weights=data.weights)
+        info, *results = solver.solve(rows, data.layout, init, k, self._symmetry, self.max_iter, tol)
+        return self._as_fit(info, data, *results)
+
+    def _read_init(self, init: Any, data: MixedRows) -> GeneralizedFactorAnalysisFit | None:
+        init = read_init(init, GeneralizedFactorAnalysisFit, self._shapes(data), {"column": data.columns})
+        if init is not None:
+            _require_alike("init", init, data)
+        return init
+
+    def _shapes(self, data: MixedRows) -> dict[str, tuple[int, ...]]:
+        return {"loadings": (len(data.layout.owners), self.n_components)}
+
+    def _as_fit(self, info: Info, data: MixedRows, fields: Parameters, is_bounded: Any = None) -> Any:
+        is_bounded = np.zeros(data.width, np.int32) if is_bounded is None else is_bounded
+        values = [fields[name] for name in AXES]
+        return GeneralizedFactorAnalysisFit(self, info, data.columns, *values, data.layout, data.schema, is_bounded)
+
+    def _gibbs(self, rows: MixedRows, reference: GeneralizedFactorAnalysisFit) -> Any:
+        if gaussian.is_gaussian(rows.layout, rows):
+            plain = gaussian.plain_fit(reference)
+            return gaussian.GaussianSampler(plain.model._gibbs(gaussian.plain_rows(rows), plain))
+        return build_sweep(rows.bare, reference, self.prior_scale)
+
+    def _density(self, rows: MixedRows, reference: GeneralizedFactorAnalysisFit) -> Any:
+        from probdr._models.linear_latent.generalized.program import build_density
+
+        if gaussian.is_gaussian(rows.layout, rows):
+            plain = gaussian.plain_fit(reference)
+            return gaussian.GaussianSampler(plain.model._density(gaussian.plain_rows(rows), plain))
+        return build_density(rows.bare, reference, self.prior_scale)
+
+    def _template(self, shape: Any, truth: Any = None) -> MixedRows:
+        """Rows like those to be simulated, whose values mean nothing."""
+        self._require_single()
+        if truth is not None:
+            layout, schema = truth._layout, truth._schema
+        elif isinstance(shape, Table):
+            layout, coding = reading.choose(self.likelihood, shape)
+            schema = Schema.of(shape).replace(columns=coding)
+        else:
+            layout, coding = reading.choose_for_simulation(self.likelihood, as_shape(shape, "n_rows", "n_columns")[1])
+            schema = Schema(coding)
+        return MixedRows(**vars(template_of(shape, schema)), layout=layout)
+
+    def _simulator(self, rows: MixedRows) -> Any:
+        from probdr._models.linear_latent.generalized.program import MixedProgram
+
+        prior = FixedScale(1.0 if self.prior_scale is None else self.prior_scale)
+        return MixedProgram(rows.layout, Units.plain(rows.layout, rows.schema.n_covariates), prior, self.n_components)
+
+    def _simulate(self, key: Array, shape: Any, truth: Any) -> tuple[Any, Array, list[Any]]:
+        from probdr._models.linear_latent.generalized.program import sample_prior
+
+        if truth is not None:
+            require_fit("truth", truth, GeneralizedFactorAnalysisFit, {"loadings": (None, self.n_components)})
+        rows, (prior_key, rows_key) = self._template(shape, truth), jax.random.split(key)
+        if truth is None:
+            truth = self._as_fit(self._read_sites({})[0], rows, sample_prior(self._simulator(rows), prior_key))
+        require_fit("truth", truth, GeneralizedFactorAnalysisFit, {"noise_variance": (rows.width,)})
+        z, values = truth._simulate(rows_key, rows.shape[0], rows.context)
+        return truth, z, [with_values(shape, values, rows.schema)]
+
+    def _from_sites(self, sites: dict[str, Any], reference: Any = None) -> GeneralizedFactorAnalysisFit:
+        if not isinstance(reference, GeneralizedFactorAnalysisFit):
+            raise ValueError(
+                "The samples do not show each column's likelihood and levels. Pass reference=model.fit(x)."
+            )
+        info, values = self._read_sites(sites, *list(reference._axes)[:-1])
+        k = self.n_components
+        values["factor_correlation"] = jnp.broadcast_to(jnp.eye(k), (*values["mean"].shape[:-1], k, k))
+        return reference._with(values).replace(model=self, info=info)
+
+
+def _require_alike(argument: str, fit: GeneralizedFactorAnalysisFit, data: MixedRows) -> None:
+    layouts: list[Layout] = [fit._layout, data.layout]
+    if len({(own.likelihoods, own.codes) for own in layouts}) > 1:
+        raise ValueError(f"{argument} must have the likelihoods and the levels that x has.")
+    if fit._schema.n_covariates != data.schema.n_covariates:
+        raise ValueError(f"{argument} must have the covariates that x has.")

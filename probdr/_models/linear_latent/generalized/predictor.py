@@ -1,0 +1,204 @@
+"""The model itself: η = offset + coefficients · (1, covariates) + loadings · z, and each block's likelihood given η."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.pytree import Struct, array_module
+from probdr._linalg import small
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear_latent.families import Family, Ordinal
+from probdr._models.linear_latent.families.base import Cells, Own, by_column
+from probdr._models.linear_latent.generalized.layout import Batch, Layout, take, total
+
+OWN_PARAMETERS = ("noise_variance", "dispersion", "degrees_of_freedom", "thresholds")
+LINK_VARIANCE = "_link_variance"
+_LOGISTIC_VARIANCE = math.pi**2 / 3
+
+
+class Free(NamedTuple):
+    """The parameters without constraints: (m, p) coefficients, (m, k) loadings, and each block's (r, d) own."""
+
+    coefficients: Array
+    loadings: Array
+    own: tuple[Array, ...]
+
+    def stacked(self, layout: Layout) -> list[Array]:
+        """For each block, (p + k + r, outputs): all that belongs to each of its outputs."""
+        both = jnp.hstack([self.coefficients, self.loadings])
+        parts = [take(both, family.outputs.ravel()).T for family in layout.families]
+        return [jnp.vstack([part, own]) if len(own) else part for part, own in zip(parts, self.own, strict=True)]
+
+    def unstacked(self, layout: Layout, parts: list[Array]) -> "Free":
+        """The inverse of `stacked`, for parameters shaped like these."""
+        p, size = self.coefficients.shape[1], self.coefficients.shape[1] + self.loadings.shape[1]
+        pairs = list(zip(layout.families, parts, strict=True))
+        both = layout.by_output([part[:size].T.reshape(*family.outputs.shape, size) for family, part in pairs])
+        return Free(both[:, :p], both[:, p:], tuple(part[size:, : len(family.columns)] for family, part in pairs))
+
+
+class Predictor(Struct):
+    """The parameters: (m, p) coefficients, of which the first is the mean; (m, k) loadings; and each block's own."""
+
+    layout: Layout
+    coefficients: Array
+    loadings: Array
+    own: tuple[Own, ...]
+
+    @classmethod
+    def of_free(cls, layout: Layout, free: Free) -> "Predictor":
+        own = tuple(family.constrain(part) for family, part in zip(layout.families, free.own, strict=True))
+        return cls(layout, free.coefficients, free.loadings, own)
+
+    @classmethod
+    def of_parameters(cls, layout: Layout, parameters: Parameters) -> "Predictor":
+        """From the Fit's fields, for uncorrelated factors."""
+
+        def own_of(family: Family) -> Own:
+            return {name: parameters[name][family.columns][*map(slice, own)] for name, own in family.own_shapes.items()}
+
+        coefficients = jnp.column_stack([parameters["mean"], parameters["coefficients"]])
+        return cls(layout, coefficients, parameters["loadings"], tuple(map(own_of, layout.families)))
+
+    @property
+    def free(self) -> Free:
+        coefficients, pairs = self.coefficients, list(zip(self.layout.families, self.own, strict=True))
+        for family, own in pairs:
+            if isinstance(family, Ordinal):
+                coefficients = coefficients.at[family.outputs, 0].add(-family.middle(own))
+        return Free(coefficients, self.loadings, tuple(family.unconstrain(own) for family, own in pairs))
+
+    @property
+    def parameters(self) -> Parameters:
+        """The Fit's fields. An ordinal column's thresholds take in its mean, and a categorical one's rows are centred."""
+        layout, d = self.layout, len(self.layout.likelihoods)
+        coefficients, loadings = layout.centred(self.coefficients), layout.centred(self.loadings)
+        mean, fields = coefficients[:, 0], dict.fromkeys(OWN_PARAMETERS, jnp.zeros(d))
+        fields["thresholds"] = jnp.zeros((d, layout.n_thresholds))
+        for family, own in zip(layout.families, self.own, strict=True):
+            if isinstance(family, Ordinal):
+                own = {"thresholds": (own["thresholds"] - mean[family.outputs][:, None]) * family.exists[1:].T}
+                mean = mean.at[family.outputs].set(0)
+            for name, values in own.items():
+                fields[name] = fields[name].at[family.columns, *map(slice, values.shape[1:])].set(values)
+        return fields | {
+            "mean": mean,
+            "coefficients": coefficients[:, 1:],
+            "loadings": loadings,
+            "factor_correlation": jnp.eye(loadings.shape[1]),
+            LINK_VARIANCE: link_variance(layout, fields["noise_variance"]),
+        }
+
+    @property
+    def nonempty_parameters(self) -> Parameters:
+        """Those that a Posterior draws."""
+        return {name: own for name, own in self.parameters.items() if own.size}
+
+    def given(self, batch: Batch) -> "RowLikelihood":
+        """The likelihood of these rows as a function of their z."""
+        blocks = []
+        for family, cells, own in zip(self.layout.families, batch.cells, self.own, strict=True):
+            coefficients = take(self.coefficients, family.outputs)
+            fixed = by_column(coefficients[..., 0])
+            if len(batch.design) > 1:
+                fixed = (coefficients @ batch.design)[..., None, :]
+            loadings = take(self.loadings, family.outputs)
+            blocks.append(Block(family, cells, own, family.prepare(cells, own), fixed, loadings))
+        return RowLikelihood(self.layout, tuple(blocks))
+
+
+def link_variance(layout: Layout, noise_variance: Any) -> Any:
+    """(..., m): the noise on the scale of η, beside which loadings are standardised. For a count it is taken as 1."""
+    otherwise = np.where(layout.of_outputs("has_levels"), _LOGISTIC_VARIANCE, 1.0)
+    own = noise_variance[..., layout.owners]
+    is_continuous, otherwise = (
+        np.broadcast_to(part, own.shape) for part in (layout.of_outputs("is_continuous"), otherwise)
+    )
+    return array_module(own).where(is_continuous, own, otherwise.astype(own.dtype))
+
+
+class Block(NamedTuple):
+    """One family's cells under one value of the parameters."""
+
+    family: Family
+    cells: Cells
+    own: Own
+    prepared: Any
+    fixed: Array
+    loadings: Array
+
+    def eta(self, z: Array) -> Array:
+        """At (k, node, n) coordinates."""
+        eta, offset = self.fixed + jnp.tensordot(self.loadings, z, 1), self.cells.offset
+        return eta + offset if eta.ndim == 3 else eta  # An offset cancels in a softmax.
+
+
+class RowLikelihood(NamedTuple):
+    """The likelihood of n rows, as a function of their z."""
+
+    layout: Layout
+    blocks: tuple[Block, ...]
+
+    def log_joint(self, z: Array) -> Array:
+        """(node, n): log p(x | z) − ‖z‖²/2, without `log_constant`, at (k, node, n) coordinates."""
+        terms = (total(own.cells, own.family.log_kernel(own.prepared, own.eta(z))) for own in self.blocks)
+        return sum(terms, start=-jnp.sum(z**2, axis=0) / 2)
+
+    def log_constant(self, *, only_fitted: bool = False) -> Any:
+        """(n,): the rest of log p(x | z). A search may leave out the blocks in which no parameter can change it."""
+        blocks = (own for own in self.blocks if own.family.n_free or not only_fitted)
+        return sum(total(own.cells, own.family.log_constant(own.prepared))[0] for own in blocks)
+
+    def derivatives(self, z: Array, *, exact: bool = False) -> tuple[Array, Array, Array]:
+        """At (k, n) coordinates: the `log_joint`, its (k, n) gradient, and a (k, k, n) curvature of at least I.
+
+        If `exact`, the curvature is minus the Hessian instead, which differs where a likelihood is not log-concave.
+        """
+        gradient, precision = -z, jnp.eye(len(z))[:, :, None]
+        for block, eta, slope, curvature in self._slopes(z, exact):
+            gradient += block.loadings.reshape(-1, len(z)).T @ slope.reshape(-1, z.shape[1])
+            precision += block.family.row_precision(block.loadings, curvature, eta)
+        return self.log_joint(z[:, None])[0], gradient, precision
+
+    def sample(self, key: Array, z: Array) -> Array:
+        """(d, node, n) new cells at (k, node, n) coordinates."""
+        pairs = zip(self.blocks, jax.random.split(key, len(self.blocks)), strict=True)
+        return self.layout.by_column([own.family.sample(key, own.cells, own.own, own.eta(z)) for own, key in pairs])
+
+    def _slopes(self, z: Array, exact: bool) -> Iterator[tuple[Block, Array, Array, Array]]:
+        for block in self.blocks:
+            family, eta = block.family, block.eta(z[:, None])
+            slope, curvature = family.derivatives(block.prepared, eta)
+            if exact and not family.is_log_concave:
+                derivatives = jax.tree_util.Partial(family.derivatives, block.prepared)
+                curvature = -jax.jvp(derivatives, (eta,), (jnp.ones_like(eta),))[1][0]
+            yield block, eta, block.cells.masked(slope), block.cells.masked(curvature)
+
+
+def column_information(
+    family: Family, cells: Cells, free: Array, eta: Array, design: Array, products: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The log-likelihood's gradient and information given z, in each output's P coefficients and r own coordinates.
+
+    Args:
+        design: (P, n), with z under the covariates.
+        products: The lower triangle of each row's outer product of that with itself, or its expectation.
+        weights: (n,).
+
+    Returns:
+        (P + r, outputs) and (P + r, P + r, outputs).
+    """
+    derivatives = family.derivatives(family.prepare(cells, family.constrain(free)), eta)
+    slope, curvature = (cells.masked(own).reshape(-1, len(weights)) for own in derivatives)
+    gradient = (design * weights[None]) @ slope.T
+    information = small.from_triangle((products * weights[None]) @ curvature.T)
+    if not family.n_free:
+        return gradient, information
+    own = family.own_terms(cells, free, eta, design, weights)
+    rows = jnp.hstack([information, own.cross.swapaxes(0, 1)]), jnp.hstack([own.cross, own.information])
+    return jnp.vstack([gradient, own.gradient]), jnp.vstack(rows)
