@@ -151,7 +151,7 @@ def assert_close(actual, expected, tol):
     """Each leaf agrees to `tol` of its largest entry."""
     for a, e in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert np.shape(a) == np.shape(e)
-        assert_allclose(a, e, rtol=0, atol=tol * np.max(np.abs(e)), equal_nan=False)
+        assert_allclose(a, e, rtol=0, atol=tol * np.max(np.abs(e), initial=0), equal_nan=False)
 
 
 def assert_identical(actual, expected):
@@ -179,6 +179,7 @@ def parameters(fit):
         name: value
         for name, value in vars(fit).items()
         if name not in ("model", "info", "columns", "columns_y", "classes", "users", "items")
+        and name not in ("_layout", "_schema", "_is_bounded")
     }
 
 

@@ -237,4 +237,4 @@ class Categorical(Levelled):
 
     def _less_the_largest(self, eta: Array) -> Array:
         logits = jnp.where(by_column(self.exists), eta, _NEVER)
-        return logits - lax.stop_gradient(logits.max(axis=0, keepdims=True))
+        return logits - small.largest_down(lax.stop_gradient(logits))[None]

@@ -19,6 +19,7 @@ from probdr._models.linear_latent.families.base import Cells
 from probdr._models.linear_latent.generalized.conditional import find_modes
 from probdr._models.linear_latent.generalized.layout import Batch, Layout, take
 from probdr._models.linear_latent.generalized.metropolis import EXTRA_NOISE, Local, newton_step
+from probdr._models.linear_latent.generalized.noise import NoiseMove
 from probdr._models.linear_latent.generalized.objective import log_noise_floor
 from probdr._models.linear_latent.generalized.predictor import Free, Predictor, column_information
 from probdr._models.linear_latent.generalized.units import RowBlocks, Units, survey
@@ -44,7 +45,7 @@ class MixedSweep(Struct):
     loadings_prior: Any
     batch: Batch
     first: State
-    momentum: Any = 0.0
+    move_noise: NoiseMove | None
 
     def start(self, key: Array) -> State:
         free, size = self.first.free, min(0.3, 2 / self.first.z.shape[1] ** 0.5)
@@ -56,6 +57,9 @@ class MixedSweep(Struct):
     def step(self, key: Array, state: State) -> State:
         free, z, n_sweeps = state
         (k, n), p, is_early = z.shape, len(self.batch.design), n_sweeps < _N_EARLY_SWEEPS
+        if self.move_noise is not None:
+            key, noise_key = jax.random.split(key)
+            free, z = self.move_noise(noise_key, self.layout, self.batch, self._log_prior, free, z)
         stacks = free.stacked(self.layout)
         shapes = [(k + EXTRA_NOISE, n), (k, p), self.loadings_prior.rescale_noise(k), (len(free.loadings), p + k)]
         for_rows, for_shift, for_stretch, for_levels, *for_columns = standard_normals(
@@ -68,7 +72,7 @@ class MixedSweep(Struct):
             value, gradient, precision = likelihood.derivatives(z)
             return Local(value[:, None], gradient, precision)
 
-        z = newton_step(measure, z, for_rows, is_early, self.momentum)
+        z = newton_step(measure, z, for_rows, is_early)
         free, z = self._shift(for_shift, free, z)
         stretch, prior_root = self.loadings_prior.rescale(for_stretch, z.T, free.loadings, n)
         inverse_square = small.inverse(small.inverse_root(stretch.T @ stretch))
@@ -78,6 +82,11 @@ class MixedSweep(Struct):
 
     def read(self, state: State) -> Parameters:
         return self.units.to_data(Predictor.of_free(self.layout, state.free)).nonempty_parameters
+
+    def _log_prior(self, free: Free) -> Array:
+        steps = (free.coefficients - self.units.prior_mean) / self.units.prior_scale
+        of_own = sum(_log_own_prior(*pair).sum() for pair in zip(self.layout.families, free.own, strict=True))
+        return self.loadings_prior.log_density(free.loadings) - jnp.sum(steps**2) / 2 + of_own
 
     def _shift(self, noise: Array, free: Free, z: Array) -> tuple[Free, Array]:
         """Draw the Δ of z + Δ · design and coefficients − WΔ. The design is orthogonal, so its columns are independent."""
@@ -112,8 +121,14 @@ class MixedSweep(Struct):
             outputs = family.outputs.ravel()
             prior = take(means, outputs).T, take(precisions.T, outputs).T
             move = _move_levels if isinstance(family, Categorical) else _move_block
-            parts.append(move(family, cells, design, prior, position, own_noise, is_early, self.momentum))
+            parts.append(move(family, cells, design, prior, position, own_noise, is_early))
         return free.unstacked(self.layout, parts)
+
+
+def _log_own_prior(family: Family, own: Array) -> Array:
+    """Of each column's free coordinates. It ends below the least noise that rounding allows."""
+    value = family.log_prior(own).sum(axis=0)
+    return jnp.where(own[0] < log_noise_floor() - 1, -jnp.inf, value) if family.is_continuous else value
 
 
 def _move_block(
@@ -131,9 +146,7 @@ def _move_block(
         gradient, information = column_information(family, cells, own, eta, design, products, jnp.ones(n))
         pull = small.whiten(prior[1], prior[0] - coefficients)
         slope, bend = jax.jvp(jax.grad(lambda own: family.log_prior(own).sum()), (own,), (jnp.ones_like(own),))
-        of_prior = family.log_prior(own).sum(axis=0) - jnp.sum(pull * (prior[0] - coefficients), axis=0) / 2
-        if family.is_continuous:
-            of_prior = jnp.where(own[0] < log_noise_floor() - 1, -jnp.inf, of_prior)
+        of_prior = _log_own_prior(family, own) - jnp.sum(pull * (prior[0] - coefficients), axis=0) / 2
         least = jnp.pad(jnp.maximum(-bend, 0.25), ((size, 0), (0, 0))) + 1e-6 * small.diagonal(information)
         precision = (
             information + jnp.pad(prior[1], ((0, r), (0, r), (0, 0))) + jnp.eye(size + r)[:, :, None] * least[None]
@@ -162,11 +175,11 @@ def _move_levels(
         return jnp.moveaxis(values.reshape(*values.shape[:-1], n_levels, d), -2, 0)
 
     logits = jnp.where(family.exists[:, :, None], jnp.einsum("lpd,pn->ldn", by_level(position), design), -jnp.inf)
-    largest = logits.max(axis=0)
+    largest = small.largest_down(logits)
 
     def move(odds: Array, level: Any) -> tuple[Array, Array]:
         number, exists, own_prior, own, own_noise = level
-        others = small.add_down(jnp.where(jnp.arange(n_levels)[:, None, None] == number, 0, odds))
+        others = jnp.tensordot((jnp.arange(n_levels) != number).astype(odds.dtype), odds, 1)
         offset = -(largest + jnp.log(jnp.maximum(others, tiny)))[:, None]
         against = Cells((cells.values == number).astype(design.dtype), cells.observed, offset, 0.0)
         own = _move_block(binary, against, design, own_prior, own, own_noise, *step)
@@ -192,4 +205,5 @@ def build_sweep(rows: Rows, reference: Any, prior_scale: Any) -> MixedSweep:
         own.append(jnp.clip(part, low, ends[1]))
     free = Free(coefficients, free.loadings, tuple(own))
     z = find_modes(Predictor.of_free(layout, free), batch, None, 0.1).z.T
-    return MixedSweep(layout, units, units.loadings_prior(layout, prior_scale), batch, State(free, z, jnp.int32(0)))
+    first, prior = State(free, z, jnp.int32(0)), units.loadings_prior(layout, prior_scale)
+    return MixedSweep(layout, units, prior, batch, first, NoiseMove.at(layout, batch, free, z))

@@ -14,7 +14,6 @@ from probdr._core.blocks import map_blocks
 from probdr._core.pytree import Struct, static
 from probdr._data.rows import Rows
 from probdr._data.schema import densified, without_store
-from probdr._linalg import small
 from probdr._models.linear_latent.families import FAMILIES, Categorical, Family
 from probdr._models.linear_latent.families.base import Cells
 
@@ -124,7 +123,8 @@ class Layout(Struct):
 def total(cells: Cells, terms: Any) -> Array:
     """(node, n): the sum of a term of each cell over each row's observed ones."""
     shape = np.broadcast_shapes(np.shape(terms), cells.values.shape)
-    return small.add_down(cells.masked(jnp.broadcast_to(terms, shape).astype(cells.values.dtype)))
+    # As a product. Written out, the sums of all the blocks would fuse into one loop, too long to be vectorised.
+    return jnp.tensordot(jnp.ones(shape[0]), cells.masked(jnp.broadcast_to(terms, shape).astype(cells.values.dtype)), 1)
 
 
 def take(values: Array, places: np.ndarray) -> Array:

@@ -30,7 +30,7 @@ class Local(NamedTuple):
 
 
 def newton_step(
-    measure: Callable[[Array], Local], position: Array, noise: Array, is_early: Array, momentum=0.0
+    measure: Callable[[Array], Local], position: Array, noise: Array, is_early: Array
 ) -> Array:
     """The next (P, b) positions, each accepted or rejected on its own.
 
@@ -42,7 +42,7 @@ def newton_step(
         is_early: Whether to accept any step uphill too, which brings a chain from its start to the bulk.
     """
     chance = jax.scipy.special.ndtr(noise[-1]) / _SHARE_OF_SHORT_STEPS
-    rate = jnp.where(chance < 1, jnp.maximum(chance**2, 1e-4), 1 + momentum)[None]  # 1 − ρ
+    rate = jnp.where(chance < 1, jnp.maximum(chance**2, 1e-4), 1)[None]  # 1 − ρ
     spread, normal = jnp.sqrt(rate * (2 - rate)), noise[:-EXTRA_NOISE]
 
     here = measure(position)

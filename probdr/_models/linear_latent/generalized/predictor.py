@@ -147,7 +147,7 @@ class RowLikelihood(NamedTuple):
     def log_joint(self, z: Array) -> Array:
         """(node, n): log p(x | z) − ‖z‖²/2, without `log_constant`, at (k, node, n) coordinates."""
         terms = (total(own.cells, own.family.log_kernel(own.prepared, own.eta(z))) for own in self.blocks)
-        return sum(terms, start=-jnp.sum(z**2, axis=0) / 2)
+        return sum(terms, start=-small.add_down(z**2) / 2)
 
     def log_constant(self, *, only_fitted: bool = False) -> Any:
         """(n,): the rest of log p(x | z). A search may leave out the blocks in which no parameter can change it."""
@@ -164,6 +164,10 @@ class RowLikelihood(NamedTuple):
             gradient += block.loadings.reshape(-1, len(z)).T @ slope.reshape(-1, z.shape[1])
             precision += block.family.row_precision(block.loadings, curvature, eta)
         return self.log_joint(z[:, None])[0], gradient, precision
+
+    def curvatures(self, z: Array) -> list[Array]:
+        """For each block, that in each cell's η, at (k, n) coordinates."""
+        return [curvature for *_, curvature in self._slopes(z, False)]
 
     def sample(self, key: Array, z: Array) -> Array:
         """(d, node, n) new cells at (k, node, n) coordinates."""

@@ -1,0 +1,43 @@
+"""The estimator of a table whose columns are of any kind."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from probdr._data.annotated import Table
+from probdr._models.linear_latent import generalized
+from probdr.sklearn._adapter import Invertible, Iterative, Weighted, field, result
+
+
+class GeneralizedFactorAnalysis(
+    Weighted, Iterative, Invertible, model=generalized.GeneralizedFactorAnalysis, levels=None
+):
+    """`probdr.GeneralizedFactorAnalysis`. It takes a DataFrame of numbers, booleans, text and categories, with gaps.
+
+    `levels` is `probdr.Table`'s. Give it, or use categorical columns, if a fold's training rows may lack a level.
+    """
+
+    _takes_gaps: ClassVar = True
+    _takes_sparse: ClassVar = True
+    levels: Any
+
+    components_ = result("(k, m), the transpose of `fit_.loadings`.", lambda fit: fit.loadings.T)
+    mean_ = field("mean")
+    noise_variance_ = field("noise_variance")
+    explained_variance_ratio_ = field("explained_variance_ratio")
+    likelihoods_ = field("likelihoods")
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The (n,) log-likelihoods of the rows' observed cells."""
+        return self._apply(lambda fit, x: fit.log_prob(x), X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows."""
+        return float(self.score_samples(X).mean(dtype=float))
+
+    def _as_input(self, x: Any, *, training: bool) -> Any:
+        if hasattr(x, "iloc") and hasattr(
+            self, "_labels"
+        ):  # The settings may name columns by labels that are not text.
+            x = x.set_axis(self._labels, axis=1)
+        return Table(x, levels=self.levels) if training else x
