@@ -13,7 +13,7 @@ from probdr._data.sparse import SparseRows
 from probdr._data.tables import Floats, as_numpy, cast_floats, is_inspectable, read_floats, read_numbers
 
 BOOLEAN, ORDERED, UNORDERED, LISTED = "boolean", "ordered", "unordered", "listed"
-"""The types of a column of labels. A listed one is unordered by its type, but the user has given its levels an order."""
+"""The types of a column of labels. A listed one is unordered by its type, but the user has put its levels in order."""
 
 
 class Coding(Struct):
@@ -108,7 +108,8 @@ def require_exact(levels: Names, where: str) -> None:
     """Refuse levels that the working precision may not have kept apart."""
     if large := [code for code in codes_of(levels) if abs(code) >= 2 / epsilon()]:
         raise ValueError(
-            f"{where} has the level {large[0]:.0f}, which {float_dtype()} cannot tell from its neighbours. Make it text."
+            f"{where} has the level {large[0]:.0f}, which {float_dtype()} cannot tell from its neighbours. "
+            "Make it text."
         )
 
 

@@ -52,7 +52,7 @@ class Schema(Struct):
     @property
     def covariate_names(self) -> Names | None:
         """Those of numbers, and "name=level" for each indicator."""
-        return self.covariates and Names(_indicator_names(self.covariates))
+        return Names(_indicator_names(self.covariates)) if self.covariates else None
 
     def read(self, table: Table) -> Rows:
         """The table's rows in this schema's order and coding, with zero in their gaps."""
@@ -109,8 +109,8 @@ def _is_by_cell(name: str, part: Floats) -> bool:
 
 
 def _indicator_names(coding: Coding) -> list[Any]:
-    names, found = coding.names or range(coding.width), []
-    for j, name in enumerate(names):
+    found: list[Any] = []
+    for j, name in enumerate(coding.names or range(coding.width)):
         found += [f"{name}={level}" for level in coding.levels[j][1:]] if j in coding.levels else [name]
     return found
 
@@ -164,7 +164,7 @@ def template_of(shape: Any, schema: Schema | None = None) -> Rows:
 def with_values(shape: Any, values: Floats, schema: Schema) -> Table:
     """A table of these cells, which are in the schema's order and coding, with the other parts of `shape`."""
     template = shape if isinstance(shape, Table) else None
-    parts = {name: template and getattr(template, name) for name in (*PARTS, "_covariate_coding")}
+    parts: dict[str, Any] = {name: getattr(template, name, None) for name in (*PARTS, "_covariate_coding")}
     if template and (order := column_order(schema.columns.names, values.shape[1], template.columns, values.shape[1])):
         parts |= {name: own[:, order] for name in PARTS if (own := parts[name]) is not None and _is_by_cell(name, own)}
     coding = schema.columns.replace(types=tuple((j, ORDERED) for j in sorted(schema.columns.levels)))

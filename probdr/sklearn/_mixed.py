@@ -36,8 +36,7 @@ class GeneralizedFactorAnalysis(
         return float(self.score_samples(X).mean(dtype=float))
 
     def _as_input(self, x: Any, *, training: bool) -> Any:
-        if hasattr(x, "iloc") and hasattr(
-            self, "_labels"
-        ):  # The settings may name columns by labels that are not text.
+        # The settings may name columns by labels that are not text.
+        if hasattr(x, "iloc") and hasattr(self, "_labels"):
             x = x.set_axis(self._labels, axis=1)
         return Table(x, levels=self.levels) if training else x

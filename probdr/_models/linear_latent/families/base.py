@@ -177,7 +177,7 @@ class Family(abc.ABC):
         return small.weighted_outer(loadings.T, curvature[:, 0])
 
     def own_terms(self, cells: Cells, free: Array, eta: Array, design: Array, weights: Array) -> OwnTerms:
-        """For a (P, n) design and (n,) weights. By default the information is the outer product of the cells' scores."""
+        """For a (P, n) design and (n,) weights. By default the information is the scores' outer product."""
 
         def log_likelihood(free: Array) -> Array:
             prepared = self.prepare(cells, self.constrain(free))

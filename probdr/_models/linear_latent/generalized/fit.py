@@ -1,7 +1,7 @@
 """What `GeneralizedFactorAnalysis` learned."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import AnnotatedFit
 from probdr._models.linear_latent.factor_analysis.rotation import common_variances, correlation_root
+from probdr._models.linear_latent.families import Ordinal
 from probdr._models.linear_latent.generalized import prediction
 from probdr._models.linear_latent.generalized.conditional import RowPosterior, Rule, condition
 from probdr._models.linear_latent.generalized.layout import Batch, Layout
@@ -139,10 +140,14 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         return len(self._layout.likelihoods)
 
     @property
+    def _is_oblique(self) -> bool:
+        return cast(Any, self.model).rotation == "promax"
+
+    @property
     def _predictor(self) -> Predictor:
         """For uncorrelated factors."""
         fields = {name: jnp.asarray(getattr(self, name)) for name in AXES}
-        if self.model.rotation == "promax":
+        if self._is_oblique:
             fields["loadings"] @= correlation_root(fields["factor_correlation"]).T
         return Predictor.of_parameters(self._layout, fields)
 
@@ -157,8 +162,8 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
             return True
         is_used = np.zeros((self._width, self._layout.n_thresholds) if name == "thresholds" else self._width, bool)
         for family in (own for own in self._layout.families if name in own.own_shapes):
-            own = family.exists[1:].T if name == "thresholds" else np.ones(len(family.columns), bool)
-            is_used[family.columns, *map(slice, own.shape[1:])] = own
+            own = family.exists[1:].T if isinstance(family, Ordinal) else np.ones(len(family.columns), bool)
+            is_used[np.ix_(family.columns, *map(np.arange, own.shape[1:]))] = own
         return is_used
 
     def _shown(self) -> dict[str, Any]:
@@ -178,7 +183,7 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
 
     def _correlate(self, z: Array) -> Array:
         """The fit's own coordinates, from those of `_predictor` along the last axis."""
-        return z @ correlation_root(self.factor_correlation) if self.model.rotation == "promax" else z
+        return z @ correlation_root(self.factor_correlation) if self._is_oblique else z
 
     def _moments(self, latent: RowPosterior, shrinkage: Any = 0.0) -> tuple[Array, Array]:
         mean, covariance = latent.moments(shrinkage)

@@ -1,4 +1,4 @@
-"""With only normal columns and nothing else in its `Table`, the model is FactorAnalysis, whose solvers then do the work."""
+"""With only normal columns and nothing else in its `Table`, the model is FactorAnalysis, whose solvers do the work."""
 
 from typing import Any
 

@@ -51,7 +51,7 @@ class MixedSweep(Struct):
         free, size = self.first.free, min(0.3, 2 / self.first.z.shape[1] ** 0.5)
         leaves, structure = jax.tree.flatten(free)
         noise = standard_normals(key, *(leaf.shape for leaf in leaves))
-        moved = structure.unflatten([leaf + size * own for leaf, own in zip(leaves, noise, strict=True)])
+        moved = jax.tree.unflatten(structure, [leaf + size * own for leaf, own in zip(leaves, noise, strict=True)])
         return self.first._replace(free=moved)
 
     def step(self, key: Array, state: State) -> State:
@@ -89,7 +89,7 @@ class MixedSweep(Struct):
         return self.loadings_prior.log_density(free.loadings) - jnp.sum(steps**2) / 2 + of_own
 
     def _shift(self, noise: Array, free: Free, z: Array) -> tuple[Free, Array]:
-        """Draw the Δ of z + Δ · design and coefficients − WΔ. The design is orthogonal, so its columns are independent."""
+        """Draw the Δ of z + Δ · design and coefficients − WΔ. An orthogonal design makes its columns independent."""
         design, w, precisions = self.batch.design, free.loadings, self.units.prior_scale**-2
         curvatures = jnp.eye(len(z))[:, :, None] * self.units.covariates.squares[None, None]
         roots = small.inverse_root(curvatures + small.weighted_outer(w.T, precisions), 1e-12)
@@ -120,7 +120,7 @@ class MixedSweep(Struct):
         ):
             outputs = family.outputs.ravel()
             prior = take(means, outputs).T, take(precisions.T, outputs).T
-            move = _move_levels if isinstance(family, Categorical) else _move_block
+            move: Any = _move_levels if isinstance(family, Categorical) else _move_block
             parts.append(move(family, cells, design, prior, position, own_noise, is_early))
         return free.unstacked(self.layout, parts)
 

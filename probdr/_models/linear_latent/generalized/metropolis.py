@@ -29,9 +29,7 @@ class Local(NamedTuple):
     precision: Array
 
 
-def newton_step(
-    measure: Callable[[Array], Local], position: Array, noise: Array, is_early: Array
-) -> Array:
+def newton_step(measure: Callable[[Array], Local], position: Array, noise: Array, is_early: Array) -> Array:
     """The next (P, b) positions, each accepted or rejected on its own.
 
     With a gradient g and precision H, the proposal is N(x + (1 − ρ) H⁻¹g, (1 − ρ²) H⁻¹), which leaves a normal density

@@ -25,6 +25,7 @@ from probdr._models.framework.prediction import Prediction, extremes
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import TableMixture
 from probdr._models.general.start import typical_noise
+from probdr._models.linear_latent.families.levels import Levelled
 from probdr._models.linear_latent.generalized import prediction
 from probdr._models.linear_latent.generalized.conditional import RowPosterior, Rule, condition, find_modes
 from probdr._models.linear_latent.generalized.fit import GeneralizedFactorAnalysisFit as Fit
@@ -70,7 +71,7 @@ class MixedPrediction(Prediction):
         return _quantiles(self._mixture.reference, self._mixture.draws, rows, tail)
 
     def probabilities(self, column: Any) -> Array:
-        """The (n, levels) probabilities of a column's levels, in the order of `fit.levels`. An observed cell is sure."""
+        """The (n, levels) probabilities of a column's levels, in the order of `fit.levels`: 1 for an observed one."""
         fit = self._mixture.reference
         j = fit._schema.columns.position(column, "probabilities")
         for family, chances in zip(fit._layout.families, self._chances, strict=True):
@@ -154,7 +155,7 @@ def _fill(reference: Fit, parameters: Parameters, rows: Rows) -> tuple[Array, Ar
         zeros = map(jnp.zeros_like, prediction.expectations(fitted, start[:, None], start[:1], origins))
         averages, chances = draws.scan(expect, list(zeros), batch, start)[0], []
         for family, cells, own in zip(layout.families, batch.cells, averages, strict=True):
-            if family.has_levels:
+            if isinstance(family, Levelled):
                 own = jnp.where(cells.masked(jnp.ones_like(own)) > 0, family.indicators(cells.values), own)
             chances.append(own[:, :, 0].T if family.has_levels else None)
         mean, std = prediction.summarize(layout, averages, origins)
@@ -182,11 +183,12 @@ def _quantiles(reference: Fit, parameters: Parameters, rows: Rows, tail: float) 
         ]
 
     def of_block(block: Rows, batch: Batch) -> tuple[Array, Array]:
-        ends, readings = [], [None] * len(layout.families)
+        ends = []
+        readings: list[Any] = [None] * len(layout.families)
         if not all(family.has_levels for family in layout.families):
             readings = draws.scan(read, None, batch, draws.start(batch))[1]
         for family, chances, own in zip(layout.families, block.y, readings, strict=True):
-            if family.has_levels:
+            if isinstance(family, Levelled):
                 pair = [family.quantile(chances.T[:, :, None], prob) for prob in (tail, 1 - tail)]
                 ends.append((jnp.minimum(*pair), jnp.maximum(*pair)))
             else:

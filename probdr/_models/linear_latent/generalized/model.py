@@ -166,8 +166,8 @@ class GeneralizedFactorAnalysis(GenerativeModel):
             return self._as_fit(plain.info, data, *gaussian.completed(plain._parameters))
         tol = solver.default_tolerance(data.width, k) if self.tol is None else self.tol
         rows = data.bare.replace(weights=data.weights)
-        info, *results = solver.solve(rows, data.layout, init, k, self._symmetry, self.max_iter, tol)
-        return self._as_fit(info, data, *results)
+        info, fields, is_bounded = solver.solve(rows, data.layout, init, k, self._symmetry, self.max_iter, tol)
+        return self._as_fit(info, data, fields, is_bounded)
 
     def _read_init(self, init: Any, data: MixedRows) -> GeneralizedFactorAnalysisFit | None:
         init = read_init(init, GeneralizedFactorAnalysisFit, self._shapes(data), {"column": data.columns})
@@ -180,8 +180,8 @@ class GeneralizedFactorAnalysis(GenerativeModel):
 
     def _as_fit(self, info: Info, data: MixedRows, fields: Parameters, is_bounded: Any = None) -> Any:
         is_bounded = np.zeros(data.width, np.int32) if is_bounded is None else is_bounded
-        values = [fields[name] for name in AXES]
-        return GeneralizedFactorAnalysisFit(self, info, data.columns, *values, data.layout, data.schema, is_bounded)
+        own = {"_layout": data.layout, "_schema": data.schema, "_is_bounded": is_bounded}
+        return GeneralizedFactorAnalysisFit(self, info, data.columns, **{name: fields[name] for name in AXES}, **own)
 
     def _gibbs(self, rows: MixedRows, reference: GeneralizedFactorAnalysisFit) -> Any:
         if gaussian.is_gaussian(rows.layout, rows):

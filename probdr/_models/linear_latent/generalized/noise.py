@@ -129,17 +129,20 @@ def _with_more_noise(layout: Layout, free: Free, step: Array, move: NoiseMove) -
             logs = logs.at[family.outputs].set(-(step * move.curvatures)[family.outputs] / 2)
             part += logs[family.outputs][None] * family.exists[2:]
         own.append(part)
-    scaled = [jnp.exp(logs)[:, None] * part for part in free[:2]]
-    return Free(*scaled, own=tuple(own)), log_jacobian + logs.sum() * sum(part.shape[1] for part in scaled)
+    coefficients, loadings = (jnp.exp(logs)[:, None] * part for part in free[:2])
+    log_jacobian += logs.sum() * (coefficients.shape[1] + loadings.shape[1])
+    return Free(coefficients, loadings, tuple(own)), log_jacobian
 
 
 def _slide(
     noise: Array, layout: Layout, batch: Batch, is_chosen: Array, line: Array, both: tuple[Free, Free], z: Array
 ) -> tuple[Array, Array]:
-    """The coordinates under the second parameters, and the gain in the log-density of z and the cells, with Jacobian."""
+    """The coordinates under the second parameters, and the gain in the log-density of z and x, with the Jacobian."""
     old, new = (Predictor.of_free(layout, own).given(batch) for own in both)
     is_fixed = [not (family.is_continuous or isinstance(family, Ordinal)) for family in layout.families]
-    new = new._replace(blocks=tuple(pair[not fixed] for fixed, *pair in zip(is_fixed, old.blocks, new.blocks, strict=True)))
+    new = new._replace(
+        blocks=tuple(pair[not fixed] for fixed, *pair in zip(is_fixed, old.blocks, new.blocks, strict=True))
+    )
 
     def chosen(likelihood: RowLikelihood, part: Callable[[Block], Any]) -> Array:
         """(n,): the chosen column's row of what `part` gives for each continuous block, with zero in its gaps."""

@@ -11,7 +11,7 @@ from probdr._models.linear_latent.generalized.predictor import RowLikelihood
 
 
 def origins_at(likelihood: RowLikelihood, z: Array) -> list[Any]:
-    """For each block, the cells' means at (k, n) coordinates. Squares are taken about those, so that nothing cancels."""
+    """For each block, the cells' means at (k, n) coordinates. Squares are taken about those, lest digits cancel."""
     return [
         None if own.family.has_levels else own.family.moments(own.cells, own.own, own.eta(z[:, None]))[0]
         for own in likelihood.blocks

@@ -75,7 +75,7 @@ class Predictor(Struct):
 
     @property
     def parameters(self) -> Parameters:
-        """The Fit's fields. An ordinal column's thresholds take in its mean, and a categorical one's rows are centred."""
+        """The Fit's fields. Ordinal thresholds take in their column's mean, and categorical rows are centred."""
         layout, d = self.layout, len(self.layout.likelihoods)
         coefficients, loadings = layout.centred(self.coefficients), layout.centred(self.loadings)
         mean, fields = coefficients[:, 0], dict.fromkeys(OWN_PARAMETERS, jnp.zeros(d))

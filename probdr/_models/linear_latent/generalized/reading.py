@@ -127,8 +127,8 @@ def _levels_of(table: Table, j: int, name: str, kind: str | None) -> Names:
     if kind == UNORDERED and name != "categorical":
         if holds_text(levels) and len(levels) > 2:
             raise ValueError(
-                f"{where} holds labels that have no order ({listing(levels)}), which 'ordinal' needs. Make it an ordered "
-                "categorical, or list them in probdr.Table(x, levels=...)."
+                f"{where} holds labels that have no order ({listing(levels)}), which 'ordinal' needs. Make it an "
+                "ordered categorical, or list them in probdr.Table(x, levels=...)."
             )
         return Names(in_order(levels))
     return levels

@@ -47,7 +47,7 @@ class Findings(NamedTuple):
 def solve(
     rows: Rows, layout: Layout, init: Any, k: int, rotation: Symmetry, max_iter: int, tol: Any
 ) -> tuple[Info, Parameters, Array]:
-    """From an earlier Fit, if there is one: the parameters, and which (d,) columns have a parameter that a bound holds."""
+    """The parameters, and which (d,) columns have one that a bound holds. `init` is an earlier Fit, or `None`."""
     blocks = _in_blocks(rows, layout, k)
     best, info, found = search(*held((blocks, init and init._predictor, tol)), k, max_iter, FAINT_PRIOR)
     is_bounded = _bounded_columns(found.objective.replace(blocks=held(blocks)), best, found.curvature)
@@ -160,7 +160,7 @@ def _around_optimum(best: Free, blocks: RowBlocks, found: Findings) -> Neighborh
         @jax.checkpoint
         def of_block(batch: Batch, weights: Array, extra: Any) -> tuple[Array, None]:
             batch = own.units.apply(layout, batch)
-            likelihood, latent = own.of_batch(shared, batch, *extra, order=2)
+            likelihood, latent = own.of_batch(shared, batch, extra[0], extra[1], order=2)
             return -weights @ (latent.log_evidence + likelihood.log_constant() + batch.log_jacobian), None
 
         turning = jnp.triu(axes.T @ layout.centred(there.loadings - best.loadings), 1)

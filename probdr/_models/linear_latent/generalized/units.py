@@ -24,7 +24,8 @@ from probdr._models.linear_latent.generalized.layout import Batch, Layout, take,
 from probdr._models.linear_latent.generalized.predictor import Free, Predictor
 from probdr._models.linear_latent.priors import FactorPriors
 
-S, T = TypeVar("S"), TypeVar("T")
+S = TypeVar("S")
+T = TypeVar("T")
 
 _MEAN_SCALE, _COEFFICIENT_SCALE = 5.0, 2.5
 """The deviations of the priors: of a discrete column's mean, and in link units, of a standardised coefficient."""
