@@ -75,6 +75,7 @@ FILES_OF_MODELS = {
         "pca": "PCA",
         "ppca": "PPCA",
         "factor_analysis": "FactorAnalysis",
+        "generalized": "GeneralizedFactorAnalysis",
         "cca": "CCA",
         "pcca": "PCCA",
         "fisher": "FisherDiscriminant",

@@ -99,11 +99,20 @@ class Planted:
         x = np.where(rng.random((n, len(columns))) < missing, np.nan, np.column_stack(columns))
         return probdr.Table(x, levels=self.levels or None, **parts), z
 
-    def on_a_grid(self, row, n_points=121, **parts):
+    def on_a_fitted_grid(self, row, **parts):
+        """One row's log-likelihood, from grids that close in on its posterior, however narrow that is."""
+        centre, width = 0, np.ones(self.loadings.shape[1])
+        for _ in range(3):
+            z, weights, score = self.on_a_grid(row, 31, centre, width, **parts)
+            centre = weights @ z
+            width = np.maximum(1.2 * np.sqrt(weights @ (z - centre) ** 2), width / 5)
+        return score
+
+    def on_a_grid(self, row, n_points=121, centre=0, width=1, **parts):
         """The points of a fine grid, their posterior weights given one row, and its log-likelihood."""
         axis, k = np.linspace(-6, 6, n_points), self.loadings.shape[1]
-        z = np.stack(np.meshgrid(*[axis] * k), axis=-1).reshape(-1, k)
-        logs = stats.norm.logpdf(z).sum(axis=1) + k * np.log(axis[1] - axis[0])
+        z = centre + width * np.stack(np.meshgrid(*[axis] * k), axis=-1).reshape(-1, k)
+        logs = stats.norm.logpdf(z).sum(axis=1) + np.log(np.ones(k) * width * (axis[1] - axis[0])).sum()
         for name, own, cell in zip(self.likelihoods, self.distributions(z, **parts), row, strict=True):
             if cell == cell and name in LEVELS:
                 logs += np.log(own[:, LEVELS[name].index(cell)] + 1e-300)

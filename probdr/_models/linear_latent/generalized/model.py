@@ -180,8 +180,10 @@ class GeneralizedFactorAnalysis(GenerativeModel):
 
     def _as_fit(self, info: Info, data: MixedRows, fields: Parameters, is_bounded: Any = None) -> Any:
         is_bounded = np.zeros(data.width, np.int32) if is_bounded is None else is_bounded
-        own = {"_layout": data.layout, "_schema": data.schema, "_is_bounded": is_bounded}
-        return GeneralizedFactorAnalysisFit(self, info, data.columns, **{name: fields[name] for name in AXES}, **own)
+        own: dict[str, Any] = {name: fields[name] for name in AXES}
+        return GeneralizedFactorAnalysisFit(
+            self, info, data.columns, **own, _layout=data.layout, _schema=data.schema, _is_bounded=is_bounded
+        )
 
     def _gibbs(self, rows: MixedRows, reference: GeneralizedFactorAnalysisFit) -> Any:
         if gaussian.is_gaussian(rows.layout, rows):
