@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from mixed_tables import Planted
 from own_models import CountFactors, NormalFactors, planted_counts
 from scipy.spatial.distance import pdist
 from support import (
@@ -135,6 +136,18 @@ def a_model_of_normal_cells(rng):
     return lambda tol, x: NormalFactors(2, tol=tol).fit(hide(x), key=0), 1e-16, (x,)
 
 
+def a_mixed_table_in_its_offsets_and_weights(rng):
+    truth, offset = Planted.at_random(rng, ["normal", "ordinal", "poisson"] * 2, 1), 0.3 * rng.normal(size=150)
+    truth.loadings = 0.4 + np.abs(truth.loadings) / 2
+    table = truth.simulate(rng, 150, 0.1, offset=offset)[0]
+    model = probdr.GeneralizedFactorAnalysis(1, likelihood=truth.likelihoods)
+
+    def fit(tol, offset, w):
+        return model.replace(tol=tol).fit(probdr.Table(table, offset=offset), weights=w)
+
+    return fit, 1e-17, (offset, weights_for(rng, offset))
+
+
 CASES = [
     ppca_with_gaps,
     promax_with_gaps,
@@ -149,6 +162,7 @@ CASES = [
     ratings_that_choose_their_ridges,
     a_model_of_counts,
     a_model_of_normal_cells,
+    a_mixed_table_in_its_offsets_and_weights,
 ]
 
 

@@ -11,6 +11,7 @@ from probdr._core.blocks import round_up
 from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, array_module, is_traced, static
 from probdr._core.status import DataWarning, warn
+from probdr._data.annotated import Table
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.padding import padded_capacity, padded_size
@@ -127,6 +128,8 @@ def _n_real(counts: Counts) -> Any:
 
 
 def _read(x: Any, words: Any) -> Counts:
+    if isinstance(x, Table):
+        raise TypeError("x is a Table, which this model cannot use. Pass the counts alone.")
     if isinstance(x, Masked):
         raise TypeError("A table of counts has no gaps, so it cannot be Masked. An absent word has a count of 0.")
     if isinstance(x, list | tuple) and x and all(map(is_sparse, x)):

@@ -9,6 +9,7 @@ from jax import Array
 from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
+from probdr._data.annotated import Table
 from probdr._data.ids import UNKNOWN, code_ids, find_ids
 from probdr._data.indexes import check_indexes
 from probdr._data.masked import Masked
@@ -151,6 +152,8 @@ def _from_triples(users: Any, items: Any, values: Any) -> Ratings:
 def _from_table(x: Any) -> Ratings:
     if isinstance(x, Ratings):
         return x
+    if isinstance(x, Table):
+        raise TypeError("x is a Table, which this model cannot use. Pass probdr.Ratings, or the grid alone.")
     has_names = hasattr(x, "columns") and (not isinstance(x, Masked) or x.columns is not None)
     if isinstance(x, tuple) or (isinstance(x, list) and any(isinstance(row, tuple) for row in x)):
         raise TypeError(

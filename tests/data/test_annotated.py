@@ -146,7 +146,6 @@ def spoiled(value, *place):
         ({"covariates": pd.DataFrame({"year": [2020] * 30})}, "covariate 'year' is constant"),
         ({"covariates": pd.DataFrame({"id": map(str, range(30))})}, "column 'id' has 30 levels in 30 rows"),
         ({"covariates": np.ones(29)}, "covariates must have a row for each"),
-        ({"covariates": pd.Series(range(30), range(29, -1, -1))}, "index"),
         ({"offset": spoiled(-np.inf, 3)}, "offset is -inf in row 3, for every column"),
         ({"offset": spoiled(-np.inf, 3, 1)}, "offset is -inf in row 3, column 'height'"),
         ({"errors": spoiled(-0.5, 2, 0)}, r"errors is -0\.5 in row 2, column 'weight'"),
@@ -158,6 +157,12 @@ def spoiled(value, *place):
 def test_a_bad_part_is_named(frame, parts, message):
     with pytest.raises(ValueError, match=message):
         read(Table(frame, **parts))
+
+
+def test_parts_whose_index_is_in_another_order_warn(frame):
+    for name in ("covariates", "offset", "errors"):
+        with pytest.warns(probdr.DataWarning, match=f"x and {name} have the same index labels in different orders"):
+            Table(frame, **{name: pd.Series(range(30), range(29, -1, -1))})
 
 
 def test_new_rows_must_have_the_levels_and_the_parts_that_the_fit_had(frame):
@@ -179,7 +184,7 @@ def test_an_exposure_that_is_not_a_logarithm_is_refused(rng):
     "cls", [c for c in MODELS if not issubclass(c, GeneralizedFactorAnalysis | probdr.LatentModel)]
 )
 def test_any_other_model_refuses_what_it_cannot_use(cls, rng):
-    with pytest.raises(TypeError, match="x is a Table with offset, which this model cannot use"):
+    with pytest.raises(TypeError, match="x is a Table.*, which this model cannot use"):
         fit_to(cls(2), Table(suited(cls(2), planted(rng)), offset=np.ones(60)))
 
 

@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from own_models import planted_counts
 from support import assert_close, in_classes, parameters, planted, planted_ratings, punch, two_views
 
 import probdr
@@ -67,6 +68,15 @@ def test_shards_give_the_one_device_fit_and_are_never_gathered(rng, name):
     z = expected.transform(shards[0])
     assert z.addressable_shards[0].data.shape == (len(z) // 4, model.n_components)
     assert_close(z, expected.transform(data[0]), 1e-5)
+
+
+def test_sharded_counts_with_an_offset_give_the_one_device_fit_and_are_never_gathered(rng):
+    counts, offset = punch(rng, planted_counts(rng, N, k=1)[0]), 0.1 * rng.normal(size=N)
+    model = probdr.GeneralizedFactorAnalysis(1, likelihood="poisson")
+    expected, shards = model.fit(probdr.Table(counts, offset=offset)), probdr.Table(split(counts), offset=split(offset))
+    compiled = jax.jit(model.fit).lower(shards).compile()
+    assert largest_message(compiled) < N / 4
+    assert_close(parameters(compiled(shards).check()), parameters(expected), 1e-3)
 
 
 def test_a_gather_would_be_seen(rng):

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from mixed_tables import Planted
 from numpyro.infer.util import log_density
 from own_models import GammaFactors
 from scipy import stats
@@ -188,6 +189,18 @@ def test_a_users_own_model(rng):
     assert_constant(discrepancies(density, read, joint_of(model, x), ["loadings", "z"]))
 
 
+def test_generalized_factor_analysis(rng):
+    truth = Planted.at_random(rng, ["normal", "ordinal", "poisson"] * 2, n_covariates=1)
+    model = probdr.GeneralizedFactorAnalysis(2, likelihood=truth.likelihoods)
+    table = truth.simulate(rng, 12, 0.1, covariates=rng.normal(size=(12, 1)))[0]
+    density = density_of(model, table).density
+
+    def read(position):
+        return density.read(position) | {"z": density.unfold(position)[1]}
+
+    assert_constant(discrepancies(density, read, joint_of(model, table), ["free_loadings", "z"]))
+
+
 def test_no_model_with_a_density_is_left_out():
     models = [
         own(2)
@@ -195,4 +208,5 @@ def test_no_model_with_a_density_is_left_out():
         if isinstance(own, type) and hasattr(own, "generative") and own is not probdr.LatentModel
     ]
     names = {type(model).__name__ for model in models if "nuts" in model._capabilities.engines}
-    assert names == {"PPCA", "FactorAnalysis", "PCCA", "MDS", "MatrixFactorization", "LatentDirichletAllocation"}
+    linear = {"PPCA", "FactorAnalysis", "GeneralizedFactorAnalysis", "PCCA"}
+    assert names == {*linear, "MDS", "MatrixFactorization", "LatentDirichletAllocation"}

@@ -29,7 +29,7 @@ class Levelled(Family):
     @functools.cached_property
     def sizes(self) -> np.ndarray:
         """(d,): the levels of each column."""
-        return np.array(list(map(len, self.codes)))
+        return np.array(list(map(len, self.codes)), np.int32)
 
     @property
     def exists(self) -> np.ndarray:

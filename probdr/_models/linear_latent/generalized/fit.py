@@ -136,6 +136,10 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         return fields | {LINK_VARIANCE: noise + 0 * xp.asarray(self.mean)}
 
     @property
+    def _stack_shape(self) -> tuple[int, ...]:
+        return np.shape(self.mean)[:-1]
+
+    @property
     def _width(self) -> int:
         return len(self._layout.likelihoods)
 

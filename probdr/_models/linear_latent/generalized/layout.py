@@ -143,11 +143,12 @@ def _arrange(
     likelihoods: tuple[str, ...], codes: tuple[tuple[float, ...], ...]
 ) -> tuple[tuple[Family, ...], np.ndarray]:
     sizes = np.array([FAMILIES[name].n_outputs(len(own)) for name, own in zip(likelihoods, codes, strict=True)])
-    starts, blocks = np.cumsum(sizes) - sizes, collections.defaultdict(list)
+    # JAX remembers how it converted an array. These outlive a change of precision, so they must need no conversion.
+    starts, blocks = (np.cumsum(sizes) - sizes).astype(np.int32), collections.defaultdict(list)
     for j, name in enumerate(likelihoods):
         blocks[name, len(codes[j]) > _MANY_LEVELS].append(j)
     families = (
-        FAMILIES[name](np.array(own), starts[own], tuple(codes[j] for j in own))
+        FAMILIES[name](np.array(own, np.int32), starts[own], tuple(codes[j] for j in own))
         for (name, _), own in sorted(blocks.items())
     )
-    return tuple(families), np.repeat(np.arange(len(sizes)), sizes)
+    return tuple(families), np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
