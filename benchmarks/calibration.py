@@ -18,6 +18,7 @@ import pandas as pd
 import truths
 from engines import remembering_infer
 from map_coverage import maps
+from mixed_coverage import errors, likelihoods, nhanes, outliers
 from resampling import bootstraps, mixing
 from sparse_coverage import films, in_band, ratings, topics
 
@@ -134,7 +135,8 @@ def imputation():
 
 
 LINEAR = defaults, controls, imputation, others, factors, views, bootstraps, mixing
-STUDIES = {function.__name__: function for function in (*LINEAR, topics, ratings, films, maps)}
+MIXED = likelihoods, errors, outliers, nhanes
+STUDIES = {function.__name__: function for function in (*LINEAR, *MIXED, topics, ratings, films, maps)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

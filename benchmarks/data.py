@@ -5,8 +5,11 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.decomposition import PCA
+
+import probdr
 
 
 def find(name):
@@ -58,3 +61,10 @@ def mixture(rng, n, k, n_outliers=0, length=10):
     rows, matrix, strays = sources(rng, n, k), rng.normal(size=(k, k)), rng.normal(size=(n_outliers, k))
     rows[:n_outliers] = length * strays / np.linalg.norm(strays, axis=1, keepdims=True)
     return rows @ matrix.T, matrix
+
+
+def nhanes():
+    """The adults of NHANES 2011–12 (US National Center for Health Statistics), and a model of their 27 columns."""
+    frame = pd.read_csv(find("nhanes_adults.csv"))
+    kinds = ["normal"] * 10 + ["negative_binomial"] * 3 + ["bernoulli"] * 5 + ["ordinal"] * 5 + ["categorical"] * 4
+    return frame, probdr.GeneralizedFactorAnalysis(5, likelihood=kinds)

@@ -102,8 +102,8 @@ class Planted:
     def on_a_fitted_grid(self, row, **parts):
         """One row's log-likelihood, from grids that close in on its posterior, however narrow that is."""
         centre, width = 0, np.ones(self.loadings.shape[1])
-        for _ in range(3):
-            z, weights, score = self.on_a_grid(row, 31, centre, width, **parts)
+        for n_points in (31, 31, 71):
+            z, weights, score = self.on_a_grid(row, n_points, centre, width, **parts)
             centre = weights @ z
             width = np.maximum(1.2 * np.sqrt(weights @ (z - centre) ** 2), width / 5)
         return score

@@ -184,7 +184,7 @@ def test_an_exposure_that_is_not_a_logarithm_is_refused(rng):
     "cls", [c for c in MODELS if not issubclass(c, GeneralizedFactorAnalysis | probdr.LatentModel)]
 )
 def test_any_other_model_refuses_what_it_cannot_use(cls, rng):
-    with pytest.raises(TypeError, match="x is a Table.*, which this model cannot use"):
+    with pytest.raises(TypeError, match=r"x is a Table.*, which this model cannot use"):
         fit_to(cls(2), Table(suited(cls(2), planted(rng)), offset=np.ones(60)))
 
 

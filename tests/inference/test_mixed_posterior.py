@@ -16,7 +16,7 @@ pytestmark = pytest.mark.optimized
 
 
 def invariants(post):
-    """(chain, draw, feature): each parameter that varies, with the loadings as their products, which no turn changes."""
+    """(chain, draw, feature): each parameter that varies, with the loadings as products that no turn changes."""
     draws = jax.device_get(post.draws)
     products = (draws.loadings @ draws.loadings.mT)[..., *np.tril_indices(draws.loadings.shape[2])]
     names = [name for name in ("mean", "coefficients", "thresholds") if hasattr(draws, name)]

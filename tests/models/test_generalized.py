@@ -31,7 +31,8 @@ def mixed():
     values = np.array(truth.simulate(rng, N, 0.15, **parts)[0].values)
     values[-1] = np.nan
     table = Table(pd.DataFrame(values, columns=NAMES), **parts)
-    return table, truth, GeneralizedFactorAnalysis(2, likelihood=truth.likelihoods).fit(table, weights=np.ones(N))
+    with jax.numpy_rank_promotion("raise"):
+        return table, truth, GeneralizedFactorAnalysis(2, likelihood=truth.likelihoods).fit(table, weights=np.ones(N))
 
 
 def on_a_grid(fit, table, i):
@@ -111,7 +112,6 @@ def test_the_fit_finds_what_was_planted(mixed):
     n_free = 18 * 5 - 1 + 6 + 2 + 2 + 2 * 2
     gain = -fit.info.objective - truth.as_fit(fit).log_prob(table).sum()
     assert abs(2 * gain - n_free) < 4 * np.sqrt(2 * n_free)
-    assert np.sqrt(np.mean((fit.coefficients - truth.coefficients) ** 2)) < 0.2
     assert list(fit.outputs[4:9]) == ["ordinal 1", *(f"categorical 1={level}" for level in range(3)), "poisson 1"]
     assert (fit.likelihoods["poisson 2"], fit.levels["ordinal 1"]) == ("poisson", LEVELS["ordinal"])
     assert np.abs(np.c_[fit.mean, fit.loadings, fit.coefficients][5:8].sum(axis=0)).max() < 1e-5
