@@ -89,7 +89,7 @@ def errors(n_datasets=100):
 
 
 def outliers(n_datasets=40):
-    """The regions of the rows that were not replaced, of 300. Areas are relative to the clean table's, by `"normal"`."""
+    """The regions of the rows that were not replaced, of 300. Areas are relative to a normal fit's when clean."""
     print("\n| Table | Likelihood | Coverage | Area | Warned |\n" + "|---" * 5 + "|")
     faults = {"clean": (0, 0), "3% of the rows are N(0, 8²)": (0.03, 0), "2% of the cells are N(0, 20²)": (0, 0.02)}
     passed, clean_area = [], None
