@@ -52,6 +52,31 @@ def test_each_of_the_big_five_gets_a_factor(run, data_folder):
 
 
 @pytest.mark.optimized
+def test_most_mites_respond_to_water_and_empty_cores_are_placed_less_surely(run, data_folder):
+    output = run("mites.py", data_folder)
+    assert sum(map(int, re.search(r"WatrCont +(\d+) fall, +(\d+)", output).groups())) > 35 / 2
+    emptiest, fullest = map(float, re.findall(r"area (\S+)", output))
+    assert emptiest > 1.2 * fullest
+
+
+@pytest.mark.optimized
+@pytest.mark.exhaustive
+def test_a_skipped_answer_follows_the_item_like_it_and_stays_on_the_scale(run, data_folder):
+    output = run("ordinal_items.py", data_folder / "bfi.csv")
+    rows = np.array(re.findall(r"^ *\d+  (\d) +" + r"(\S+) " * 6, output, re.MULTILINE), float)
+    assert np.corrcoef(rows[:, 0], rows[:, 1:] @ np.arange(6))[0, 1] > 0.9
+    assert "within 1 to 6" in output
+
+
+@pytest.mark.optimized
+@pytest.mark.exhaustive
+def test_a_penguin_that_was_not_measured_is_as_likely_male_as_not(run):
+    rows = re.findall(r"^ *\d+  \w+ +\d+( to \d+)? +(\S+)$", run("mixed_table.py"), re.MULTILINE)
+    assert len(rows) == 11
+    assert [0.4 < float(chance) < 0.6 for lacks_mass, chance in rows if lacks_mass] == [True, True]
+
+
+@pytest.mark.optimized
 def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
     with pytest.warns(probdr.ConvergenceWarning, match="mixed poorly"):
         output = run("news.py")

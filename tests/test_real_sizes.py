@@ -21,6 +21,7 @@ pytestmark = [
 
 K = 16
 MODELS = [*BUILT_IN_MODELS, CountFactors]
+OF_COUNTS = probdr.GeneralizedFactorAnalysis, CountFactors
 MAPS = probdr.ClassicalMDS, probdr.MDS, probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
 LABELLED = probdr.FisherDiscriminant, probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
 SHORT = {
@@ -44,7 +45,7 @@ def data_for(cls, rng):
         return [planted_topics(rng, 300, 200, K)[0]], None
     if cls is probdr.MatrixFactorization:
         return [planted_ratings(rng, 300, 100, K)[0]], None
-    if cls is CountFactors:
+    if cls in OF_COUNTS:
         counts, _, _, loadings = planted_counts(rng, 400, 100, K, width=0.3)
         return [counts], loadings
     n, loadings = 60 if cls is probdr.MDS else 300 if cls in MAPS else 1000, rng.normal(size=(100, K))
@@ -57,6 +58,8 @@ def data_for(cls, rng):
 
 
 def settings(cls):
+    if cls is probdr.GeneralizedFactorAnalysis:
+        return cls(K, likelihood="poisson")
     return cls(K, n_neighbors=2 * K) if cls is probdr.LLE else cls(K, max_iter=200) if cls is probdr.MVU else cls(K)
 
 
@@ -69,9 +72,7 @@ def test_a_fit_ends_and_finds_what_was_planted(rng, model):
     assert np.isfinite(z).all()
     assert (np.ptp(z, axis=0) > 0).sum() > 1
     if hasattr(fit, "loadings"):
-        assert np.degrees(subspace_angles(np.asarray(fit.loadings), truth).max()) < (
-            25 if model is CountFactors else 10
-        )
+        assert np.degrees(subspace_angles(np.asarray(fit.loadings), truth).max()) < (25 if model in OF_COUNTS else 10)
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ class Posterior(Struct):
         """
         if is_traced(self):
             raise TypeError("check() needs to see the draws. Call it outside jit and vmap.")
-        self.reference.check()
+        self.reference._as_reference_of(self.method).check()
         check_each(self)
         return self
 

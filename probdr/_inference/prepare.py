@@ -85,7 +85,7 @@ def prepare(
     if init is not None:
         _require_alike(init, reference)
     if not is_traced(reference):
-        reference.check()
+        reference._as_reference_of(engine).check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     return rows, reference
 

@@ -111,6 +111,27 @@ def test_factor_analysis_scores_as_scikit_learns_does(rng):
     assert_close(own.get_covariance(), peer.get_covariance(), 1e-3)
 
 
+@pytest.mark.slow
+def test_a_mixed_frame_goes_into_a_pipeline_as_it_is(rng):
+    z = rng.normal(size=300)
+    readings = z[:, None] + 0.7 * rng.normal(size=(300, 4))
+    frame = pd.DataFrame(
+        {
+            "size": punch(rng, readings[:, :2], 0.1)[:, 0],
+            "is_tall": readings[:, 1] > 0,
+            "answer": np.where(readings[:, 2] > 0, "yes", "no"),
+            "grade": pd.cut(readings[:, 3], [-9, -1, 1, 9], labels=["low", "fair", "high"]),
+        }
+    )
+    step = ours.GeneralizedFactorAnalysis(1, likelihood={"answer": "bernoulli"})
+    steps = make_pipeline(step, Ridge()).set_output(transform="pandas").fit(frame[:200], z[:200])
+    assert list(step.likelihoods_.values()) == ["normal", "bernoulli", "bernoulli", "ordinal"]
+    assert step.fit_.levels["grade"] == ["low", "fair", "high"]
+    assert pickle.loads(pickle.dumps(steps)).score(frame[200:], z[200:]) > 0.7  # The best column alone gives 0.67.
+    with pytest.raises(ValueError, match="'maybe'"):
+        steps.predict(frame[200:].assign(answer="maybe"))
+
+
 def test_a_selector_keeps_the_names_and_order_of_its_columns(rng):
     x, y = in_classes(rng)
     table = pd.DataFrame(x[:, ::-1], columns=list("abcde"))

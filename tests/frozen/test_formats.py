@@ -35,6 +35,11 @@ def training(name):
         return [probdr.Distances(cdist(X, X, "cityblock"))]
     if "Latent" in name or "Matrix" in name:
         return [RATINGS if "Matrix" in name else (3 * X).abs().round()]
+    if "mixed" in name:
+        cells = X.assign(a=(3 * X["a"]).abs().round(), é=LABELS, grade=np.arange(24) % 4).mask(
+            X.to_numpy()[:, [0] * 5] > 2.9
+        )
+        return [probdr.Table(cells, covariates=LABELS[np.arange(24) // 8], offset=VIEW[:, 0] / 10)]
     if "CCA" in name:
         return [X, VIEW]
     return [X, LABELS] if any(own in name for own in ("Fisher", "PullPush", "MMC", "NCA", "LMNN")) else [X]
@@ -70,6 +75,8 @@ def samples():
     short = {"key": 0, "n_draws": 4, "n_warmup": 10, "n_chains": 2}
     yield "posterior-PPCA-gibbs", probdr.gibbs(probdr.PPCA(2), X.mask(X > 2.9), **short)
     yield "posterior-MatrixFactorization-gibbs", probdr.gibbs(probdr.MatrixFactorization(1), RATINGS, **short)
+    mixed = probdr.GeneralizedFactorAnalysis(1, likelihood={"a": "negative_binomial", "grade": "ordinal"})
+    yield "posterior-mixed-gibbs", probdr.gibbs(mixed, *training("mixed"), **short)
     yield "posterior-MDS-nuts", probdr.nuts(probdr.MDS(2), X, **short)
     yield "posterior-PCA-bootstrap", probdr.bootstrap(probdr.PCA(1), X, key=0, n_draws=8)
     yield "fit-own", NormalFactors(1, width=2.0).fit(X, key=0)
@@ -99,7 +106,7 @@ def test_there_is_a_file_of_each_kind():
     current = HERE.glob(f"format_{probdr._io.FORMAT_VERSION}/*.npz")
     kinds = {type(probdr.load(path, models=[NormalFactors])).__name__ for path in current}
     assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | {"LatentFit", "PPCA", "Moments", "Posterior", "dict"}
-    assert len(MODELS) == 21
+    assert len(MODELS) == 22
 
 
 if __name__ == "__main__":

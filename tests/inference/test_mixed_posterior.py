@@ -39,6 +39,7 @@ def mixed():
     return table, probdr.gibbs(model, table, key=0, n_draws=1000, thin=8)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:.*transitions diverged")
 def test_gibbs_and_nuts_agree_on_every_likelihood(mixed):
     table, post = mixed
@@ -115,6 +116,24 @@ def test_rotated_loadings_have_honest_intervals(items):
     assert np.sum((low < truth) & (truth < high)) >= 15
     assert np.max(high - low) < 0.5
     assert least[0, 1] < 0.5 < most[0, 1] < 0.7
+
+
+def test_an_item_that_others_predict_perfectly_troubles_the_fit_and_not_the_posterior(items):
+    items = np.column_stack([items[:, :3].sum(axis=1) > 1, items[:, :7]])
+    post = probdr.infer(GeneralizedFactorAnalysis(2, rotation="promax"), items, key=0).check()
+    with pytest.warns(probdr.DataWarning, match="column 0 runs to infinity"):
+        post.reference.check()
+    assert 0.95 < np.abs(post.interval("standardized_loadings")[1][0]).max() < 1.2
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("engine", [probdr.svi, probdr.bootstrap])
+def test_the_other_engines_have_intervals_near_those_of_gibbs(items, engine):
+    model = GeneralizedFactorAnalysis(2, rotation="promax")
+    ours, exact = (
+        np.array(own(model, items, key=0).interval("standardized_loadings")) for own in (engine, probdr.gibbs)
+    )
+    assert np.abs(ours - exact).mean() < 0.1 * np.diff(exact, axis=0).mean()
 
 
 @pytest.mark.filterwarnings("ignore::probdr.DataWarning", "ignore::probdr.ConvergenceWarning")

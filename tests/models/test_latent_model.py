@@ -229,6 +229,33 @@ def test_a_weight_is_a_repeat_and_an_earlier_fit_is_a_start(fit, counts):
 
 
 @pytest.mark.slow
+class AdjustedCounts(CountFactors):
+    def prior(self, d, n_covariates):
+        return super().prior(d) | {"slopes": normal("slopes", 3, d, n_covariates)}
+
+    def decode(self, parameters, z, covariates, offset):
+        effects = offset + parameters["slopes"] @ covariates + parameters["loadings"] @ z
+        return dist.Poisson(jnp.exp(parameters["mean"] + effects))
+
+
+@pytest.mark.slow
+def test_each_row_of_a_table_is_decoded_with_its_own_covariates_and_offset(rng):
+    soil, offset, slopes = np.array(["clay", "peat", "sand"])[np.arange(300) % 3], rng.normal(size=300), [1.0, -1.0]
+    fixed = offset[:, None] + (np.array([0, *slopes])[np.arange(300) % 3])[:, None]
+    counts = rng.poisson(np.exp(2 + fixed + rng.normal(size=(300, 1)) * [0.3, 0.3, -0.3, 0.1]))
+    fit = AdjustedCounts(1).fit(probdr.Table(counts, covariates=soil, offset=offset), key=0)
+    mean, loadings, found = (np.asarray(fit.parameters[name]) for name in ("mean", "loadings", "slopes"))
+    assert_allclose(found, np.tile(slopes, (4, 1)), atol=0.25)
+    new = probdr.Table(counts[2:3], covariates=soil[2:3], offset=offset[2:3])  # It has only one of the three soils.
+    rates = lambda z: np.exp(offset[2] + found[:, 1] + mean + z @ loadings.T)  # noqa: E731
+    z, weights, score = on_a_grid(lambda z: stats.poisson.logpmf(counts[2], rates(z)).sum(axis=1)[None], 1)
+    assert_allclose([fit.log_prob(new), fit.transform(new)[0]], [score, (weights @ z)[0]], atol=2e-3)
+    with pytest.raises((TypeError, ValueError), match="covariates"):
+        fit.transform(counts)
+    with pytest.raises(TypeError, match="decode.*offset"):
+        CountFactors(1).fit(probdr.Table(counts, offset=offset), key=0)
+
+
 def test_vmap_sweeps_a_setting(counts):
     widths, table = np.array([0.1, 1.0], "f4"), probdr.Masked(counts)
     fits = jax.vmap(lambda width: CountFactors(2, width).fit(table, key=0))(widths).check()

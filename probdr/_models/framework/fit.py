@@ -73,6 +73,10 @@ class Fit(Struct, Trimmed, abc.ABC):
     def _check_resampling(self) -> None:
         """Refuse the bootstrap if resamples of this fit's rows would mislead."""
 
+    def _as_reference_of(self, engine: str) -> Self:
+        """This fit as the engine checks it: without any doubt that leaves that engine's draws sound."""
+        return self
+
     def _debias(self, draws: dict[str, Array]) -> dict[str, Array]:
         """Corrected (chain, draw, ...) bootstrap draws of the parameters that are known to be biased."""
         return {}

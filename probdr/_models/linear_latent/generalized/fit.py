@@ -10,7 +10,7 @@ from jax import Array
 
 from probdr._core.kernel import kernel
 from probdr._core.pytree import array_module
-from probdr._core.status import nan_unless
+from probdr._core.status import Status, nan_unless
 from probdr._data.names import Names, name_columns
 from probdr._data.observations import Observations
 from probdr._data.rows import Rows
@@ -247,6 +247,17 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         averages = prediction.expectations(likelihood, z.T[:, None], jnp.ones((1, len(z))), origins)
         return prediction.summarize(self._layout, averages, origins)[0]
 
+    def _as_reference_of(self, engine: str) -> Self:
+        """A prior keeps finite what runs to infinity. A Heywood case still casts doubt on the model."""
+        if engine == "bootstrap":
+            return self
+        before, status = np.asarray(self._is_bounded), np.asarray(self.info.status)
+        after = before * self._layout.of_columns("is_continuous")
+        is_settled = (status == Status.DEGENERATE) & before.any(axis=-1) & ~after.any(axis=-1)
+        return self.replace(
+            _is_bounded=after, info=self.info.replace(status=np.where(is_settled, Status.CONVERGED, status))
+        )
+
     def _degeneracy(self) -> str:
         culprits = np.flatnonzero(np.reshape(self._is_bounded, (-1, self._width)).any(axis=0))
         is_continuous, faults = self._layout.of_columns("is_continuous")[culprits], []
@@ -262,7 +273,7 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
                 f"{LONGEST_LOADING:g}). A level or a count may hardly occur, in all the rows or in those of one group, "
                 "or other columns may predict it perfectly."
             )
-        return " ".join([*faults, "The priors of probdr.infer keep such parameters finite."])
+        return " ".join([*faults, "In a posterior, the priors hold such parameters."])
 
     def _invalidity(self) -> str:
         return (
