@@ -14,7 +14,7 @@ from pathlib import Path
 import data
 import jax
 import numpy as np
-from scipy import sparse, stats
+from scipy import linalg, sparse, stats
 from sklearn.datasets import make_swiss_roll
 from speed import resident
 
@@ -102,7 +102,22 @@ def stream(n):
     return f"Streaming PCA, {n:,} × 20", 20 * n, seconds, None, resident("VmHWM"), f"variances off by {error:.0e}"
 
 
+def counts(n):
+    """Poisson counts of 2,000 columns on ten factors, of which about a tenth are not zero."""
+    rng = np.random.default_rng(0)
+    mean, loadings, offset = rng.normal(-3, 1, 2000), rng.normal(0, 0.25, (2000, 10)), rng.normal(0, 0.5, n)
+    rates = (np.exp(own[:, None] + mean + rng.normal(size=(1000, 10)) @ loadings.T) for own in offset.reshape(-1, 1000))
+    table = sparse.vstack([sparse.csr_array(rng.poisson(own).astype("f4")) for own in rates])
+    Path("/proc/self/clear_refs").write_text("5")
+    model = probdr.GeneralizedFactorAnalysis(10, likelihood="poisson")
+    fit, seconds = timed(lambda: model.fit(probdr.Table(table, offset=offset)))
+    angle = np.degrees(linalg.subspace_angles(np.asarray(fit.loadings), loadings).max())
+    result = f"{fit.info.n_iter} steps; {angle:.1f}° from the true loadings"
+    return f"Poisson factors, {n:,} × 2,000, sparse, k = 10", table.nnz, seconds, None, resident("VmHWM"), result
+
+
 JOBS = {
+    "counts": (counts, [10_000, 100_000]),
     "stream": (stream, [2_000_000, 20_000_000]),
     "topics": (topics, [1, 3, 10]),
     "ratings": (ratings, [1_000_000, 3_000_000, 10_000_000]),

@@ -24,6 +24,8 @@ class Job:
     """How much each side did, in `unit`s. The ratio compares the time for one."""
     unit: str = ""
     rounds: int = 7
+    needs_warm_peer: bool = True
+    """Whether to call the peer once before it is timed. One that is slow and compiles nothing is spared that."""
 
 
 def table(n, d, rank, noise=1.0):

@@ -32,6 +32,21 @@ def by_metric_learn(name, x, y):
     return np.array(json.loads(_worker().stdout.readline()))
 
 
+@functools.cache
+def _r_worker():
+    loop = 'input <- file("stdin", "r"); repeat {cat(eval(str2expression(scan(input, "", 1, quiet = TRUE))), "\\n")}'
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(["Rscript", "-e", f"options(digits = 12); {loop}"], text=True, **pipes)
+
+
+def by_r(code):
+    """The numbers that this code ends with. One R process runs all of it, and keeps its variables."""
+    print(f"'{code}'", file=_r_worker().stdin, flush=True)
+    if not (line := _r_worker().stdout.readline()):
+        raise FileNotFoundError(f"R could not run {code.split(';')[0]}")
+    return np.array(line.split(), float)
+
+
 def by_picard(x):
     """The unmixing matrix, for sources of unit variance. The tolerance is probdr's, as float32 never meets Picard's."""
     from picard import picard

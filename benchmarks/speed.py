@@ -19,14 +19,14 @@ from pathlib import Path
 import jax
 import jobs
 import map_jobs
+import mixed_jobs
 import objective_jobs
 import pipeline_jobs
 import sparse_jobs
 import transformation_jobs
 
-JOBS = (
-    jobs.JOBS | sparse_jobs.JOBS | objective_jobs.JOBS | map_jobs.JOBS | pipeline_jobs.JOBS | transformation_jobs.JOBS
-)
+MODULES = jobs, mixed_jobs, sparse_jobs, objective_jobs, map_jobs, pipeline_jobs, transformation_jobs
+JOBS = {name: job for module in MODULES for name, job in module.JOBS.items()}
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 
 
@@ -47,7 +47,8 @@ def run(name):
     job = JOBS[name]()
     jax.block_until_ready(jax.numpy.zeros(1) + 1)  # Starting JAX's runtime is not part of any job.
     _, first, first_memory = measure(job.ours)
-    measure(job.peer)
+    if job.needs_warm_peer:
+        measure(job.peer)
     rounds = [(measure(job.ours), measure(job.peer)) for _ in range(job.rounds)]
     sides = list(zip(*rounds, strict=True))
     results = [side[-1][0] for side in sides]

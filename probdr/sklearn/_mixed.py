@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from probdr._data.annotated import Table
 from probdr._models.linear_latent import generalized
@@ -25,7 +26,12 @@ class GeneralizedFactorAnalysis(
     mean_ = field("mean")
     noise_variance_ = field("noise_variance")
     explained_variance_ratio_ = field("explained_variance_ratio")
-    likelihoods_ = field("likelihoods")
+
+    @property
+    def likelihoods_(self) -> dict[Any, str]:
+        """`fit_.likelihoods`, in the order of the columns."""
+        check_is_fitted(self)
+        return self.fit_.likelihoods
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The (n,) log-likelihoods of the rows' observed cells."""

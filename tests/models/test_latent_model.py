@@ -252,7 +252,7 @@ def test_each_row_of_a_table_is_decoded_with_its_own_covariates_and_offset(rng):
     assert_allclose([fit.log_prob(new), fit.transform(new)[0]], [score, (weights @ z)[0]], atol=2e-3)
     with pytest.raises((TypeError, ValueError), match="covariates"):
         fit.transform(counts)
-    with pytest.raises(TypeError, match="decode.*offset"):
+    with pytest.raises(TypeError, match=r"decode.*offset"):
         CountFactors(1).fit(probdr.Table(counts, offset=offset), key=0)
 
 
