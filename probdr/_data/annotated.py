@@ -6,7 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.pytree import Struct, array_module
-from probdr._data.coding import BOOLEAN, Coding, codes_of, holds_text, read_mixed, with_levels
+from probdr._data.coding import (
+    BOOLEAN,
+    Coding,
+    Columns,
+    codes_of,
+    declared_categories,
+    holds_text,
+    read_mixed,
+    with_levels,
+)
 from probdr._data.indexes import check_indexes, index_of
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
@@ -61,9 +70,13 @@ class Table(Struct):
             vars(self).update(covariates=own[0], _covariate_coding=own[1])
         for name, given in [("offset", offset), ("errors", errors)]:
             if given is not None:
-                vars(self)[name] = read_amounts(given, name, values, coding.names)
-        for name, given in zip(PARTS, (covariates, offset, errors), strict=True):
-            check_indexes(x, given, name)
+                vars(self)[name], names = read_amounts(given, name, values, coding.names)
+                if names is not None and coding.names is None:  # Outside the fields, as the index is.
+                    vars(self).setdefault("_unmatched_names", {})[name] = names
+        parts = zip(("x", *PARTS), (x, covariates, offset, errors), strict=True)
+        indexed = [(name, given) for name, given in parts if index_of(given) is not None]
+        for name, given in indexed[1:]:
+            check_indexes(indexed[0][1], given, name, indexed[0][0])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -130,6 +143,8 @@ def read_covariates(covariates: Any, rows_shape: tuple[int, ...]) -> tuple[Float
     """Their values and their coding, which keeps only the levels that occur."""
     if len(getattr(covariates, "shape", ())) == 1 and hasattr(covariates, "to_frame"):
         covariates = covariates.to_frame()
+    elif declared_categories(covariates)[0] is not None:
+        covariates = Columns([covariates])
     elif not hasattr(covariates, "columns") and not is_sparse(covariates) and np.ndim(covariates) == len(rows_shape):
         if isinstance(covariates, list | tuple):
             covariates = [[cell] for cell in covariates]
@@ -147,9 +162,17 @@ def read_covariates(covariates: Any, rows_shape: tuple[int, ...]) -> tuple[Float
     return narrowed.match(values, coding, "covariates", "its levels"), narrowed
 
 
-def read_amounts(given: Any, argument: str, cells: Any, columns: Names | None) -> Floats:
-    """The offset or the errors of a table's cells: one number for all, one for each row, or one for each cell."""
+def read_amounts(given: Any, argument: str, cells: Any, columns: Names | None) -> tuple[Floats, Names | None]:
+    """The offset or the errors of a table's cells, and their own column names.
+
+    They may be one number for all, one for each row, or one for each cell.
+    """
     (values, names), shape = read_floats(given, argument), cells.shape
+    if names and columns and len(names) == 1 < len(columns) and names[0] in columns:
+        raise ValueError(
+            f"{argument} has only the column {names[0]!r} of x. Give it the others too, with zeros, or if it is meant "
+            f"for every column, pass {argument}.to_numpy()."
+        )
     if values.ndim == 0:
         values = array_module(values).broadcast_to(values, shape[:-1])
     if values.shape == (*shape[:-1], 1):
@@ -164,7 +187,7 @@ def read_amounts(given: Any, argument: str, cells: Any, columns: Names | None) -
         values = xp.where(xp.isnan(values) & xp.isnan(cells), 0, values)  # A gap has no error to know.
     if is_inspectable(values):
         _check_amounts(np.asarray(values), argument, is_by_cell, columns)
-    return values
+    return values, names if is_by_cell else None
 
 
 def _check_amounts(values: np.ndarray, argument: str, is_by_cell: bool, columns: Names | None) -> None:

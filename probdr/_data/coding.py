@@ -7,13 +7,15 @@ import numpy as np
 
 from probdr._core.kernel import epsilon, float_dtype
 from probdr._core.pytree import Struct, array_module, static
+from probdr._core.status import DataWarning, warn
 from probdr._data.labels import in_order, read_cells
 from probdr._data.names import Names, column_order, listing, name_columns
 from probdr._data.sparse import SparseRows
-from probdr._data.tables import Floats, as_numpy, cast_floats, is_inspectable, read_floats, read_numbers
+from probdr._data.tables import NUMERAL, Floats, as_numpy, cast_floats, is_inspectable, read_floats, read_numbers
 
 BOOLEAN, ORDERED, UNORDERED, LISTED = "boolean", "ordered", "unordered", "listed"
 """The types of a column of labels. A listed one is unordered by its type, but the user has put its levels in order."""
+_MANY_LEVELS = 20
 
 
 class Coding(Struct):
@@ -68,14 +70,23 @@ class Coding(Struct):
             ours, theirs, where = self.levels.get(j), given.levels.get(j), self.describe(j, argument)
             if ours != theirs and holds_text(theirs):
                 recoded[j] = _relabel(values[..., j], given.levels[j], ours, where, source)
-            elif ours is not None and ours != theirs:
-                # An array with no names, as `sample` gives, may hold text by its positions.
-                is_comparable = not holds_text(ours) or not (given.names or theirs)
-                _require_among(column_of(values, j), codes_of(ours) if is_comparable else [], ours, where, source)
+            elif ours is None or ours == theirs:
+                continue
+            elif not holds_text(ours):
+                _require_among(column_of(values, j), codes_of(ours), ours, where, source)
+            elif given.names or theirs or argument == "covariates":
+                recoded[j] = _locate_numbers(values[..., j], ours, where, source)
+            else:  # An array with no names, as `sample` gives, may hold text by its positions.
+                _require_no_numerals(ours, where)
+                _require_among(column_of(values, j), codes_of(ours), ours, where, source)
         if not recoded:
             return values
         columns = [recoded.get(j, values[..., j]) for j in range(self.width)]
         return array_module(values).stack(columns, axis=-1)
+
+
+class Columns(list[Any]):
+    """A table without names, as a list of its columns, each of which keeps its own type."""
 
 
 def holds_text(levels: Names | None) -> bool:
@@ -119,7 +130,7 @@ def read_mixed(x: Any, argument: str, *, training: bool) -> tuple[Floats, Coding
     parts, levels, types = [], {}, []
     for j, column in enumerate(columns):
         where = f"{argument}'s {name_columns(names, [j])}"
-        if (found := _read_labels(column, where)) is None:
+        if (found := _read_labels(column, where, training)) is None:
             parts.append(read_numbers(column, where))
         else:
             parts.append(found[0])
@@ -130,7 +141,7 @@ def read_mixed(x: Any, argument: str, *, training: bool) -> tuple[Floats, Coding
         values = cast_floats(np.stack(parts, axis=-1), names, argument, training)
     else:
         values, names = read_floats(x, argument, training=training)
-    if values.ndim and getattr(x, "dtype", None) == np.dtype(bool):
+    if values.ndim and names is None and getattr(x, "dtype", None) == np.dtype(bool):
         levels = dict.fromkeys(range(values.shape[-1]), Names([False, True]))
         types = [(j, BOOLEAN) for j in levels]
     return values, Coding(names, levels, tuple(types), values.shape[-1] if values.ndim else 0)
@@ -140,6 +151,8 @@ def _split_columns(x: Any) -> tuple[Names | None, list[Any]]:
     """The names and the columns of a table that may hold labels. Anything else has no columns here."""
     if hasattr(type(x), "collect"):
         return None, []
+    if isinstance(x, Columns):
+        return None, x
     if isinstance(x, np.ndarray):
         labels = x.dtype.names
     else:
@@ -152,10 +165,12 @@ def _split_columns(x: Any) -> tuple[Names | None, list[Any]]:
     return None, list(x.T) if isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind in "OU" else []
 
 
-def _read_labels(column: Any, where: str) -> tuple[np.ndarray, Names, str] | None:
+def _read_labels(column: Any, where: str, training: bool) -> tuple[np.ndarray, Names, str] | None:
     """The codes, the levels and the type of a column of labels, or `None` for any other column."""
-    declared, is_ordered = _declared_categories(column)
-    cells = np.ma.asarray(np.array(column.to_pylist(), object) if hasattr(column, "to_pylist") else as_numpy(column))
+    declared, is_ordered = declared_categories(column)
+    if hasattr(column, "to_pylist"):
+        column = np.array(column.to_pylist(), object)
+    cells = np.ma.asarray(as_numpy(column) if declared is None else np.fromiter(column, object))
     if cells.ndim != 1:
         raise TypeError(f"{where} holds arrays. Give each number a column.")
     if declared is None and cells.dtype.kind not in "bOU":
@@ -168,11 +183,25 @@ def _read_labels(column: Any, where: str) -> tuple[np.ndarray, Names, str] | Non
         levels, kind = [_as_label(level, True) for level in declared], ORDERED if is_ordered else UNORDERED
     else:
         levels, kind = ([False, True], BOOLEAN) if kinds == {bool} else (in_order(set(labels) - {None}), UNORDERED)
+    if training and declared is None:
+        _warn_if_mostly_numerals(levels, where)
     codes = dict(zip(levels, codes_of(Names(levels)), strict=True)) | {None: np.nan}
     return np.array([codes[label] for label in labels]), Names(levels), kind
 
 
-def _declared_categories(column: Any) -> tuple[list[Any] | None, bool]:
+def _warn_if_mostly_numerals(levels: list[Any], where: str) -> None:
+    """One stray word, such as "?" for a gap, turns a whole column of a file into text. "4+" is a real level."""
+    others = [level for level in levels if not NUMERAL.fullmatch(str(level))]
+    words = [level for level in others if len(levels) > _MANY_LEVELS or not any(map(str.isdigit, str(level)))]
+    if words and 2 * len(others) < len(levels):
+        warn(
+            f"{where} holds numerals beside {listing(words)}, so its {len(levels)} values are taken for labels. "
+            "If those words are gaps, convert it to numbers. If they are labels, make it a categorical.",
+            DataWarning,
+        )
+
+
+def declared_categories(column: Any) -> tuple[list[Any] | None, bool]:
     """Those of a categorical column of pandas, an Enum of Polars or a dictionary of Arrow, and if they are ordered."""
     dtype = getattr(column, "dtype", None)
     if hasattr(getattr(dtype, "categories", None), "to_list"):
@@ -180,7 +209,8 @@ def _declared_categories(column: Any) -> tuple[list[Any] | None, bool]:
     if hasattr(dtype, "pyarrow_dtype"):
         column = column.array.__arrow_array__()
     if hasattr(getattr(column, "type", None), "ordered"):
-        return column.combine_chunks().dictionary.to_pylist(), column.type.ordered
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        return whole.dictionary.to_pylist(), column.type.ordered
     return None, False
 
 
@@ -223,6 +253,24 @@ def _relabel(cells: Floats, theirs: Names, ours: Names | None, where: str, sourc
             raise TypeError(f"{where} holds text ({label!r}), but held numbers in the fit.")
         _refuse_level(label, np.isinf(result), ours, where, source)
     return result
+
+
+def _locate_numbers(cells: Floats, ours: Names, where: str, source: str) -> Floats:
+    """Numbers as their positions among levels that also hold text. A traced one that is no level becomes infinite."""
+    numbers = {place: float(level) for place, level in enumerate(ours) if not isinstance(level, str)}
+    _require_among(column_of(cells[..., None], 0), list(numbers.values()), ours, where, source)
+    result = (xp := array_module(cells)).where(xp.isnan(cells), cells, np.inf)
+    for place, number in numbers.items():
+        result = xp.where(is_level(cells, number), place, result)
+    return result
+
+
+def _require_no_numerals(levels: Names, where: str) -> None:
+    if any(NUMERAL.fullmatch(str(level)) for level in levels):
+        raise ValueError(
+            f"{where} holds numbers, which could be its levels ({listing(levels)}) or their positions. Give the labels "
+            "themselves, in a table that has column names."
+        )
 
 
 def _require_among(cells: np.ndarray | None, codes: list[float], levels: Names, where: str, source: str) -> None:

@@ -12,7 +12,7 @@ from probdr._core.kernel import float_dtype, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, array_module, static
 from probdr._data.annotated import PARTS, Table, bare_table, read_amounts, read_covariates
-from probdr._data.coding import ORDERED, Coding, codes_of, is_level
+from probdr._data.coding import LISTED, UNORDERED, Coding, codes_of, is_level
 from probdr._data.indexes import check_indexes
 from probdr._data.names import Names, column_order, listing
 from probdr._data.rows import Rows, check_shape, read_weights
@@ -62,6 +62,9 @@ class Schema(Struct):
         values = self.columns.match(table.values, table._coding, "x", "the fit's levels")
         if (order := column_order(self.columns.names, self.columns.width, table.columns, table.shape[1])) is not None:
             context |= {name: own[:, np.array(order)] for name, own in context.items() if _is_by_cell(name, own)}
+        for name, own in vars(table).get("_unmatched_names", {}).items():
+            if own != self.columns.names and set(own) == set(self.columns.names or ()):
+                raise ValueError(f"{name} has the fit's columns in another order, and x has no names. Give it those.")
         context = self._coded(context, table._covariate_coding)
         if isinstance(values, SparseRows):
             return Rows(jax.device_put(values), columns=self.columns.names, context=context)
@@ -80,7 +83,9 @@ class Schema(Struct):
         self._require_parts(given, "Give", "The call has")
         cells, coding = np.broadcast_to(np.zeros(1), (n, self.columns.width)), None
         context = {
-            name: read_amounts(own, name, cells, self.columns.names) for name, own in given.items() if name != PARTS[0]
+            name: read_amounts(own, name, cells, self.columns.names)[0]
+            for name, own in given.items()
+            if name != PARTS[0]
         }
         if "covariates" in given:
             context["covariates"], coding = read_covariates(given["covariates"], (n,))
@@ -167,7 +172,9 @@ def with_values(shape: Any, values: Floats, schema: Schema) -> Table:
     parts: dict[str, Any] = {name: getattr(template, name, None) for name in (*PARTS, "_covariate_coding")}
     if template and (order := column_order(schema.columns.names, values.shape[1], template.columns, values.shape[1])):
         parts |= {name: own[:, order] for name in PARTS if (own := parts[name]) is not None and _is_by_cell(name, own)}
-    coding = schema.columns.replace(types=tuple((j, ORDERED) for j in sorted(schema.columns.levels)))
+    # Levels that are listed stay as they are, whichever of them these cells happen to have.
+    types = tuple((j, LISTED if own == UNORDERED else own) for j, own in schema.columns.types)
+    coding = schema.columns.replace(types=types)
     return Table._assemble(values=np.asarray(values), _coding=coding, **parts)
 
 

@@ -16,7 +16,7 @@ from probdr._core.status import DataWarning, warn
 from probdr._data.names import Names, name_columns
 from probdr._data.screening import is_only_rounding
 
-_NUMERAL = re.compile(r"[-+.eE\d]+")
+NUMERAL = re.compile(r"[-+.eE\d]+")
 
 Floats = Any
 """A NumPy array that has stayed on the host, or a JAX array or tracer."""
@@ -163,7 +163,7 @@ def read_numbers(x: Any, where: str) -> np.ndarray:
     if not cells.ndim:
         raise TypeError(f"{where} must be an array, a list of rows or a table, not {type(x).__name__}.")
     # One stray word turns a whole column of a file into text, so point at the word.
-    index = next((index for index in strays if not _NUMERAL.fullmatch(str(cells[index]))), strays[0])
+    index = next((index for index in strays if not NUMERAL.fullmatch(str(cells[index]))), strays[0])
     kind = "text" if isinstance(cells[index], str | bytes) else f"a {type(cells[index]).__name__}"
     place = f"row {index[0]}" + (f", column {index[-1]}" if len(index) > 1 else "")
     raise TypeError(f"{where} holds {kind} ({cells[index]!r:.40} in {place}). Drop it, or encode it as numbers.")

@@ -10,6 +10,7 @@ from support import assert_close, assert_identical, parameters, planted
 
 import probdr
 from probdr import GeneralizedFactorAnalysis, Table
+from probdr._data.schema import with_values
 
 SIZES = ["small", "medium", "large"]
 
@@ -42,6 +43,15 @@ def as_arrow(frame):
     return pytest.importorskip("pyarrow").Table.from_pandas(frame)
 
 
+def as_record_batch(frame):
+    return as_arrow(frame).to_batches()[0]
+
+
+def with_dates(frame):
+    days = pd.Categorical(frame["pet"]).rename_categories(pd.date_range("2020", periods=3, unit="ns"))
+    return frame.assign(pet=days)
+
+
 def backed_by_arrow(frame):
     return as_arrow(frame).to_pandas(types_mapper=pd.ArrowDtype)
 
@@ -50,7 +60,9 @@ def with_other_dtypes(frame):
     return frame.astype({"smokes": object, "pet": pd.CategoricalDtype(["cat", "owl", "yak"]), "height": float})
 
 
-@pytest.mark.parametrize("convert", [pd.DataFrame, as_polars, as_arrow, backed_by_arrow, with_other_dtypes])
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, as_polars, as_arrow, as_record_batch, backed_by_arrow, with_dates, with_other_dtypes]
+)
 def test_each_kind_of_dataframe_gives_the_same_codes_and_likelihoods(frame, convert):
     table = Table(convert(frame))
     codes = np.c_[frame.iloc[:, :2].astype(float), np.arange(30)[:, None] % [2, 3], np.resize([2, 0, 0, 1], 30)]
@@ -91,6 +103,48 @@ def test_covariates_of_text_become_indicators_of_the_levels_that_occur(frame):
     assert np.asarray(rows.schema.read(new).context["covariates"]).tolist() == [[1, 0, 4]]
 
 
+def test_a_bare_categorical_is_one_covariate_of_labels(frame):
+    arrow = pytest.importorskip("pyarrow")
+    for given in (batches := pd.Categorical([10, 20, 30] * 10, [30, 10, 20]), arrow.array(batches)):
+        assert list(read(Table(frame, covariates=given)).schema.covariate_names) == ["0=10", "0=20"]
+
+
+def test_a_column_may_have_the_name_of_an_attribute(frame):
+    assert Table(frame.rename(columns={"pet": "dtype"})).shape == (30, 5)
+
+
+def test_numbers_are_never_taken_for_the_positions_of_levels_that_they_could_spell(frame):
+    children = pd.DataFrame({"n": pd.Categorical([1, 2, "3+"] * 10), "weight": frame["weight"]})
+    schema = read(Table(children, covariates=[*"12345"] * 6)).schema
+    new = pd.DataFrame({"n": [2, 1, np.nan], "weight": 0.5})
+    assert np.asarray(schema.read(Table(new, covariates=[*"112"])).values)[:, 0].tolist() == [1, 0, 0]
+    with pytest.raises(ValueError, match=r"column 'n' holds numbers, which could be its levels .* or their positions"):
+        schema.read(Table(new.to_numpy(), covariates=[*"112"]))
+    with pytest.raises(ValueError, match="holds 1 in row 0, which is not in the fit's levels: '1', '2'"):
+        schema.read(Table(new, covariates=[1, 1, 2]))
+
+
+def test_a_stray_word_among_numerals_warns_and_a_level_such_as_3_or_more_does_not(frame):
+    ages = pd.DataFrame({"age": ["31", "45", "?", "28", "45"] * 6})
+    for x, covariates in [(ages, None), (frame, ages)]:
+        with pytest.warns(probdr.DataWarning, match=r"column 'age' holds numerals beside '\?'"):
+            Table(x, covariates=covariates)
+    assert Table(ages.replace("?", "60+")).shape == Table(ages.astype("category")).shape
+
+
+def test_an_unordered_categorical_is_sorted_where_order_matters(frame):
+    for is_ordered, expected in [(False, [1, 0]), (True, [0, 1])]:
+        state = pd.Categorical(["well", "ill"] * 15, ["well", "ill"], is_ordered)
+        assert np.asarray(read(frame.assign(n=state), {"n": "bernoulli"}).values)[:2, -1].tolist() == expected
+
+
+def test_simulated_rows_are_read_with_the_likelihoods_that_made_them(frame):
+    model = GeneralizedFactorAnalysis(1)
+    rows = model._template(Table(frame))
+    layout = read(with_values(Table(frame), rows.values, rows.schema)).layout
+    assert layout.likelihoods == ("normal", "normal", "bernoulli", "ordinal", "categorical")
+
+
 def test_a_table_passes_through_jit_and_vmap(frame):
     table = Table(frame, offset=np.arange(30), covariates=np.arange(30) % 4)
     assert_close(jax.jit(lambda own: own)(table).offset, table.offset, 0)
@@ -116,7 +170,7 @@ def test_numbers_that_look_discrete_warn_unless_their_likelihood_is_given(frame,
         (["same"], None, "column 'n' has only one level"),
         ([f"id {i}" for i in range(30)], None, "column 'n' has 30 levels in 30 cells"),
         (["low", "high", "mid"], "ordinal", "column 'n' holds labels that have no order"),
-        (["1", "2", "x"], "poisson", "column 'n' holds text"),
+        (["none", "few", "3"], "poisson", "column 'n' holds text"),
         ([2**24, 2**24 + 2], "categorical", "column 'n' has the level 16777216"),
     ],
 )
@@ -150,6 +204,7 @@ def spoiled(value, *place):
         ({"offset": spoiled(-np.inf, 3, 1)}, "offset is -inf in row 3, column 'height'"),
         ({"errors": spoiled(-0.5, 2, 0)}, r"errors is -0\.5 in row 2, column 'weight'"),
         ({"errors": spoiled(1, 2, 0)}, "errors is not zero in row 0, column 'smokes'"),
+        ({"errors": pd.DataFrame({"weight": np.ones(30)})}, "errors has only the column 'weight' of x"),
         ({"levels": {"pet": ["cat", "owl"]}}, "column 'pet' holds 'yak' in row 0, which is not in levels"),
         ({"levels": {"pets": ["cat", "owl"]}}, "levels names 'pets', which is not among the columns"),
     ],
@@ -163,6 +218,8 @@ def test_parts_whose_index_is_in_another_order_warn(frame):
     for name in ("covariates", "offset", "errors"):
         with pytest.warns(probdr.DataWarning, match=f"x and {name} have the same index labels in different orders"):
             Table(frame, **{name: pd.Series(range(30), range(29, -1, -1))})
+    with pytest.warns(probdr.DataWarning, match="covariates and offset have the same index labels"):
+        Table(np.ones((30, 2)), covariates=frame["size"].bfill(), offset=pd.Series(0, range(29, -1, -1)))
 
 
 def test_new_rows_must_have_the_levels_and_the_parts_that_the_fit_had(frame):
@@ -173,6 +230,8 @@ def test_new_rows_must_have_the_levels_and_the_parts_that_the_fit_had(frame):
         schema.read(Table(frame))
     with pytest.raises(ValueError, match="has errors, which the fit did not"):
         schema.read(Table(frame, offset=0, errors=1))
+    with pytest.raises(ValueError, match="offset has the fit's columns in another order, and x has no names"):
+        schema.read(Table(np.ones((30, 5)), offset=frame.notna().iloc[:, ::-1]))
 
 
 def test_an_exposure_that_is_not_a_logarithm_is_refused(rng):

@@ -245,6 +245,7 @@ def test_each_row_of_a_table_is_decoded_with_its_own_covariates_and_offset(rng):
     counts = rng.poisson(np.exp(2 + fixed + rng.normal(size=(300, 1)) * [0.3, 0.3, -0.3, 0.1]))
     fit = AdjustedCounts(1).fit(probdr.Table(counts, covariates=soil, offset=offset), key=0)
     mean, loadings, found = (np.asarray(fit.parameters[name]) for name in ("mean", "loadings", "slopes"))
+    assert (list(fit.covariates), fit.levels) == (["0=peat", "0=sand"], {})
     assert_allclose(found, np.tile(slopes, (4, 1)), atol=0.25)
     new = probdr.Table(counts[2:3], covariates=soil[2:3], offset=offset[2:3])  # It has only one of the three soils.
     rates = lambda z: np.exp(offset[2] + found[:, 1] + mean + z @ loadings.T)  # noqa: E731

@@ -7,6 +7,7 @@ from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key
 from probdr._data.coding import Coding
+from probdr._data.names import Names
 from probdr._data.observations import Observations
 from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates
@@ -83,6 +84,17 @@ class AnnotatedFit(TableFit):
         @property
         def _schema(self) -> Any:
             """How its training table was read, or `None` if that was not a `Table`."""
+
+    @property
+    def levels(self) -> dict[Any, list[Any]]:
+        """The levels of each column that has any, by its name or position. A text label's code is its position here."""
+        names, levels = self.columns or range(self._width), self._schema.columns.levels if self._schema else {}
+        return {names[j]: list(own) for j, own in sorted(levels.items())}
+
+    @property
+    def covariates(self) -> Names | None:
+        """The names of the covariates as the model sees them, with "name=level" for an indicator; or `None`."""
+        return self._schema.covariate_names if self._schema else None
 
     def sample(self, key: Key, n: int, *, covariates: Any = None, offset: Any = None, errors: Any = None) -> Array:
         """(n, d) new rows, noise included, with a code for each label.

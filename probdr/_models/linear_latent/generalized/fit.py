@@ -85,12 +85,6 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         return dict(zip(self.columns or range(self._width), self._layout.likelihoods, strict=True))
 
     @property
-    def levels(self) -> dict[Any, list[Any]]:
-        """Likewise, the levels of each discrete column, in order. The code of a text label is its position here."""
-        names = self.columns or range(self._width)
-        return {names[j]: list(own) for j, own in sorted(self._schema.columns.levels.items())}
-
-    @property
     def outputs(self) -> Names:
         """The names of the m rows of `loadings`: the columns, and "column=level" for a categorical one."""
         levels = self.levels
@@ -99,11 +93,6 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
             for name, likelihood in self.likelihoods.items()
             for own in ([f"{name}={level}" for level in levels[name]] if likelihood == "categorical" else [name])
         )
-
-    @property
-    def covariates(self) -> Names | None:
-        """The names of the c columns of `coefficients`, with "name=level" for an indicator; or `None`."""
-        return self._schema.covariate_names
 
     @property
     @kernel()

@@ -119,10 +119,12 @@ def _levels_of(table: Table, j: int, name: str, kind: str | None) -> Names:
     n_cells = table.shape[0] if cells is None else np.count_nonzero(cells == cells)
     is_distinct = not is_given and (len(levels) > max(n_cells / 2, _FEW_LEVELS) or len(levels) == n_cells > 2)
     if is_distinct or len(levels) > MOST_LEVELS:
+        n_used = len(levels) if cells is None else len(np.unique(cells[cells == cells]))
+        unused = f" Only {n_used} occur, so remove the unused categories." if 2 * n_used < len(levels) else ""
         raise ValueError(
             f"{where} has {len(levels)} levels in {n_cells} cells ({listing(levels, 3)}), which is too many: the most "
             f"is {MOST_LEVELS}, and each needs several cells. Drop ids and free text, merge rare levels, or convert it "
-            "to numbers."
+            f"to numbers.{unused}"
         )
     if kind == UNORDERED and name != "categorical":
         if holds_text(levels) and len(levels) > 2:
