@@ -48,7 +48,7 @@ def likelihoods(names=(*tables.KINDS, "all eight")):
     for name in names:
         kinds = tables.KINDS * 2 if name == "all eight" else [name] * N_COLUMNS
         model = probdr.GeneralizedFactorAnalysis(2, likelihood=kinds)
-        for n, n_datasets in [(50, 100), (500, 30)]:
+        for n, n_datasets in [(50, 60), (500, 20)]:
             rng = np.random.default_rng(0)
             *shares, areas, doubts = np.transpose([_trial(model, rng, n, key) for key in range(n_datasets)])
             cells = name, n, n_datasets, *map(mean_and_error, shares), f"{areas.mean():.2f}", int(doubts.sum())
@@ -73,7 +73,7 @@ def _plain_truth(rng):
     return dataclasses.replace(truth, loadings=rng.normal(size=(8, 2)), noise_variance=np.full(8, 0.25))
 
 
-def errors(n_datasets=100):
+def errors(n_datasets=60):
     """Half of 300 rows have known errors of 0.2, and half of 1.5."""
     print("\n| The errors are | Clean rows | Noisy rows |\n" + "|---" * 3 + "|")
     model, sizes, coverage = probdr.GeneralizedFactorAnalysis(2), np.repeat([0.2, 1.5], 150), {}

@@ -18,6 +18,9 @@ from probdr._core.stages import Run, equations, in_stages
 MAX_EQUATIONS = 45_000
 """In all of the compiled programs. Their memory follows this count, and they hold about a mapping for every two."""
 
+WORKING_SET = 24
+"""So many programs may have twice that, lest one analysis of a mixed table drop its own programs as it goes."""
+
 MAX_PROGRAMS = 500
 """With those that were only traced, as part of another."""
 
@@ -84,7 +87,9 @@ class _Cache:
     def _drop_the_oldest(self) -> None:
         with self.lock:
             size = sum(program.size for program in self.programs.values())
-            while len(self.programs) > MAX_PROGRAMS or (size > MAX_EQUATIONS and len(self.programs) > 1):
+            while (n := len(self.programs)) > 1:
+                if n <= MAX_PROGRAMS and size <= (2 * MAX_EQUATIONS if n <= WORKING_SET else MAX_EQUATIONS):
+                    break
                 size -= self.programs.popitem(last=False)[1].size
 
 

@@ -20,6 +20,7 @@ def small_cache(monkeypatch):
     """One of its own, with room for three of the smallest programs."""
     monkeypatch.setattr(programs.CACHE, "programs", type(programs.CACHE.programs)())
     monkeypatch.setattr(programs, "MAX_EQUATIONS", 70)
+    monkeypatch.setattr(programs, "WORKING_SET", 1)
 
 
 def test_only_the_most_recently_used_programs_are_kept_and_the_users_are_left_alone(small_cache, compilations):
@@ -35,6 +36,13 @@ def test_only_the_most_recently_used_programs_are_kept_and_the_users_are_left_al
     assert compilations == []
     double(np.ones(2))
     assert len(compilations) == 1
+
+
+def test_a_few_large_programs_that_take_turns_are_all_kept(small_cache, monkeypatch, compilations):
+    monkeypatch.setattr(programs, "WORKING_SET", 5)
+    for n in [*range(1, 6)] * 2:
+        double(np.ones(n))
+    assert len(compilations) == 5
 
 
 def test_each_size_of_a_users_vmap_counts(small_cache):
