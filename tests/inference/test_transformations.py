@@ -75,6 +75,9 @@ def test_each_engine_runs_on_a_stack_and_an_invalid_table_spoils_only_itself(mod
     # The same key gives the same draws, unless rounding grows along a search or a trajectory. They are then other
     # draws of the same distribution, whose mean differs by about its spread, and at most by a few times that.
     for name, theirs in ordinary.draws._parameters.items():
+        if np.abs(theirs).max() < 1e-6:  # It is zero but for rounding, as the offset of a Euclidean map is.
+            assert np.abs(ours.draws._parameters[name]).max() < 1e-6
+            continue
         difference = np.mean(ours.draws._parameters[name], axis=(0, 1)) - np.mean(theirs, axis=(0, 1))
         spread = np.linalg.norm(np.std(theirs, axis=(0, 1))) + 1e-4 * np.abs(theirs).max()
         assert np.linalg.norm(difference) <= 3 * spread
