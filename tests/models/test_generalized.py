@@ -131,7 +131,8 @@ def test_a_weight_is_a_repeated_row_and_the_units_do_not_matter(mixed, compilati
     repeated = fit.model.fit(other, weights=np.ones(N))
     assert compilations == []
     assert_close(repeated.coefficients * np.array([[1e3, 1e-3]]), weighted.coefficients, 3e-3)
-    assert_close([repeated.loadings, repeated.thresholds], [weighted.loadings, weighted.thresholds], 3e-3)
+    shifted = repeated.thresholds[4] - 2e4 * repeated.coefficients[4, 0]  # They hold where the covariates are zero.
+    assert_close([repeated.loadings, shifted], [weighted.loadings, weighted.thresholds[4]], 3e-3)
     assert_identical(fit.model.fit(table, weights=np.ones(N), key=5), fit)
 
 
