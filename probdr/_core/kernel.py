@@ -30,6 +30,16 @@ def float_dtype() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(float))
 
 
+def in_working_precision(tree: Any) -> Any:
+    """The same tree with its floats in `float_dtype`, as it may have been made before float64 was enabled."""
+
+    def cast(leaf: Any) -> Any:
+        is_other = hasattr(leaf, "astype") and leaf.dtype.kind == "f" and leaf.dtype != float_dtype()
+        return leaf.astype(float_dtype()) if is_other else leaf
+
+    return jax.tree.map(cast, tree)
+
+
 def epsilon() -> float:
     """The spacing of the working precision at 1."""
     return float(np.finfo(float_dtype()).eps)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.arguments import as_shape
-from probdr._core.kernel import float_dtype, kernel
+from probdr._core.kernel import float_dtype, in_working_precision, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, array_module, static
 from probdr._data.annotated import PARTS, Table, bare_table, read_amounts, read_covariates
@@ -57,9 +57,9 @@ class Schema(Struct):
     def read(self, table: Table) -> Rows:
         """The table's rows in this schema's order and coding, with zero in their gaps."""
         check_shape(table.shape, "x")
-        context = {name: own for name in PARTS if (own := getattr(table, name)) is not None}
+        context = in_working_precision({name: own for name in PARTS if (own := getattr(table, name)) is not None})
         self._require_parts(context, "x must be a probdr.Table with", "x has")
-        values = self.columns.match(table.values, table._coding, "x", "the fit's levels")
+        values = self.columns.match(in_working_precision(table.values), table._coding, "x", "the fit's levels")
         if (order := column_order(self.columns.names, self.columns.width, table.columns, table.shape[1])) is not None:
             context |= {name: own[:, np.array(order)] for name, own in context.items() if _is_by_cell(name, own)}
         for name, own in vars(table).get("_unmatched_names", {}).items():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from probdr._core.kernel import in_working_precision
 from probdr._core.pytree import is_traced
 from probdr._data.names import Names, column_order
 from probdr._models.framework.fit import Fit
@@ -44,7 +45,7 @@ def read_init(
         own = fit._names(axis)
         if given and own and (order := column_order(given, len(given), own, len(own))) is not None:
             fit = fit._reordered(axis, np.array(order))
-    return fit
+    return in_working_precision(fit)
 
 
 def _matches(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:
