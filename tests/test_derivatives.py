@@ -128,7 +128,7 @@ def a_model_of_counts(rng):
     def fit(tol, w, width, mean_scale):
         return CountFactors(4, width=width, mean_scale=mean_scale, tol=tol).fit(x, weights=w, init=start)
 
-    return fit, 1e-16, (weights_for(rng, x), np.array(0.8), np.array(1.0))
+    return fit, 1e-20, (weights_for(rng, x), np.array(0.8), np.array(1.0))
 
 
 def a_model_of_normal_cells(rng):

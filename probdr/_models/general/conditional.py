@@ -48,6 +48,11 @@ class _Newton(NamedTuple):
     decrement: Array  # Twice the nats that the step promises.
 
 
+def finest_mode_tolerance() -> float:
+    """For `search_modes`. A start that meets it is kept, so anything looser leaves noise in a fit's gradient."""
+    return (15_600 * epsilon()) ** 2
+
+
 def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
     """From (n, k) starts. It has no derivative."""
     likelihood, (rows, starts) = likelihood.fixed(), lax.stop_gradient((rows, starts))
@@ -56,7 +61,7 @@ def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
         value, gradient, curvature = _derivatives(likelihood, rows, z.T)
         return value, gradient.T, curvature
 
-    return search_modes(derivatives, starts.T, epsilon() ** 0.5 / 100)
+    return search_modes(derivatives, starts.T, finest_mode_tolerance())
 
 
 def search_modes(

@@ -9,7 +9,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from probdr._core.implicit import Neighborhood, at_optimum, held
-from probdr._core.kernel import epsilon
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.rows import Rows
 from probdr._data.sharded import reducing_kernel
@@ -17,7 +16,7 @@ from probdr._linalg import small
 from probdr._linalg.lbfgs import Point, minimize_nats
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._models.framework.symmetry import Parameters, Symmetry
-from probdr._models.general.conditional import has_grid
+from probdr._models.general.conditional import finest_mode_tolerance, has_grid
 from probdr._models.linear_latent.families import Ordinal
 from probdr._models.linear_latent.generalized.conditional import find_modes, is_wide, n_fit_nodes
 from probdr._models.linear_latent.generalized.layout import Batch, Layout
@@ -76,7 +75,7 @@ def search(
     found = survey(blocks)
     start = first_guess(blocks, found, k) if init is None else found.units.to_working(init).free
     objective, (origin, unravel) = Objective(blocks, found.units, start.loadings, strength), ravel_pytree(start)
-    mode_tol = jnp.clip(100 * tol, epsilon() ** 0.5 / 100, 1e-2)
+    mode_tol = jnp.clip(100 * tol, finest_mode_tolerance(), 1e-2)
 
     def evaluate(position: Array, last: Curvature) -> Point:
         value, gradient, curvature = objective.evaluate(unravel(position), last.modes, mode_tol)
@@ -138,7 +137,7 @@ def _around_optimum(best: Free, blocks: RowBlocks, found: Findings) -> Neighborh
     is_first_level = np.r_[True, np.diff(layout.owners) > 0] & (np.bincount(layout.owners) > 1)[layout.owners]
     moving = Free(~is_first_level[:, None], ~is_first_level[:, None], _loose_parts(objective, best, curvature).own)
     moving = moving._replace(own=tuple(~own for own in moving.own))
-    axes, tol = orthonormalize(best.loadings), epsilon() ** 0.5 / 100
+    axes, tol = orthonormalize(best.loadings), finest_mode_tolerance()
 
     def search_block(batch: Batch, _: Array, starts: Array) -> tuple[None, Any]:
         return None, find_modes(Predictor.of_free(layout, best), objective.units.apply(layout, batch), starts, tol)
