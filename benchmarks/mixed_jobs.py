@@ -66,7 +66,7 @@ def posterior(likelihood):
     import numpyro
     import numpyro.distributions as dist
     from numpyro.diagnostics import effective_sample_size
-    from numpyro.infer import MCMC, NUTS
+    from numpyro.infer import MCMC, NUTS, init_to_value
 
     rng, is_counts = np.random.default_rng(0), likelihood == "poisson"
     eta = rng.normal(size=30) + rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30))
@@ -83,10 +83,16 @@ def posterior(likelihood):
         numpyro.sample("x", dist.Poisson(jax.numpy.exp(eta)) if is_counts else dist.Bernoulli(logits=eta), obs=x)
 
     @jax.jit
-    def chain(key):
-        mcmc = MCMC(NUTS(plain), num_warmup=300, num_samples=500, progress_bar=False)
+    def chain(key, start):
+        sampler = NUTS(plain, init_strategy=init_to_value(values=start))
+        mcmc = MCMC(sampler, num_warmup=300, num_samples=500, progress_bar=False)
         mcmc.run(key)
         return mcmc.get_samples()
+
+    def peer():
+        """It is given probdr's fit to start from, as a chain that starts at random can stay in a poor mode."""
+        start = {"mean": reference().mean, "loadings": reference().loadings, "z": reference().transform(x)}
+        return [chain(key, start) for key in jax.random.split(jax.random.key(0), 4)]
 
     def aligned(chains):
         samples = {name: np.stack([own[name] for own in chains]) for name in ("mean", "loadings")}
@@ -108,7 +114,7 @@ def posterior(likelihood):
         "NUTS",
         10,
         lambda: probdr.gibbs(model, x, key=0),
-        lambda: [chain(key) for key in jax.random.split(jax.random.key(0), 4)],
+        peer,
         quality,
         work,
         unit=" an effective draw",

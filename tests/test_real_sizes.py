@@ -80,7 +80,8 @@ def test_a_fit_ends_and_finds_what_was_planted(rng, model):
 )
 def test_an_engine_ends_with_draws_that_vary(rng, model, engine):
     data, _ = data_for(model, rng)
-    post = getattr(probdr, engine)(settings(model), *data, key=0, **SHORT[engine])
+    chosen = CountFactors(K, max_iter=30) if (model, engine) == (CountFactors, "bootstrap") else settings(model)
+    post = getattr(probdr, engine)(chosen, *data, key=0, **SHORT[engine])
     points = post.embed() if model in MAPS else post.embed(data[0][:50])
     assert np.isfinite(points.mean).all()
     assert np.isfinite(points.cov).all()

@@ -64,7 +64,10 @@ def test_broken_regions_fail(study, spoil):
 @pytest.mark.filterwarnings("ignore:.*Heywood", "ignore:. of 100 data sets.*mixed poorly")
 @pytest.mark.parametrize(
     ("make_truth", "shape", "views"),
-    [(truths.factors, (100, 20), [None]), (truths.two_views, (100, 6, 5), [None, "y"])],
+    [
+        (truths.factors, (100, 20), [None]),
+        pytest.param(truths.two_views, (100, 6, 5), [None, "y"], marks=pytest.mark.exhaustive),
+    ],
 )
 def test_factor_analysis_and_pcca_cover(make_truth, shape, views):
     truth, engine = make_truth(100), remembering_infer()

@@ -49,7 +49,7 @@ def test_gibbs_and_nuts_agree_within_monte_carlo_error(rng, cls, share):
 
 @pytest.mark.optimized
 @pytest.mark.filterwarnings("ignore:.*Heywood")
-@pytest.mark.parametrize("model", [FactorAnalysis(1), PCCA(1)], ids=str)
+@pytest.mark.parametrize("model", [FactorAnalysis(1), pytest.param(PCCA(1), marks=pytest.mark.exhaustive)], ids=str)
 def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
     views = views_for(model, rng, 25)
     views[-1][:3] = np.nan

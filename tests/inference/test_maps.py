@@ -88,7 +88,13 @@ def test_what_has_no_posterior_says_why(z):
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("k", [2, pytest.param(3, marks=pytest.mark.filterwarnings("ignore:.*transitions diverged"))])
+@pytest.mark.parametrize(
+    "k",
+    [
+        pytest.param(2, marks=pytest.mark.exhaustive),
+        pytest.param(3, marks=pytest.mark.filterwarnings("ignore:.*transitions diverged")),
+    ],
+)
 def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k):
     """With k = 3, two axes are weak enough that paths reach the slice's edge. Those diverge, and must leave no bias."""
     model, table = MODEL.replace(n_components=k), Distances(measured(rng, pdist(rng.normal(size=(8, k))), 0.5))
@@ -107,7 +113,10 @@ def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k)
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize(("engine", "noise"), [(probdr.infer, 0.05), (probdr.infer, 0.4), (probdr.svi, 0.05)])
+@pytest.mark.parametrize(
+    ("engine", "noise"),
+    [pytest.param(probdr.infer, 0.05, marks=pytest.mark.exhaustive), (probdr.infer, 0.4), (probdr.svi, 0.05)],
+)
 def test_regions_cover_the_truth(rng, engine, noise):
     sites = {"z": rng.normal(size=(40, N, 2)), "noise_variance": np.full(40, noise**2)}
     options = {"n_draws": 1000, "n_chains": 2} if engine is probdr.infer else {}

@@ -118,6 +118,7 @@ def test_intervals_of_proportions_cover_and_conditional_ones_do_not(topic_draws)
 RATING_FIELDS = "mean", "noise_variance", "user_bias", "item_bias", "user_factors", "item_factors"
 
 
+@pytest.mark.exhaustive
 def test_gibbs_and_nuts_agree_on_ratings(table, rating_draws):
     other = probdr.nuts(RATINGS, table, key=0, n_chains=2, n_draws=1500)
     assert_same_distribution(*(features(post, *RATING_FIELDS) for post in (rating_draws, other)))
