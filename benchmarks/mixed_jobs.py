@@ -16,12 +16,12 @@ from sklearn.neighbors import NearestNeighbors
 import probdr
 
 
-def cells():
+def cells(tol):
     from glmpca.glmpca import glmpca
 
     counts, file = sparse.load_npz(data.find("pbmc_zheng.npz")), np.load(data.find("pbmc_zheng.npz"))
     dense, types = counts.toarray(), np.unique(file["celltype"], return_inverse=True)[1]
-    model, offset = probdr.GeneralizedFactorAnalysis(10, likelihood="poisson"), np.log(dense.sum(axis=1))
+    model, offset = probdr.GeneralizedFactorAnalysis(10, likelihood="poisson", tol=tol), np.log(dense.sum(axis=1))
 
     def ours():
         return model.fit(probdr.Table(counts, offset=offset))
@@ -40,7 +40,7 @@ def cells():
         scores = accuracy(z, np.asarray(ours.loadings)), accuracy(peer["factors"], peer["loadings"])
         return scores[0] >= 0.88, "cell types right {:.3f}, peer {:.3f}".format(*scores)
 
-    title = "Poisson factors, 3,774 × 1,000 blood cells, k = 10"
+    title = "Poisson factors, 3,774 × 1,000 blood cells, k = 10" + f", `tol={tol}`" * bool(tol)
     return Job(title, "glmpca", 10, ours, peer, quality, rounds=1, needs_warm_peer=False)
 
 
@@ -69,7 +69,8 @@ def posterior(likelihood):
     from numpyro.infer import MCMC, NUTS, init_to_value
 
     rng, is_counts = np.random.default_rng(0), likelihood == "poisson"
-    eta = rng.normal(size=30) + rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30))
+    size = 0.6 if is_counts else 1  # With larger counts, the peer's chains do not converge.
+    eta = rng.normal(size=30) + size * rng.normal(size=(200, 2)) @ rng.normal(size=(2, 30))
     x = rng.poisson(np.exp(eta)) if is_counts else rng.binomial(1, special.expit(eta))
     model = probdr.GeneralizedFactorAnalysis(2, likelihood=likelihood, prior_scale=1.0)
     reference = functools.cache(lambda: model.fit(x))
@@ -156,7 +157,8 @@ def survey():
 
 
 JOBS = {
-    "cells": cells,
+    "cells": functools.partial(cells, None),
+    "cells-rough": functools.partial(cells, 1),
     "mites": mites,
     "poisson-posterior": functools.partial(posterior, "poisson"),
     "bernoulli-posterior": functools.partial(posterior, "bernoulli"),
