@@ -122,6 +122,7 @@ def nhanes():
     filled, levels = post.impute(seen), post.reference.levels
     numeric = [j for j, name in enumerate(frame) if name not in levels]
     counts = [j for j, name in enumerate(frame) if post.reference.likelihoods[name] == "negative_binomial"]
+    measured = [j for j in numeric if j not in counts]
     coded = np.asarray(probdr.Table(seen).values, float)
     lowest = np.where(np.isin(np.arange(truth.shape[1]), counts), 0, -np.inf)
     lowest = np.array([0 if name in levels else own for name, own in zip(frame, lowest, strict=True)])
@@ -131,21 +132,23 @@ def nhanes():
         by_regression = IterativeImputer(random_state=0).fit_transform(coded)
 
     def row(label, mean, ends=None):
-        error = np.where(is_hidden, (np.asarray(mean) - truth) / np.nanstd(truth, axis=0), np.nan)[:, numeric]
+        error = np.where(is_hidden, (np.asarray(mean) - truth) / np.nanstd(truth, axis=0), np.nan)
+        sizes = " | ".join(f"{np.sqrt(np.nanmean(error[:, own] ** 2)):.3f}" for own in (measured, counts))
         inside = outside = "none"
         if ends is not None:
             low, high = np.asarray(ends)
             inside = np.mean(((low <= truth) & (truth <= high))[:, numeric][is_hidden[:, numeric]]).round(3)
             outside = np.mean(((low < lowest) | (high > highest))[is_hidden]).round(3)
-        print(f"| {label} | {np.sqrt(np.nanmean(error**2)):.3f} | {inside} | {outside} |")
+        print(f"| {label} | {sizes} | {inside} | {outside} |")
         return inside, outside
 
-    print("\n| Imputed by | Numeric: standardised RMSE | Numeric: coverage | Intervals that leave the support |")
-    print("|---" * 4 + "|")
+    print("\n| Imputed by | Error of measurements | Of counts | Coverage of both | Intervals that leave the support |")
+    print("|---" * 5 + "|")
     inside, outside = row("`GeneralizedFactorAnalysis(5)`", filled.mean, filled.interval(0.9))
     row("`FactorAnalysis(5)` of the codes", normal.mean, normal.interval(0.9))
     row("`IterativeImputer` of the codes", by_regression)
     row("The columns' means", np.nanmean(coded, axis=0))
+    print(f"\nThe largest imputed counts are {np.asarray(filled.mean)[:, counts].max(axis=0).round()}.")
     gains = []
     for j in (j for j, name in enumerate(frame) if name in levels):
         codes, known = truth[is_hidden[:, j], j].astype(int), coded[~np.isnan(coded[:, j]), j].astype(int)
