@@ -148,7 +148,7 @@ def nhanes():
     row("`FactorAnalysis(5)` of the codes", normal.mean, normal.interval(0.9))
     row("`IterativeImputer` of the codes", by_regression)
     row("The columns' means", np.nanmean(coded, axis=0))
-    print(f"\nThe largest imputed counts are {np.asarray(filled.mean)[:, counts].max(axis=0).round()}.")
+    print(f"\nThe largest counts, once imputed, are {np.asarray(filled.mean)[:, counts].max(axis=0).round()}.")
     gains = []
     for j in (j for j, name in enumerate(frame) if name in levels):
         codes, known = truth[is_hidden[:, j], j].astype(int), coded[~np.isnan(coded[:, j]), j].astype(int)
