@@ -118,6 +118,15 @@ def gaps(n, target):
     )
 
 
+def agreement_of_draws(a, b, least_sizes):
+    """The `quality` of two samplers, from their (chain, draw, ...) draws and each one's least effective size."""
+    from numpyro.diagnostics import effective_sample_size
+
+    errors = np.hypot(*(draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws)) for draws in (a, b)))
+    worst = np.max(np.abs(a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) / errors)
+    return worst < 4.5, "least ESS {:.0f}, peer {:.0f}; means within {:.1f} errors".format(*least_sizes, worst)
+
+
 def posterior():
     from numpyro.diagnostics import effective_sample_size
     from numpyro.infer import MCMC, NUTS
@@ -143,10 +152,7 @@ def posterior():
         return [effective_sample_size(invariants(draws)).min() for draws in sides]
 
     def quality(ours, peer):
-        a, b = invariants(ours), invariants(peer)
-        errors = np.hypot(*(draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws)) for draws in (a, b)))
-        worst = np.max(np.abs(a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) / errors)
-        return worst < 4.5, "least ESS {:.0f}, peer {:.0f}; means within {:.1f} errors".format(*work(ours, peer), worst)
+        return agreement_of_draws(invariants(ours), invariants(peer), work(ours, peer))
 
     return Job(
         "PPCA posterior, 500 × 20, k = 3",

@@ -124,8 +124,7 @@ def nhanes():
     counts = [j for j, name in enumerate(frame) if post.reference.likelihoods[name] == "negative_binomial"]
     measured = [j for j in numeric if j not in counts]
     coded = np.asarray(probdr.Table(seen).values, float)
-    lowest = np.where(np.isin(np.arange(truth.shape[1]), counts), 0, -np.inf)
-    lowest = np.array([0 if name in levels else own for name, own in zip(frame, lowest, strict=True)])
+    lowest = np.array([-np.inf if j in measured else 0 for j in range(truth.shape[1])])
     highest = np.array([len(levels[name]) - 1 if name in levels else np.inf for name in frame])
     with warnings.catch_warnings(action="ignore"):  # Of labels taken for numbers.
         normal = probdr.infer(probdr.FactorAnalysis(5), coded, key=0).impute(coded)
@@ -138,7 +137,7 @@ def nhanes():
         if ends is not None:
             low, high = np.asarray(ends)
             inside = np.mean(((low <= truth) & (truth <= high))[:, numeric][is_hidden[:, numeric]]).round(3)
-            outside = np.mean(((low < lowest) | (high > highest))[is_hidden]).round(3)
+            outside = np.mean(((low < lowest) | (high > highest))[is_hidden])
         print(f"| {label} | {sizes} | {inside} | {outside} |")
         return inside, outside
 

@@ -7,7 +7,7 @@ import data
 import jax
 import numpy as np
 import pandas as pd
-from jobs import Job
+from jobs import Job, agreement_of_draws
 from mixed_coverage import tables
 from peers import by_r
 from scipy import sparse, special
@@ -65,7 +65,6 @@ def mites():
 def posterior(likelihood):
     import numpyro
     import numpyro.distributions as dist
-    from numpyro.diagnostics import effective_sample_size
     from numpyro.infer import MCMC, NUTS, init_to_value
 
     rng, is_counts = np.random.default_rng(0), likelihood == "poisson"
@@ -106,9 +105,7 @@ def posterior(likelihood):
 
     def quality(ours, peer):
         a, b = (np.asarray(own.draws.loadings, float) for own in (ours, aligned(peer)))
-        errors = np.hypot(*(draws.std(axis=(0, 1)) / np.sqrt(effective_sample_size(draws)) for draws in (a, b)))
-        worst = np.max(np.abs(a.mean(axis=(0, 1)) - b.mean(axis=(0, 1))) / errors)
-        return worst < 4.5, "least ESS {:.0f}, peer {:.0f}; means within {:.1f} errors".format(*work(ours, peer), worst)
+        return agreement_of_draws(a, b, work(ours, peer))
 
     return Job(
         f"`gibbs`, 200 × 30 {likelihood.title()} cells, k = 2",

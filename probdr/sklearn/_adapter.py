@@ -176,6 +176,21 @@ class Invertible(Adapter):
         return self._run(lambda fit: fit.inverse_transform(X), like=X)
 
 
+class Scored(Adapter):
+    """An estimator that gives each row of one table a density."""
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The (n,) log-densities of the rows."""
+        return self._apply(lambda fit, x: self._as_density(fit).log_prob(x), X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-density of the rows."""
+        return float(self.score_samples(X).mean(dtype=float))
+
+    def _as_density(self, fit: Any) -> Any:
+        return fit
+
+
 def cast(tree: Any, dtype: np.dtype) -> Any:
     """With its arrays of floats in this precision."""
 

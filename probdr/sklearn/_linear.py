@@ -17,23 +17,15 @@ from probdr._linalg.eigen import is_null, with_positive_peaks
 from probdr._linalg.orthogonal import orthonormalize
 from probdr._models.linear import ica, pca, projection
 from probdr._models.linear_latent import factor_analysis, ppca
-from probdr.sklearn._adapter import Adapter, Invertible, Iterative, Weighted, field, on_host, result
+from probdr.sklearn._adapter import Adapter, Invertible, Iterative, Scored, Weighted, field, on_host, result
 from probdr.sklearn._streaming import Streaming
 
 
-class _Gaussian(Streaming, Invertible):
+class _Gaussian(Streaming, Invertible, Scored):
     """An estimator whose rows are normal, with a covariance of low rank plus noise."""
 
     mean_ = field("mean")
     explained_variance_ratio_ = field("explained_variance_ratio")
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The (n,) log-densities of the rows."""
-        return self._apply(lambda fit, x: self._as_density(fit).log_prob(x), X)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-density of the rows."""
-        return float(self.score_samples(X).mean(dtype=float))
 
     def get_covariance(self) -> np.ndarray:
         """The model's (d, d) covariance, in the data's units."""
@@ -42,9 +34,6 @@ class _Gaussian(Streaming, Invertible):
     def get_precision(self) -> np.ndarray:
         """The inverse of `get_covariance()`."""
         return self._run(lambda fit: _precision(self._as_density(fit)))
-
-    def _as_density(self, fit: Any) -> Any:
-        return fit
 
 
 class PCA(_Gaussian, model=pca.PCA):

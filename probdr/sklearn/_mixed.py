@@ -2,16 +2,15 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from probdr._data.annotated import Table
 from probdr._models.linear_latent import generalized
-from probdr.sklearn._adapter import Invertible, Iterative, Weighted, field, result
+from probdr.sklearn._adapter import Invertible, Iterative, Scored, Weighted, field, result
 
 
 class GeneralizedFactorAnalysis(
-    Weighted, Iterative, Invertible, model=generalized.GeneralizedFactorAnalysis, levels=None
+    Weighted, Iterative, Invertible, Scored, model=generalized.GeneralizedFactorAnalysis, levels=None
 ):
     """`probdr.GeneralizedFactorAnalysis`. It takes a DataFrame of numbers, booleans, text and categories, with gaps.
 
@@ -32,14 +31,6 @@ class GeneralizedFactorAnalysis(
         """`fit_.likelihoods`, in the order of the columns."""
         check_is_fitted(self)
         return self.fit_.likelihoods
-
-    def score_samples(self, X: Any) -> np.ndarray:
-        """The (n,) log-likelihoods of the rows' observed cells."""
-        return self._apply(lambda fit, x: fit.log_prob(x), X)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the rows."""
-        return float(self.score_samples(X).mean(dtype=float))
 
     def _as_input(self, x: Any, *, training: bool) -> Any:
         # The settings may name columns by labels that are not text.

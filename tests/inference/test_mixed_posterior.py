@@ -79,13 +79,14 @@ def test_regions_probabilities_and_intervals_are_those_of_a_mixture_of_grids(mix
         chances = np.mean([weights @ own[j] for own, _, weights in grids], axis=0)
         np.testing.assert_allclose(filled.probabilities(KINDS[j])[0], chances, atol=0.01)
     assert filled.probabilities("bernoulli").tolist() == [[0, 1]]
+    ends = np.asarray(filled.interval(0.9))[:, 0]
     for j in (0, 2, 6, 7):
-        for end, share in zip(np.asarray(filled.interval(0.9))[:, 0, j], (0.05, 0.95), strict=True):
+        for end, share in zip(ends[:, j], (0.05, 0.95), strict=True):
             below, to = (np.mean([w @ own[j].cdf(at) for own, _, w in grids]) for at in (end - 1e-4, end))
             assert below - 0.025 < share < to + 0.025  # Four standard errors of a quantile of 1,200 readings.
     with pytest.raises(ValueError, match="column 'poisson' has no levels"):
         filled.probabilities("poisson")
-    low, high = np.asarray(post.impute(new).interval(0.999))[:, 0]
+    low, high = np.asarray(filled.interval(0.999))[:, 0]
     assert ({low[4], high[4]}, low[6], high[6] % 1) == ({LEVELS["ordinal"][0], LEVELS["ordinal"][-1]}, 0, 0)
 
 

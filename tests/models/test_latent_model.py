@@ -228,7 +228,6 @@ def test_a_weight_is_a_repeat_and_an_earlier_fit_is_a_start(fit, counts):
         CountFactors(1).fit(counts, init=fit)
 
 
-@pytest.mark.slow
 class AdjustedCounts(CountFactors):
     def prior(self, d, n_covariates):
         return super().prior(d) | {"slopes": normal("slopes", 3, d, n_covariates)}
@@ -257,6 +256,7 @@ def test_each_row_of_a_table_is_decoded_with_its_own_covariates_and_offset(rng):
         CountFactors(1).fit(probdr.Table(counts, offset=offset), key=0)
 
 
+@pytest.mark.slow
 def test_vmap_sweeps_a_setting(counts):
     widths, table = np.array([0.1, 1.0], "f4"), probdr.Masked(counts)
     fits = jax.vmap(lambda width: CountFactors(2, width).fit(table, key=0))(widths).check()
