@@ -12,12 +12,15 @@ from probdr._data.moments import Moments
 from probdr._data.pairs import Pairs
 from probdr._data.ratings import Ratings
 from probdr._inference.calibration import Calibration, calibrate
+from probdr._inference.criticism import Criticism, Finding, criticize
 from probdr._inference.default import infer
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.mcmc import gibbs, nuts
 from probdr._inference.posterior import Posterior
+from probdr._inference.prior import sample_prior
 from probdr._inference.resampling import bootstrap
 from probdr._inference.selection import Selection, select
+from probdr._inference.validation import Validation, validate
 from probdr._inference.variational import laplace, svi
 from probdr._io import load, save
 from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
@@ -69,6 +72,7 @@ __all__ = [
     "ClassicalMDSFit",
     "ConvergenceWarning",
     "Counts",
+    "Criticism",
     "DataWarning",
     "Diagnostics",
     "Distances",
@@ -77,6 +81,7 @@ __all__ = [
     "FactorAnalysisFit",
     "FeatureSelection",
     "FeatureSelectionFit",
+    "Finding",
     "FisherDiscriminant",
     "FisherDiscriminantFit",
     "Fit",
@@ -118,8 +123,10 @@ __all__ = [
     "Status",
     "TSNEFit",
     "Table",
+    "Validation",
     "bootstrap",
     "calibrate",
+    "criticize",
     "gibbs",
     "infer",
     "laplace",
@@ -129,12 +136,14 @@ __all__ = [
     "metrics",
     "nuts",
     "plot",
+    "sample_prior",
     "save",
     "select",
     "set_memory_limit",
     "svi",
     "symmetries",
     "testing",
+    "validate",
 ]
 
 

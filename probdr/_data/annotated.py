@@ -65,6 +65,7 @@ class Table(Struct):
             values, coding = with_levels(values, coding, levels)
         kept = {name: getattr(x, name, None) if isinstance(x, Table) else None for name in _OPTIONAL}
         vars(self).update(kept, values=values, _coding=coding, _row_index=index_of(x))
+        vars(self)["_source"] = vars(x).get("_source") if isinstance(x, Struct) else x
         if covariates is not None:
             own = read_covariates(covariates, values.shape[:-1])
             vars(self).update(covariates=own[0], _covariate_coding=own[1])
@@ -87,6 +88,22 @@ class Table(Struct):
     def columns(self) -> Names | None:
         """The column names, or `None`."""
         return self._coding.names
+
+    @property
+    def data(self) -> Any:
+        """The x that it was built from, such as a DataFrame; or its `values`, once it has passed through `jit` or `vmap`.
+
+        In a Table from `Posterior.sample_imputations`, this is complete.
+        """
+        return self.values if (source := vars(self).get("_source")) is None else source
+
+    def _matches_its_source(self) -> bool:
+        """Whether `data` still holds these values, as its owner may have changed it since."""
+        values, coding = _read_values(self.data, training=False)
+        if isinstance(values, SparseRows):
+            return np.array_equal(values.entries, self.values.entries, equal_nan=True)
+        is_alike = (values.shape, coding.names) == (self.shape, self.columns)
+        return is_alike and np.array_equal(self._coding.match(values, coding, "x", "its levels"), self.values, True)
 
     def __repr__(self) -> str:
         parts = [f"{name}={list(own.shape)}" for name in PARTS if (own := getattr(self, name)) is not None]

@@ -9,7 +9,7 @@ from probdr._core.kernel import epsilon, float_dtype
 from probdr._core.pytree import Struct, array_module, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.labels import in_order, read_cells
-from probdr._data.names import Names, column_order, listing, name_columns
+from probdr._data.names import Names, column_labels, column_order, listing, name_columns
 from probdr._data.sparse import SparseRows
 from probdr._data.tables import NUMERAL, Floats, as_numpy, cast_floats, is_inspectable, read_floats, read_numbers
 
@@ -60,6 +60,10 @@ class Coding(Struct):
             tuple((new, types[old]) for new, old in enumerate(order) if old in types),
             self.width,
         )
+
+    def with_levels_fixed(self) -> "Coding":
+        """For other cells than those that it was read from. Listed levels stay, whichever of them those happen to have."""
+        return self.replace(types=tuple((j, LISTED if own == UNORDERED else own) for j, own in self.types))
 
     def match(self, values: Floats, given: "Coding", argument: str, source: str) -> Floats:
         """Values that are held as `given` says, in this coding instead. `source` says where its levels come from."""
@@ -153,11 +157,7 @@ def _split_columns(x: Any) -> tuple[Names | None, list[Any]]:
         return None, []
     if isinstance(x, Columns):
         return None, x
-    if isinstance(x, np.ndarray):
-        labels = x.dtype.names
-    else:
-        labels = x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
-    if labels is not None:
+    if (labels := column_labels(x)) is not None:
         is_plain = hasattr(type(x), "dtypes") and all(getattr(own, "kind", "O") in "iuf" for own in x.dtypes)
         return Names(labels), [] if is_plain else [x[label] for label in labels]
     if isinstance(x, list | tuple) and all(type(row) in (list, tuple) for row in x):

@@ -12,6 +12,7 @@ from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, array_module, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.annotated import Table
+from probdr._data.indexes import row_names, with_row_names
 from probdr._data.masked import Masked
 from probdr._data.names import Names, column_order, name_columns
 from probdr._data.padding import padded_capacity, padded_size
@@ -53,7 +54,7 @@ class Counts(Struct):
 
     def __init__(self, x: Any, words: Any = None) -> None:
         if not isinstance(x, Counts):
-            x = _read(x, words)
+            x = with_row_names(_read(x, words), row_names(x))
         vars(self).update(vars(x), words=_read_words(words, x.words, x.shape[1]))
 
     @property

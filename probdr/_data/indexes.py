@@ -1,10 +1,19 @@
-"""pandas indexes. Rows are paired by position, so indexes that say otherwise get a warning."""
+"""pandas indexes. Rows are paired by position, so indexes that say otherwise get a warning.
 
-from typing import Any
+An index also names the rows of results. Like a container, a result holds it outside its fields.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
+from probdr._core.extras import import_extra
 from probdr._core.status import DataWarning, warn
+from probdr._data.names import plain
+
+T = TypeVar("T")
 
 
 def index_of(x: Any) -> Any:
@@ -12,6 +21,11 @@ def index_of(x: Any) -> Any:
 
     A container holds it outside its fields, so it is no part of the tree's structure, and tracing drops it.
     """
+    index = _held_index(x)
+    return index.to_pandas() if isinstance(index, PlainIndex) else index
+
+
+def _held_index(x: Any) -> Any:
     return x.index if hasattr(x, "iloc") else getattr(x, "__dict__", {}).get("_row_index")
 
 
@@ -44,3 +58,57 @@ def check_indexes(x: Any, other: Any, argument: str, first: str = "x") -> None:
 
 def _is_default(index: Any) -> bool:
     return (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainIndex:
+    """Row names as built-in values, which need no pandas and can go in a file.
+
+    Attributes:
+        names: Of the levels, of which an ordinary index has one.
+        levels: Each level's label of every row.
+        dtypes: For a level of dates, durations or periods, the dtype that its text came from, and otherwise `None`.
+    """
+
+    names: Sequence[Any]
+    levels: Sequence[Sequence[Any]]
+    dtypes: Sequence[str | None] = (None,)
+
+    @classmethod
+    def of(cls, index: Any) -> "PlainIndex":
+        if isinstance(index, cls):
+            return cls(index.names, [list(level) for level in index.levels], index.dtypes)
+        levels = [index.get_level_values(i) for i in range(index.nlevels)]
+        dtypes = [str(own.dtype) if own.dtype.kind in "mM" or hasattr(own.dtype, "freq") else None for own in levels]
+        return cls(plain(index.names), [list(map(plain, level)) for level in levels], dtypes)
+
+    def take(self, rows: np.ndarray) -> "PlainIndex":
+        return dataclasses.replace(self, levels=[[level[i] for i in rows.tolist()] for level in self.levels])
+
+    def to_pandas(self) -> Any:
+        pandas = import_extra("pandas", "pandas")
+        levels = [
+            pandas.Index(list(map(plain, labels)), dtype, name=plain(name), tupleize_cols=False)
+            for name, labels, dtype in zip(self.names, self.levels, self.dtypes, strict=True)
+        ]
+        return levels[0] if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels)
+
+
+def row_names(*tables: Any) -> Any:
+    """The first index among these that names its rows, as pandas's or a `PlainIndex`; or `None`."""
+    indexes = (own for own in map(_held_index, tables) if own is not None)
+    return next((own for own in indexes if not _is_default(own) or own.name is not None), None)
+
+
+def list_labels(names: Any, n: int) -> Sequence[Any]:
+    """The label of each row in these `row_names`, or the numbers of n rows if there are none."""
+    if isinstance(names, PlainIndex):
+        return names.levels[0] if len(names.levels) == 1 else list(zip(*names.levels, strict=True))
+    return range(n) if names is None else names.tolist()
+
+
+def with_row_names(result: T, names: Any) -> T:
+    """Give a newly made result these `row_names`, if there are any."""
+    if names is not None:
+        vars(result)["_row_index"] = names
+    return result

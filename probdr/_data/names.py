@@ -11,10 +11,10 @@ import numpy as np
 from probdr._core.kernel import Trimmed
 
 
-def _plain(name: Any) -> Any:
+def plain(name: Any) -> Any:
     """A name as a built-in value that can be saved. A date or other rich object goes by its text."""
     if isinstance(name, tuple | list):
-        return tuple(_plain(part) for part in name)
+        return tuple(plain(part) for part in name)
     if isinstance(name, np.number | np.bool_ | np.str_):
         name = name.item()
     return name if name is None or type(name) in (str, int, float, bool) else str(name)
@@ -28,10 +28,15 @@ def listing(items: Sequence[Any], limit: int = 5) -> str:
 
 @jax.tree_util.register_static
 class Names(Trimmed, Sequence[Any]):
-    """A sequence of distinct names. They compare by value and type, so 1, 1.0 and True all differ."""
+    """A sequence of distinct names. They compare by value and type, so 1, 1.0 and True all differ.
+
+    Attributes:
+        index_given: The pandas index that they came from, whose dates or intervals label a table of results; or `None`.
+    """
 
     def __init__(self, names: Iterable[Any]) -> None:
-        self._names = tuple(map(_plain, names))
+        self.index_given = names if hasattr(names, "nlevels") else None
+        self._names = tuple(map(plain, names))
         self._keys = tuple(map(repr, self._names))
         self._hash = hash(self._keys)
         counts = Counter(self._keys)
@@ -85,6 +90,13 @@ def name_columns(columns: Names | None, indices: Iterable[Any]) -> str:
     """Columns for a message: by name, or by number where they have none."""
     labels = [int(j) if columns is None else columns[j] for j in indices]
     return f"column{'s' * (len(labels) > 1)} {listing(labels)}"
+
+
+def column_labels(x: Any) -> Any:
+    """Those of a DataFrame, an Arrow table, a structured array or a container, as it holds them; or `None`."""
+    if isinstance(x, np.ndarray):
+        return x.dtype.names
+    return x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
 
 
 def column_order(expected: Names | None, width: int, given: Names | None, given_width: int) -> list[int] | None:

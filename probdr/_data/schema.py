@@ -12,7 +12,7 @@ from probdr._core.kernel import float_dtype, in_working_precision, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, array_module, static
 from probdr._data.annotated import PARTS, Table, bare_table, read_amounts, read_covariates
-from probdr._data.coding import LISTED, UNORDERED, Coding, codes_of, is_level
+from probdr._data.coding import Coding, codes_of, is_level
 from probdr._data.indexes import check_indexes
 from probdr._data.names import Names, column_order, listing
 from probdr._data.rows import Rows, check_shape, read_weights
@@ -172,10 +172,7 @@ def with_values(shape: Any, values: Floats, schema: Schema) -> Table:
     parts: dict[str, Any] = {name: getattr(template, name, None) for name in (*PARTS, "_covariate_coding")}
     if template and (order := column_order(schema.columns.names, values.shape[1], template.columns, values.shape[1])):
         parts |= {name: own[:, order] for name in PARTS if (own := parts[name]) is not None and _is_by_cell(name, own)}
-    # Levels that are listed stay as they are, whichever of them these cells happen to have.
-    types = tuple((j, LISTED if own == UNORDERED else own) for j, own in schema.columns.types)
-    coding = schema.columns.replace(types=types)
-    return Table._assemble(values=np.asarray(values), _coding=coding, **parts)
+    return Table._assemble(values=np.asarray(values), _coding=schema.columns.with_levels_fixed(), **parts)
 
 
 def _check_covariates(schema: Schema, n_rows: int) -> None:

@@ -13,10 +13,10 @@ from probdr._core.devices import gathered, is_spread, row_sharding
 from probdr._core.kernel import float_dtype, where_it_lies
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
-from probdr._data.names import Names, name_columns
+from probdr._data.names import Names, column_labels, name_columns
 from probdr._data.screening import is_only_rounding
 
-NUMERAL = re.compile(r"[-+.eE\d]+")
+NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 Floats = Any
 """A NumPy array that has stayed on the host, or a JAX array or tracer."""
@@ -110,11 +110,7 @@ def _coded_columns(x: Any, values: np.ndarray) -> list[int]:
 def _read_columns(x: Any, argument: str) -> tuple[np.ndarray, Names | None]:
     if isinstance(x, list | tuple) and any(hasattr(row, "keys") or hasattr(row, "_asdict") for row in x):
         raise TypeError(f"{argument} is a list of rows that have names. Make it a DataFrame, to match them by name.")
-    if isinstance(x, np.ndarray):
-        labels = x.dtype.names
-    else:
-        labels = x.column_names if hasattr(type(x), "column_names") else getattr(x, "columns", None)
-    if labels is None:
+    if (labels := column_labels(x)) is None:
         return read_numbers(x, argument), None
     columns = Names(labels)
     if not columns:

@@ -6,14 +6,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import Array
 
 from probdr._core.blocks import map_blocks
 from probdr._core.extras import import_extra
 from probdr._core.kernel import kernel
 from probdr._core.limits import require_memory
-from probdr._data.names import Names
+from probdr._data.names import Names, plain
 from probdr._data.observations import Observations
+from probdr._data.rows import Rows
 from probdr._models.framework.fit import Fit
+from probdr._models.framework.frames import axis_index, distinct_axes
 from probdr._models.framework.mixture import merge_chains
 from probdr._models.framework.symmetry import Parameters
 
@@ -25,10 +28,10 @@ def to_arviz(
     reference: Fit,
     sites: Mapping[str, Any],
     stats: Parameters,
-    seen: Observations | None,
+    of_data: dict[str, dict[str, Any]],
     attrs: dict[str, Any],
 ) -> Any:
-    """An `InferenceData` before ArviZ 1.0, and a `DataTree` since."""
+    """An `InferenceData` before ArviZ 1.0, and a `DataTree` since. `of_data` is what `groups_of_data` gives."""
     arviz, xarray = (import_extra(name, "arviz") for name in ("arviz", "xarray"))
     stack = {name: np.arange(size) for name, size in zip(_STACK, draws._stack_shape, strict=True)}
     groups = {name: xarray.Dataset(attrs=attrs) for name in ("posterior", "constant_data")}
@@ -44,20 +47,45 @@ def to_arviz(
     groups["sample_stats"] = xarray.Dataset(
         {name: (_STACK, np.asarray(own)) for name, own in stats.items()}, stack, attrs
     )
-    if seen is not None:
-        axis, labels = _label_observations(reference, np.asarray(seen.places))
-        values = _log_likelihood(reference, draws._parameters, seen)
-        groups["log_likelihood"] = xarray.Dataset({"x": ((*_STACK, axis), values)}, stack | labels, attrs)
+    groups |= {name: xarray.Dataset(arrays, attrs=attrs) for name, arrays in of_data.items()}
     groups = {name: group for name, group in groups.items() if group}
     return arviz.InferenceData(**groups) if arviz.__version__.startswith("0.") else xarray.DataTree.from_dict(groups)
 
 
+def groups_of_data(
+    mixture: Any, seen: Observations, row_names: Any, log_likelihood: bool, key: Array | None
+) -> dict[str, dict[str, Any]]:
+    """The labelled arrays of `observed_data`, of `log_likelihood` if asked, and given a key, of `posterior_predictive`."""
+    xarray, fit, draws = import_extra("xarray", "arviz"), mixture.reference, mixture.draws
+    shape, is_table = next(iter(draws.values())).shape[:2], seen.values.ndim == 2
+    stack = {name: np.arange(size) for name, size in zip(_STACK, shape, strict=True)}
+    axis, labels = _label_observations(fit, np.asarray(seen.places), row_names)
+
+    def labelled(values: np.ndarray, leading: dict[str, Any]) -> dict[str, Any]:
+        if values.ndim == len(leading) + 1:
+            return {"x": xarray.DataArray(values, leading | labels, (*leading, axis))}
+        values, arrays = values if seen.weights is None else np.where(seen.weights, values, np.nan), {}
+        for name, across, view in zip("xy", ("column", "column_y"), mixture.views(None, None), strict=False):
+            columns = {across: _labels(view.columns, len(view.places))}
+            arrays[name] = xarray.DataArray(
+                values[..., view.places], leading | labels | columns, (*leading, axis, across)
+            )
+        return arrays
+
+    groups = {"observed_data": labelled(seen.values if is_table else seen.values * np.asarray(fit._entry_unit), {})}
+    if log_likelihood:
+        groups["log_likelihood"] = labelled(_log_likelihood(fit, draws, seen), stack)
+    if key is not None:
+        chosen = np.arange(math.prod(shape)), jax.random.split(key, math.prod(shape))
+        require_memory(2 * math.prod(shape) * seen.values.size, "The posterior predictive", "Use sample_replicates")
+        replicates = mixture.replicate(chosen, Rows(seen.values, context=seen.context or {}) if is_table else seen)
+        groups["posterior_predictive"] = labelled(np.asarray(replicates).reshape(*shape, *seen.values.shape), stack)
+    return groups
+
+
 def _coordinates(fit: Fit, axes: tuple[str, ...], shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """An array's dimensions need distinct names, so an axis that comes twice gains a 2."""
-    return {
-        axis + "2" * (axis in axes[:i]): _labels(fit._names(axis), size)
-        for i, (axis, size) in enumerate(zip(axes, shape, strict=True))
-    }
+    """An array's dimensions need distinct names."""
+    return dict(zip(distinct_axes(axes), map(_labels, map(fit._labels, axes), shape), strict=True))
 
 
 def _label_site(draws: Fit, name: str, values: np.ndarray, stack: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
@@ -75,26 +103,30 @@ def _label_site(draws: Fit, name: str, values: np.ndarray, stack: dict[str, Any]
     return values, stack | {axis: np.arange(size) for axis, size in zip(axes, values.shape[2:], strict=True)}
 
 
-def _labels(names: Names | None, size: int) -> np.ndarray:
-    """The names in an array of one plain type, as netCDF needs. Where they have none, it is their text."""
+def _labels(names: Any, size: int) -> np.ndarray:
+    """`Names` or row names in an array of one plain type, as netCDF needs. Where they have none, it is their text."""
     if names is None:
         return np.arange(size)
+    if not isinstance(names, Names):
+        index = axis_index(names, size, "")
+        if isinstance(index.dtype, np.dtype) and index.dtype.kind in "mM":
+            return index.to_numpy()
+        names = list(map(plain, index))
     if len(kinds := set(map(type, names))) == 1 and kinds < {str, int, float}:
         labels = np.array(list(names))
         if labels.dtype != object and labels.tolist() == list(names):
             return labels
-    return np.array(list(map(str if len(set(map(str, names))) == size else repr, names)))
+    return np.array(list(map(str if len(set(map(str, names))) == len(set(map(repr, names))) else repr, names)))
 
 
-def _label_observations(fit: Any, places: np.ndarray) -> tuple[str, dict[str, Any]]:
+def _label_observations(fit: Any, places: np.ndarray, row_names: Any) -> tuple[str, dict[str, Any]]:
     """The dimension of the observations, and its coordinates."""
     axis, *parts = fit.model._capabilities.observation_axes
     if not parts:
-        return axis, {axis: places[:, 0]}
+        return axis, {axis: _labels(row_names, places.max() + 1)[places[:, 0]]}
     labels: dict[str, Any] = {axis: np.arange(len(places))}
-    for i, (part, own) in enumerate(zip(parts, places.T, strict=True)):
-        names = fit._names(part)
-        labels[part + "2" * (part in parts[:i])] = axis, own if names is None else _labels(names, len(names))[own]
+    for name, part, own in zip(distinct_axes(parts), parts, places.T, strict=True):
+        labels[name] = axis, _labels(fit._labels(part), own.max() + 1)[own]
     return axis, labels
 
 

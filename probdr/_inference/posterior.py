@@ -13,14 +13,15 @@ from probdr._core.arguments import Key, as_count, as_index, as_key, as_probabili
 from probdr._core.devices import gathered
 from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, nan_unless, warn
+from probdr._data.indexes import row_names
 from probdr._data.observations import Observations
 from probdr._inference.diagnostics import Diagnostics, Transitions, diagnose_chains
 from probdr._inference.doubts import check_each, doubts_about, require_sound
 from probdr._inference.draws import align_in_parts, consensus, invariants, map_draws, take_draw
-from probdr._inference.export import to_arviz
-from probdr._inference.prepare import read_data, require_host, require_model
+from probdr._inference.export import groups_of_data, to_arviz
+from probdr._inference.prepare import read_data, require_host, require_model, require_use_for
 from probdr._inference.samples import align_sites, check_samples, read_symmetry
-from probdr._inference.summary import Text, tabulate_draws
+from probdr._inference.summary import Text, frame_of_draws, tabulate_draws
 from probdr._models.framework.embedding import Embedding, central_quantiles
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.mixture import Mixture
@@ -152,11 +153,54 @@ class Posterior(Struct):
         """
         points = self._ask("embed", x, y)
         self._warn_if_narrow()
-        return points
+        return self.reference._labelled(points, x, y)
 
     def impute(self, x: Any = None, y: Any = None) -> Any:
-        """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair."""
-        return self._ask("impute", x, y)
+        """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair.
+
+        It describes each gap alone. For whole tables to analyse, use `sample_imputations`.
+        """
+        return self.reference._labelled(self._ask("impute", x, y), x, y)
+
+    def sample_imputations(self, key: Key, n: int, x: Any = None, y: Any = None) -> list[Any]:
+        """`n` completed copies of x, for multiple imputation. Analyse each, and pool the results by Rubin's rules.
+
+        Each comes from one draw of the parameters, of every row's z, and of the noise. It has the type, index, column
+        order, dtypes and observed cells of x, with labels for labels. A column of integers or booleans whose likelihood
+        is continuous becomes floating if it has gaps. A `Table` gives Tables, whose `data` is completed in that way.
+        Given both views, PCCA gives pairs.
+
+        >>> import numpy as np, probdr
+        >>> x = np.random.default_rng(0).normal(size=(60, 1)) + np.random.default_rng(1).normal(size=(60, 6))
+        >>> x[0, 0] = np.nan
+        >>> first, second = probdr.infer(probdr.PPCA(2), x, key=0).sample_imputations(0, 2, x)
+        >>> np.argwhere(first != second).tolist()
+        [[0, 0]]
+        """
+        return self._simulate("sample_imputations", key, n, x, y)
+
+    def sample_coordinates(self, key: Key, n: int, x: Any = None, y: Any = None) -> Array:
+        """(n, rows, k) joint draws of the coordinates of the rows that `embed` would place.
+
+        Within a draw the rows share the parameters, so a function of many, such as a group's centre, has its full spread.
+        """
+        return self._simulate("sample_coordinates", key, n, x, y)
+
+    def sample_replicates(self, key: Key, n: int, x: Any = None, y: Any = None) -> Any:
+        """(n, rows, d) new tables like x, for predictive checks. Each has its own draw of the parameters and fresh z.
+
+        They have x's column order, covariates, offset and errors, with codes for labels. They have no gaps, so hide
+        x's in them before comparing. Given both views, PCCA gives a pair. Documents keep their lengths. `Ratings` give
+        (n, ratings), in the order of their `values`. MDS gives (n, points, points), in the order of its coordinates and
+        with NaN where x, if it is given, has an unknown pair.
+        """
+        return self._simulate("sample_replicates", key, n, x, y)
+
+    def _simulate(self, query: str, key: Key, n: int, x: Any, y: Any) -> Any:
+        require_use_for(self.model, y)
+        result = self._ask(query, as_key(key), as_count("n", n), x, y)
+        self._warn_if_narrow()
+        return result
 
     def predict(self, users: Any, items: Any) -> Prediction:
         """The rating of each pair of a user and an item, with the noise and the uncertainty of the parameters.
@@ -175,11 +219,11 @@ class Posterior(Struct):
 
     def predict_y(self, x: Any) -> Prediction:
         """The second view of each of (n, d) rows of the first, with the uncertainty of the parameters."""
-        return self._ask("predict_y", x)
+        return self.reference._labelled(self._ask("predict_y", x), x)
 
     def predict_x(self, y: Any) -> Prediction:
         """The first view of each of (n, d_y) rows of the second, with the uncertainty of the parameters."""
-        return self._ask("predict_x", y)
+        return self.reference._labelled(self._ask("predict_x", y), y)
 
     @property
     def _mixture(self) -> Mixture:
@@ -212,6 +256,16 @@ class Posterior(Struct):
         if self.method == "bootstrap" and self.model._capabilities.resampling == "rows":
             self._warn_if_biased(name, draws)
         return central_quantiles(draws, prob)
+
+    def to_frame(self, name: str, prob: float = 0.9) -> Any:
+        """A pandas table of the parameter `name`, with a row for each entry, indexed by its axes under your names.
+
+        Its columns are `mean`, `std`, the `interval` from `low` to `high`, and for chains `r_hat` and `ess`. Factor
+        models also have "communalities" and "explained_variance_ratio".
+        """
+        self._require_visible("to_frame")
+        ends = self.interval(name, prob)
+        return frame_of_draws(self.draws._with(self._corrected), name, ends, self.info.r_hat is not None)
 
     def _warn_if_narrow(self) -> None:
         if self.method in self.model._capabilities.narrow_engines:
@@ -249,7 +303,8 @@ class Posterior(Struct):
         Args:
             function: Called as `function(fit)`, or given a `key`, as `function(fit, key)`.
             key: A JAX key or an integer seed, which is split so that each draw has its own. A function that simulates
-                needs that, as with one key for all, every draw would have the same noise.
+                needs that, as with one key for all, every draw would have the same noise. `sample_replicates` and
+                `sample_imputations` do this for you.
         """
         self._require_single()
         return map_draws(function, self.reference, self.draws._parameters, None if key is None else as_key(key))
@@ -258,29 +313,49 @@ class Posterior(Struct):
         """A table of each parameter's mean, deviation, interval and mixing, with `max_rows` entries of each."""
         self._require_visible("summary")
         arguments = as_probability("prob", prob), as_count("max_rows", max_rows), self.info.r_hat is not None
-        return Text(f"{self!r}\n{tabulate_draws(self.draws._with(self._corrected), *arguments)}")
+        lines = [repr(self), tabulate_draws(self.draws._with(self._corrected), *arguments)]
+        if hasattr(self._mixture, "compare"):
+            lines.append("These error bars assume that the model holds. Check it by probdr.criticize(post, x, key=0).")
+        return Text("\n".join(lines))
 
     def to_arviz(
-        self, x: Any = None, y: Any = None, *, log_likelihood: bool = True, sites: Mapping[str, Any] | None = None
+        self,
+        x: Any = None,
+        y: Any = None,
+        *,
+        log_likelihood: bool = True,
+        sites: Mapping[str, Any] | None = None,
+        posterior_predictive: bool = False,
+        key: Key | None = None,
     ) -> Any:
         """The aligned draws for ArviZ: an `InferenceData` before its version 1.0, and an `xarray.DataTree` since.
 
-        Dimensions carry your column names, words, classes and ids. `posterior` has the parameters, `constant_data`
-        those that no draw changes, and `sample_stats` the statistics of `nuts`. `info` is in the attributes.
+        Dimensions carry your row and column names, words, classes and ids. `posterior` has the parameters,
+        `constant_data` those that no draw changes, `observed_data` the data, and `sample_stats` the statistics of `nuts`.
+        `info` is in the attributes.
 
         Args:
-            x, y: The data that was sampled, for the log-likelihood of a posterior that does not hold it, as one from
-                `from_samples` does not.
+            x, y: The data that was sampled, for a posterior that does not hold it, as one from `from_samples` does not.
             log_likelihood: Add that of each training row, rating or distance under each draw, for `arviz.loo`. A
                 row's z is integrated out. There is none for topics.
             sites: Further (chain, draw, ...) arrays for the group `posterior`, such as those that `align` returns.
+            posterior_predictive: Add a replicate of the data under each draw, with the same gaps, for ArviZ's plots.
+            key: A JAX key or an integer seed, which that needs.
         """
         self._require_visible("to_arviz")
         attrs = {"inference_library": "probdr", "method": self.method, "model": repr(self.model)} | self.info._figures
-        seen = self._observations if x is None and y is None else self._observe(x, y)
-        seen = seen.without_empty() if as_switch("log_likelihood", log_likelihood) and seen else None
-        stats = vars(self._transitions) if self._transitions else {}
-        return to_arviz(self.draws._with(self._corrected), self.reference, sites or {}, stats, seen, attrs)
+        is_held, stats = x is None and y is None, vars(self._transitions) if self._transitions else {}
+        seen, groups = self._observations if is_held else self._observe(x, y), {}
+        if as_switch("posterior_predictive", posterior_predictive):
+            if seen is None:
+                raise TypeError("This posterior holds no data to replicate. Pass x, or use sample_replicates.")
+            if key is None:
+                raise TypeError("posterior_predictive=True needs a key, such as key=0.")
+        if seen is not None:
+            names = row_names(self.reference) if is_held else row_names(x, y)
+            wanted = as_switch("log_likelihood", log_likelihood), as_key(key) if posterior_predictive else None
+            groups = groups_of_data(self._mixture, seen.without_empty(), names, *wanted)
+        return to_arviz(self.draws._with(self._corrected), self.reference, sites or {}, stats, groups, attrs)
 
     def _require_visible(self, job: str) -> None:
         if is_traced(self):

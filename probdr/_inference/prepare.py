@@ -12,6 +12,7 @@ from probdr._core.limits import require_memory
 from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced
 from probdr._core.status import warn
+from probdr._data.indexes import row_names, with_row_names
 from probdr._data.moments import Moments
 from probdr._data.rows import require_rows
 from probdr._models.framework.earlier_fits import require_fit
@@ -40,12 +41,12 @@ def warn_of_overrides(job: str, model: Model) -> None:
 
 def require_host(job: str, model: Model, x: Any, y: Any, key: Any) -> None:
     """Refuse a y that the model has no use for, and anything traced."""
-    _require_use_for(model, y)
+    require_use_for(model, y)
     if is_staging() or is_traced((model, x, y, key)):
         raise TypeError(f"{job} checks its results on the host, so it cannot run under jit, vmap or grad.")
 
 
-def _require_use_for(model: Model, y: Any) -> None:
+def require_use_for(model: Model, y: Any) -> None:
     if y is not None and not model._capabilities.takes_y:
         raise TypeError(f"{type(model).__name__} takes no y.")
 
@@ -74,7 +75,7 @@ def prepare(
     if engine not in (engines := engines_of(model)):
         raise ValueError(f"{type(model).__name__} has no {engine} engine. It has: {', '.join(engines)}.")
     warn_of_overrides(engine, model)
-    _require_use_for(model, y)
+    require_use_for(model, y)
     if not isinstance(init, Fit | None):
         raise TypeError(f"init must be a Fit, such as model.fit(x) returns, not {type(init).__name__}.")
     rows = read_data(engine, model, x, y)
@@ -87,6 +88,8 @@ def prepare(
     if not is_traced(reference):
         reference._as_reference_of(engine).check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
+    if model._capabilities.has_coordinates or model._capabilities.observation_axes == ("row",):
+        with_row_names(reference, row_names(x, y))
     return rows, reference
 
 

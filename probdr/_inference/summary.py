@@ -1,17 +1,30 @@
-"""A table of a posterior's parameters, as text."""
+"""Tables of a posterior's parameters, as text and for pandas."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from probdr._inference.diagnostics import mixing
 from probdr._models.framework.fit import Fit
+from probdr._models.framework.frames import long_frame
 
 
 class Text(str):
     """A string that also shows as itself, line breaks and all, at a prompt or in a notebook."""
 
     __repr__ = str.__str__
+
+
+def frame_of_draws(draws: Fit, name: str, interval: tuple[Any, Any], with_mixing: bool) -> Any:
+    """A row for each entry of one parameter, but for those that mean nothing."""
+    values = np.asarray(draws._value(name))
+    moments = values.mean(axis=(0, 1), dtype=float), values.std(axis=(0, 1), dtype=float)
+    columns = dict(zip(("mean", "std", "low", "high"), (*moments, *np.array(interval, float)), strict=True))
+    if with_mixing:
+        columns["r_hat"], columns["ess"] = mixing(values)
+    frame = long_frame(columns, draws._indexes(name, values.shape[2:]))
+    return frame[np.broadcast_to(draws._is_used(name), values.shape[2:]).ravel()]
 
 
 def tabulate_draws(draws: Fit, prob: float, max_rows: int, with_mixing: bool) -> str:

@@ -17,10 +17,11 @@ from probdr._data.moments import Moments
 from probdr._inference.posterior import Posterior
 from probdr._io.migrations import FORMAT_VERSION, migrate
 from probdr._io.nodes import Decoder, ModelMismatchError, encode
+from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.model import Model
 
-_SAVED = (Model, Fit, Posterior, Moments)
+_SAVED = (Model, Fit, Posterior, Embedding, Moments)
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -35,7 +36,7 @@ _DAMAGE = (
 
 
 def save(path: str | os.PathLike[str], obj: Any) -> None:
-    """Write a Model, Fit, Posterior or `Moments`, or a dict, list or tuple of them, to exactly `path`.
+    """Write a Model, Fit, Posterior, `Embedding` or `Moments`, or a dict, list or tuple of them, to exactly `path`.
 
     The file is replaced whole or not at all, and holds no pickle.
 
@@ -47,8 +48,8 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     """
     if not _holds_any(obj):
         raise TypeError(
-            f"save(path, obj) takes a Model, Fit, Posterior or Moments, not {type(obj).__name__}. A dict, list or "
-            "tuple is saved only if it holds one of those."
+            f"save(path, obj) takes a Model, Fit, Posterior or Moments, or an Embedding, not {type(obj).__name__}. A "
+            "dict, list or tuple is saved only if it holds one of those."
         )
     arrays: dict[str, Any] = {}
     header = {"format": "probdr", "version": FORMAT_VERSION, "object": encode(obj, "object", arrays)}

@@ -1,6 +1,7 @@
 """Objects to and from the nodes of a file's JSON header, and the arrays that those name."""
 
 import dataclasses
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from probdr._core.kernel import float_dtype
+from probdr._data.indexes import PlainIndex, row_names, with_row_names
 from probdr._data.names import Names
 from probdr._io.records import BY_CLASS, BY_TAG
+from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.model import Model
 from probdr._models.framework.site_symmetries import SiteSymmetry
 
@@ -29,10 +32,8 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         return {name: encode(part, f"{path}.{name}", arrays) for name, part in parts.items()}
 
     if record := BY_CLASS.get(type(value)):
-        return {
-            "type": record.tag,
-            "fields": fields({name: getattr(value, own) for name, own in record.fields.items()}),
-        }
+        parts = fields({name: getattr(value, own) for name, own in record.fields.items()})
+        return {"type": record.tag, "fields": parts} | _labels_of(value)
     if isinstance(value, Model):
         settings = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
         return {"model": type(value).__name__, "fields": fields(settings)}
@@ -54,6 +55,23 @@ def encode(value: Any, path: str, arrays: dict[str, np.ndarray]) -> Any:
         f"Cannot save {path}, which is a {type(value).__name__}. A file holds only numbers, text, arrays and probdr's "
         "objects, and tuples, lists and dicts of those."
     )
+
+
+def _labels_of(value: Any) -> dict[str, Any]:
+    """The entries of a node for what a result holds outside its fields."""
+    labels: dict[str, Any] = {}
+    if (names := row_names(value)) is not None:
+        labels["rows"] = vars(PlainIndex.of(names))
+    if isinstance(value, Embedding) and (shares := value._variance_shares) is not None:
+        labels["variance_shares"] = shares.tolist()
+    return labels
+
+
+def _with_labels(value: Any, node: dict[str, Any]) -> Any:
+    """The inverse of `_labels_of`."""
+    if "variance_shares" in node:
+        vars(value)["_source"] = types.SimpleNamespace(explained_variance_ratio=node["variance_shares"])
+    return with_row_names(value, PlainIndex(**node["rows"]) if "rows" in node else None)
 
 
 def _plain(value: Any) -> Any:
@@ -81,7 +99,8 @@ class Decoder:
                 record = BY_TAG[tag]
                 is_setting = issubclass(record.cls, Model)
                 fields = {record.fields[name]: self.decode(part, is_setting) for name, part in parts.items()}
-                return record.cls._of(**fields) if issubclass(record.cls, SiteSymmetry) else record.cls(**fields)
+                build = record.cls._of if issubclass(record.cls, SiteSymmetry) else record.cls
+                return _with_labels(build(**fields), node)
             case {"model": str(name), "fields": dict(parts)}:
                 return self._users_model(name, {field: self.decode(part, True) for field, part in parts.items()})
             case {"names": list(names)}:

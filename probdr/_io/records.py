@@ -19,6 +19,8 @@ from probdr._inference.diagnostics import Diagnostics, Transitions
 from probdr._inference.posterior import Posterior
 from probdr._models.factorization.ratings import MatrixFactorization, MatrixFactorizationFit
 from probdr._models.factorization.topics import LatentDirichletAllocation, LatentDirichletAllocationFit
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.proportions import DirichletRows, SampledRows
 from probdr._models.framework.site_symmetries import Identity, Rotation, SignedPermutation, Signs
 from probdr._models.general.fit import LatentFit
 from probdr._models.linear.cca import CCA, CCAFit
@@ -143,6 +145,9 @@ RECORDS = (
         {"transitions": "_transitions", "observations": "_observations", "chosen_symmetry": "_chosen_symmetry"},
     ),
     Record("moments", Moments, {"origin": "_origin", "offset": "_offset", "root": "_root", "by_class": "_by_class"}),
+    Record("embedding", Embedding),
+    Record("dirichlet_rows", DirichletRows),
+    Record("sampled_rows", SampledRows),
     Record("info", Info),
     Record("diagnostics", Diagnostics),
     Record("transitions", Transitions),

@@ -10,7 +10,7 @@ from support import assert_close, assert_identical, parameters, planted
 
 import probdr
 from probdr import GeneralizedFactorAnalysis, Table
-from probdr._data.schema import with_values
+from probdr._data.schema import Schema, with_values
 
 SIZES = ["small", "medium", "large"]
 
@@ -124,12 +124,18 @@ def test_numbers_are_never_taken_for_the_positions_of_levels_that_they_could_spe
         schema.read(Table(new, covariates=[1, 1, 2]))
 
 
-def test_a_stray_word_among_numerals_warns_and_a_level_such_as_3_or_more_does_not(frame):
-    ages = pd.DataFrame({"age": ["31", "45", "?", "28", "45"] * 6})
+@pytest.mark.parametrize("word", ["?", ".", "-", "e"])
+def test_a_stray_word_among_numerals_warns_and_a_level_such_as_3_or_more_does_not(frame, word):
+    ages = pd.DataFrame({"age": ["31", " 4.5e1", word, "-28.", ".5"] * 6})
     for x, covariates in [(ages, None), (frame, ages)]:
-        with pytest.warns(probdr.DataWarning, match=r"column 'age' holds numerals beside '\?'"):
+        with pytest.warns(probdr.DataWarning, match=f"column 'age' holds numerals beside '[{word}]'"):
             Table(x, covariates=covariates)
-    assert Table(ages.replace("?", "60+")).shape == Table(ages.astype("category")).shape
+    assert Table(ages.replace(word, "60+")).shape == Table(ages.astype("category")).shape
+
+
+def test_a_letter_that_a_numeral_may_hold_is_still_a_label():
+    schema = Schema.of(Table(pd.DataFrame({"grade": [*"DE-"]})))
+    assert schema.read(Table([[2.0], [0.0]])).values.tolist() == [[2], [0]]
 
 
 def test_an_unordered_categorical_is_sorted_where_order_matters(frame):

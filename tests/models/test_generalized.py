@@ -86,7 +86,8 @@ def test_species_counts_are_as_likely_as_under_glmmtmb(data_folder, from_r, name
     exact = [sum(own.on_a_fitted_grid(row) for row in counts.to_numpy()) for own in (ours, peer)]
     assert exact[0] > exact[1] - 0.5
     assert abs(exact[0] + fit.info.objective) < 0.05
-    assert abs(exact[1] - theirs.get("loglik_by_grid_401_601_at_these_parameters", [exact[1]])[0]) < 0.01
+    if name == "spider":  # The reference has no grid of its own for the mites.
+        assert abs(exact[1] - theirs["loglik_by_grid_401_601_at_these_parameters"][0]) < 0.01
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ import math
 from typing import Literal
 
 from probdr._models.framework.mixture import Mixture
+from probdr._models.framework.remedies import Remedies
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,7 @@ class Capabilities:
         most_entries_to_thin: The size of data up to which `gibbs` thins slow chains further unasked.
         n_monitored: If its parameters are too many to diagnose, how many of the largest entries of each are.
         mixing_advice: The end of the warning that its chains mixed poorly.
+        remedies: What `criticize` advises, if its mixture can `compare` data with replicates.
     """
 
     engines: tuple[str, ...] = ()
@@ -60,3 +62,4 @@ class Capabilities:
     most_entries_to_thin: float = math.inf
     n_monitored: int | None = None
     mixing_advice: str = ", standardise the columns, or enable float64"
+    remedies: Remedies = Remedies()

@@ -2,25 +2,31 @@
 
 import math
 import statistics
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.kernel import epsilon, kernel
-from probdr._core.pytree import Struct, array_module, is_traced, static
+from probdr._core.pytree import Struct, array_module, fields_of, is_traced, static
 from probdr._core.status import DataWarning, warn
+from probdr._data.indexes import check_indexes, row_names, with_row_names
 from probdr._data.tables import read_floats
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero, safe_sqrt
+from probdr._models.framework.frames import axis_index, long_frame, summary_columns
 
 
 class Embedding(Struct):
     """A Gaussian for each row's coordinates. From a Posterior, it has the mixture's mean and covariance.
 
     Topic proportions are not Gaussian, so their intervals are quantiles, and their regions lie in the simplex.
+
+    `len` gives its number of rows. A number, a slice, positions or booleans pick rows, and give another `Embedding`.
+    It keeps the index of a pandas input for `to_frame`, until it passes through `jit` or `vmap`.
 
     Attributes:
         mean: (n, k).
@@ -31,6 +37,8 @@ class Embedding(Struct):
     >>> points = probdr.Embedding(jnp.zeros((2, 2)), jnp.stack([jnp.eye(2), 4 * jnp.eye(2)]), "conditional")
     >>> points.contains([[3.0, 0.0], [3.0, 0.0]], prob=0.9).tolist()
     [False, True]
+    >>> len(points), points[1:].std.tolist()
+    (2, [[2.0, 2.0]])
     """
 
     mean: Array
@@ -67,8 +75,63 @@ class Embedding(Struct):
         return _log_volume(self, self._squared_radius(prob))
 
     def sample(self, key: Key, n: int) -> Array:
-        """`n` draws of every row's coordinates, (n, n_rows, k). Rows are drawn independently."""
+        """`n` draws of every row's coordinates, (n, n_rows, k). Rows are drawn independently.
+
+        So a function of several rows, such as a group's centre, varies too little. Use `Posterior.sample_coordinates`.
+        """
         return _sample(self, as_key(key), as_count("n", n))
+
+    def log_prob(self, z: Any) -> Array:
+        """The (n,) log-densities of the rows of the (n, k) `z`, each under its own row's distribution."""
+        return _log_prob(self, self._read(z))
+
+    def to_frame(self, prob: float = 0.9) -> Any:
+        """A pandas table of `mean`, `std` and the interval `low` to `high`, indexed by the row and the component."""
+        rows, components = axis_index(row_names(self), len(self), "row"), axis_index(None, self._k, "component")
+        return long_frame(summary_columns(self, prob), [rows, components])
+
+    def __len__(self) -> int:
+        return self.mean.shape[-2]
+
+    def __getitem__(self, rows: Any) -> Self:
+        places, xp = self._find(rows), array_module(self, rows)
+        arrays = (own.name for own in fields_of(type(self)) if own.name != "kind")
+        taken = {name: xp.take(xp.asarray(getattr(self, name)), places, -3 if name == "cov" else -2) for name in arrays}
+        result = self.replace(**jax.device_put(taken))
+        vars(result).pop("_row_index", None)
+        return with_row_names(result, None if (own := row_names(self)) is None or xp is jnp else own.take(places))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        """To NumPy it is one object, and not a sequence of rows."""
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
+    def _find(self, rows: Any) -> Any:
+        """The positions that an index picks."""
+        if is_traced(rows):
+            return jnp.atleast_1d(rows)
+        chosen = rows if isinstance(rows, slice) else np.asarray(rows)
+        if isinstance(chosen, np.ndarray):
+            if isinstance(rows, tuple) or chosen.ndim > 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+                raise TypeError(
+                    "An Embedding takes the positions of rows, a slice, or a boolean for each row, with none missing. "
+                    "To pick by name or by component, use to_frame()."
+                )
+            if chosen.dtype == bool and chosen.shape == (len(self),):
+                check_indexes(self, rows, "the booleans", "The embedding")
+            chosen = np.atleast_1d(chosen if chosen.size else chosen.astype(int))
+        return np.arange(len(self))[chosen]
+
+    @property
+    def _k(self) -> int:
+        return self.mean.shape[-1]
+
+    @property
+    def _variance_shares(self) -> np.ndarray | None:
+        """Each component's `explained_variance_ratio`, if these came from a fit that has one."""
+        shares = getattr(vars(self).get("_source"), "explained_variance_ratio", None)
+        return None if shares is None else np.asarray(shares)
 
     def _read(self, z: Any) -> Array:
         z, _ = read_floats(z, "z")
@@ -146,6 +209,11 @@ def squared_distance(points: Embedding, z: Array) -> Array:
     steps = jnp.where(z == points.mean, 0, (z - points.mean) / points.std)
     roots = small.inverse_root(points._correlation(), epsilon())
     return jnp.sum(small.whiten(roots, jnp.moveaxis(steps, -1, 0)) ** 2, axis=0)
+
+
+@kernel()
+def _log_prob(points: Embedding, z: Array) -> Array:
+    return -(squared_distance(points, z) + points._k * math.log(2 * math.pi)) / 2 - log_root_determinant(points)
 
 
 @kernel()

@@ -1,23 +1,30 @@
 """The base of every Fit: what a model learned."""
 
 import abc
-from typing import Any, ClassVar, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.arguments import as_choice
 from probdr._core.kernel import Trimmed, float_dtype, trim
 from probdr._core.pytree import Struct, brief, is_traced
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, nan_unless, warn
+from probdr._data.indexes import PlainIndex, list_labels, row_names, with_row_names
 from probdr._data.names import Names
 from probdr._data.rows import Rows, read_new_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._data.sparse import is_sparse
 from probdr._data.tables import read_floats
+from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.frames import axis_index, distinct_axes, wide_frame
 from probdr._models.framework.model import IterativeModel, Model
 from probdr._models.framework.symmetry import Parameters
+
+T = TypeVar("T")
 
 
 class Fit(Struct, Trimmed, abc.ABC):
@@ -69,6 +76,54 @@ class Fit(Struct, Trimmed, abc.ABC):
     @abc.abstractmethod
     def _locate(self, rows: Any) -> tuple[Array, Array | None]:
         """The (n, k) coordinates of checked rows, and their (n, k, k) covariance if they are latent."""
+
+    def _draw_coordinates(self, key: Array, rows: Any) -> Array:
+        """One (n, k) draw of the coordinates of checked rows, given these parameters."""
+        mean, covariance = self._locate(rows)
+        return mean if covariance is None else Embedding(mean, covariance, "conditional").sample(key, 1)[0]
+
+    def _name_rows(self, x: Any, y: Any) -> Any:
+        """The names of the rows of a result for this data, or `None`."""
+        return row_names(x, y)
+
+    def _labelled(self, result: T, x: Any, y: Any = None) -> T:
+        """A new `Embedding` or `Prediction`, or a pair, with the row names of the data. No data is the training points."""
+        names = self._labels("point") if x is None and y is None else self._name_rows(x, y)
+        names = PlainIndex(["point"], [names]) if isinstance(names, Names) else names
+        for own in result if isinstance(result, tuple) else [result]:
+            with_row_names(own, names)
+        if isinstance(result, Embedding) and "explained_variance_ratio" in self._public:
+            vars(result)["_source"] = self
+        return result
+
+    def to_frame(self, name: str) -> Any:
+        """One of the fitted arrays, such as "loadings", as a pandas table of the same shape under your names.
+
+        A vector is one column. Factor models also have "communalities" and "explained_variance_ratio".
+
+        >>> import pandas as pd, probdr
+        >>> table = pd.DataFrame({"height": [1.0, 2.0, 6.0], "weight": [2.0, 4.0, 9.0]})
+        >>> probdr.PCA(1).fit(table).to_frame("mean")["mean"].to_dict()
+        {'height': 3.0, 'weight': 5.0}
+        """
+        self._require_single()
+        values = self._value(as_choice("name", name, tuple(self._public)))
+        return wide_frame(values, self._indexes(name, values.shape), name)
+
+    def _indexes(self, name: str, shape: tuple[int, ...]) -> list[Any]:
+        """The pandas index of each axis of a parameter."""
+        axes = self._public[name]
+        return list(map(axis_index, map(self._labels, axes), shape, distinct_axes(axes)))
+
+    def _labels(self, axis: str) -> Any:
+        """`_names`, or for training points that have none, their row names, which may repeat."""
+        names = self._names(axis)
+        return row_names(self) if names is None and axis == "point" else names
+
+    def _listed_labels(self, axis: str, size: int) -> Sequence[Any]:
+        """`_labels` as plain values, or else numbers."""
+        labels = self._labels(axis)
+        return labels if isinstance(labels, Names) else list_labels(labels, size)
 
     def _check_resampling(self) -> None:
         """Refuse the bootstrap if resamples of this fit's rows would mislead."""

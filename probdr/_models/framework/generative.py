@@ -1,7 +1,9 @@
 """What the models that have a prior and a likelihood share."""
 
 import abc
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -29,6 +31,10 @@ class GenerativeModel(IterativeModel):
     def _simulate_new(self, key: Array, shape: Any, truth: Any) -> tuple[Array, list[Any]]:
         """The coordinates and the views of as many new rows from `truth`. A map overrides it."""
         return self._simulate(key, shape, truth)[1:]
+
+    def _prior_predictive(self, *views: Any) -> Callable[[], Any]:
+        """A NumPyro program with the priors of `generative(*views)`, in which the data's site can be sampled."""
+        return functools.partial(cast(Any, self).generative, *views)
 
     def _read_sites(self, sites: dict[str, Any], *needed: str) -> tuple[Info, dict[str, Array]]:
         if missing := [name for name in needed if name not in sites]:

@@ -1,18 +1,22 @@
 """What a posterior says about data: the mixture, over its draws, of what each draw's Fit says."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.blocks import sum_blocks
+from probdr._core.devices import gathered
+from probdr._core.limits import require_memory
 from probdr._core.pytree import Struct, static
 from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.joint import choose_draws, count_draws, under_each, under_one
 from probdr._models.framework.symmetry import Parameters
 
 T = TypeVar("T")
@@ -33,7 +37,7 @@ class Mixture(Struct):
     draws: Parameters
     method: str = static()
 
-    queries: ClassVar[tuple[str, ...]] = ("embed",)
+    queries: ClassVar[tuple[str, ...]] = ("embed", "sample_coordinates")
     """The methods of `Posterior` that it answers."""
 
     def embed(self, x: Any, y: Any) -> Embedding:
@@ -47,6 +51,37 @@ class Mixture(Struct):
 
     def embed_rows(self, rows: Any) -> Embedding:
         return Embedding(*_mix_locations(self.reference, self.draws, rows), self.method)
+
+    def sample_coordinates(self, key: Array, n: int, x: Any, y: Any) -> Array:
+        fit, is_training = self.reference, x is None and y is None
+        if is_training and not fit.model._capabilities.has_coordinates:
+            raise TypeError(f"A {type(fit.model).__name__} posterior places the rows that it is given. Pass x.")
+        rows = None if is_training else fit._read(gathered(x), gathered(y))
+        n_rows = len(fit.coordinates) if rows is None else rows.shape[0]
+        require_memory(n * n_rows * (fit.model.n_components or fit._width), f"{n} draws", "Ask for fewer")
+        if rows is None:
+            return under_each(_training_points, fit, self.draws, self.choose(key, n), None)
+        return self.sample_rows(key, n, rows)
+
+    def sample_rows(self, key: Array, n: int, rows: Any) -> Array:
+        """(n, rows, k) joint draws of the coordinates of checked rows."""
+        return under_each(type(self.reference)._draw_coordinates, self.reference, self.draws, self.choose(key, n), rows)
+
+    def choose(self, key: Array, n: int) -> tuple[Array, Array]:
+        """n of the draws, as `under_each` takes them."""
+        return choose_draws(key, count_draws(self.draws), n)
+
+    def in_turn(self, function: Callable[[Any, Array, Any], T], key: Array, n: int, data: Any) -> Iterator[T]:
+        """`function(fit, key, data)` on the host, under each of n draws, of which only one's results are ever held."""
+        (numbers, keys), data = self.choose(key, n), jax.device_put(data)
+        draws = {name: np.asarray(own) for name, own in self.draws.items()}
+        for number, own in zip(np.asarray(numbers).tolist(), keys, strict=True):
+            draw = {name: values[divmod(number, values.shape[1])] for name, values in draws.items()}
+            yield jax.device_get(under_one(function, self.reference, draw, own, data))
+
+
+def _training_points(fit: Any, key: Array, data: None) -> Array:
+    return fit.coordinates
 
 
 def merge_chains(draws: Parameters) -> Parameters:

@@ -15,6 +15,7 @@ from jax import Array
 from probdr._core.arguments import as_count, as_positive
 from probdr._core.pauses import showing_steps
 from probdr._core.pytree import Struct, is_traced, static
+from probdr._data.indexes import row_names, with_row_names
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.symmetry import Symmetry
 
@@ -66,6 +67,8 @@ class Model(Struct, abc.ABC):
         """`_solve` as a user calls it: with a progress bar, and checked unless it is traced."""
         with self._showing_steps(progress):
             fit = self._solve(data, *arguments, **options)
+        if self._capabilities.has_coordinates:
+            with_row_names(fit, row_names(data))
         return fit if is_traced(fit) else fit._check_status()
 
     def _showing_steps(self, progress: bool) -> AbstractContextManager[None]:

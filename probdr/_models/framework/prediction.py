@@ -1,15 +1,23 @@
 """Predicted values with their uncertainty."""
 
+from typing import Any
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from probdr._core.pytree import Struct
+from probdr._data.indexes import row_names
 from probdr._data.names import Names
 from probdr._models.framework.embedding import central_interval
+from probdr._models.framework.frames import axis_index, long_frame, summary_columns
 
 
 class Prediction(Struct):
     """Predictions in the data's units, noise included.
+
+    Each describes one cell alone. Filling gaps by `mean + std * noise` loses what they share, and so weakens every
+    correlation. For multiple imputation, use `Posterior.sample_imputations`.
 
     Attributes:
         mean, std: (n, d) each, or (m,) for ratings. An observed cell of a table keeps its value, with no deviation.
@@ -23,6 +31,23 @@ class Prediction(Struct):
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of a normal distribution with this mean and deviation."""
         return central_interval(self.mean, self.std, prob)
+
+    def to_frame(self, prob: float = 0.9) -> Any:
+        """A pandas table of `mean`, `std` and the interval `low` to `high`, with a row for each cell.
+
+        Its index is the row and the column, or the user and the item. The gaps of a table are where `std` is above 0.
+        """
+        columns, names = summary_columns(self, prob), row_names(self)
+        if "_is_of_entries" in vars(self) or self.mean.ndim < 2:
+            flat = {name: own.ravel() for name, own in columns.items()}
+            return long_frame(flat, [axis_index(names, self.mean.size, "rating")])
+        n, d = self.mean.shape[-2:]
+        return long_frame(columns, [axis_index(names, n, "row"), axis_index(self.columns, d, "column")])
+
+    def _covers(self, values: np.ndarray, prob: float) -> np.ndarray:
+        """Whether each of these values is among those that its prediction gives this probability."""
+        low, high = np.asarray(self.interval(prob))
+        return (low <= values) & (values <= high)
 
 
 def extremes(readings: Array, tail: float) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import gammaln, xlogy
 
 from probdr._core.arguments import Key, as_count, as_key, as_probability
 from probdr._core.blocks import map_blocks
@@ -36,13 +37,21 @@ class Proportions(Embedding, abc.ABC):
     def contains(self, z: Any, prob: float = 0.9) -> Array:
         """Whether each row of the (n, k) `z` lies in that row's joint region: (n,) booleans."""
         z = self._read(z)
-        return super().contains(z, prob) & (z >= 0).all(axis=-1) & (jnp.abs(z.sum(axis=-1) - 1) < 1e-3)
+        return super().contains(z, prob) & _is_in_simplex(z)
+
+    def log_prob(self, z: Any) -> Array:
+        """The (n,) log-densities of k − 1 of the proportions, under a normal of this mean and covariance."""
+        return _normal_log_prob(self, self._read(z))
 
     def log_volume(self, prob: float = 0.9) -> Array:
         """Of the (n,) ellipsoids in k − 1 of the proportions, or of the simplex if that is less."""
         k = self.mean.shape[-1]
-        log_root = log_root_determinant(self) - jnp.log(jnp.sum(self.std**2, axis=-1)) / 2
-        return jnp.fmin(log_ellipsoid_volume(k - 1, self._squared_radius(prob), log_root), -math.lgamma(k))
+        return jnp.fmin(log_ellipsoid_volume(k - 1, self._squared_radius(prob), self._log_root), -math.lgamma(k))
+
+    @property
+    def _log_root(self) -> Array:
+        """Half the log-determinant of the covariance of k − 1 of the proportions."""
+        return log_root_determinant(self) - jnp.log(jnp.sum(self.std**2, axis=-1)) / 2
 
     @abc.abstractmethod
     def _merged(self, groups: np.ndarray) -> "Proportions":
@@ -81,6 +90,10 @@ class DirichletRows(Proportions):
         """`n` draws of every row's proportions, (n, n_rows, k)."""
         return _dirichlet_draws(as_key(key), self.concentration, as_count("n", n))
 
+    def log_prob(self, z: Any) -> Array:
+        """The (n,) Dirichlet log-densities of the rows of the (n, k) `z`."""
+        return _dirichlet_log_prob(self.concentration, self._read(z))
+
     def _squared_radius(self, prob: float) -> Array:
         return quantiles(_dirichlet_distances(self), as_probability("prob", prob), axis=0)
 
@@ -113,6 +126,23 @@ class SampledRows(Proportions):
 
     def _merged(self, groups: np.ndarray) -> "SampledRows":
         return self.of(jnp.matmul(self.draws, groups, precision="highest"), self.kind)
+
+
+@kernel()
+def _is_in_simplex(z: Array) -> Array:
+    return (z >= 0).all(axis=-1) & (jnp.abs(z.sum(axis=-1) - 1) < 1e-3)
+
+
+@kernel()
+def _normal_log_prob(points: Proportions, z: Array) -> Array:
+    normal = -(squared_distance(points, z) + (points._k - 1) * math.log(2 * math.pi)) / 2 - points._log_root
+    return jnp.where(_is_in_simplex(z), normal, -jnp.inf)
+
+
+@kernel()
+def _dirichlet_log_prob(concentration: Array, z: Array) -> Array:
+    terms = xlogy(concentration - 1, z) - gammaln(concentration)
+    return jnp.where(_is_in_simplex(z), terms.sum(axis=-1) + gammaln(concentration.sum(axis=-1)), -jnp.inf)
 
 
 def _beta_quantiles(concentration: Array, tail: float) -> tuple[Array, Array]:

@@ -5,9 +5,12 @@ An engine knows these, and never a concrete model. The hooks that every model ha
 
 from typing import Any, Protocol
 
+import numpy as np
 from jax import Array
 
 from probdr._data.observations import Observations
+from probdr._data.rows import Rows
+from probdr._models.framework.comparison import Residuals
 from probdr._models.framework.symmetry import Parameters
 
 
@@ -90,6 +93,41 @@ class Pointwise(Protocol):
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The (m,) log-likelihoods of those parts, with any latent z of a row integrated out."""
+
+
+class Cellwise(Protocol):
+    """The Fit of a model whose mixture is a `TableMixture`. Its rows are dense, with any second view joined on."""
+
+    @property
+    def _column_kinds(self) -> np.ndarray:
+        """(d,): each column's `ColumnKind`."""
+
+    @property
+    def _owners(self) -> np.ndarray:
+        """(m,): the column of each of a row's residuals."""
+
+    def _complete(self, key: Array, rows: Rows) -> Array:
+        """The (n, d) rows, with one joint draw in the gaps of each."""
+
+    def _score_gaps(self, key: Array, rows: Rows) -> Array:
+        """The (n, d) log-density of each cell of `rows.y` given the row's observed cells. Only the gaps' are used."""
+
+    def _residuals(self, rows: Rows) -> Residuals:
+        """For `criticize`."""
+
+
+class Entrywise(Pointwise, Protocol):
+    """The Fit of a model whose mixture is an `EntryMixture`."""
+
+    @property
+    def _entry_unit(self) -> Any:
+        """The size, in the data's units, of an `Observations` value of 1."""
+
+    def _replicate(self, key: Array, seen: Observations) -> Array:
+        """(m,) fresh values."""
+
+    def _standardize(self, seen: Observations) -> Array:
+        """The (m,) residuals, in deviations of the noise."""
 
 
 class Scored(Protocol):

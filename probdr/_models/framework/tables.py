@@ -1,7 +1,7 @@
-"""The Fit and the posterior of a model of one table, in which each row has a latent z and may have gaps."""
+"""The Fit of a model of one table, in which each row has a latent z and may have gaps."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from jax import Array
 
@@ -15,9 +15,6 @@ from probdr._data.schema import Schema
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
-from probdr._models.framework.mixture import Mixture, mix_predictions, row_scratch
-from probdr._models.framework.prediction import Prediction
-from probdr._models.framework.symmetry import Parameters
 
 
 class TableFit(Fit):
@@ -32,10 +29,14 @@ class TableFit(Fit):
 
         With few rows these regions are far too small. `probdr.infer(model, x, key=key).embed(x)` has honest ones.
         """
-        return Embedding(*self._locate(self._read(x)), "conditional")
+        return self._labelled(Embedding(*self._locate(self._read(x)), "conditional"), x)
 
     def impute(self, x: Any) -> Array:
-        """The (n, d) rows with each gap filled by its expected value, in the training table's column order."""
+        """The (n, d) rows with each gap filled by its expected value, in the training table's column order.
+
+        Expected values lack the noise, and so strengthen every correlation, under `post.map` too. For tables to
+        analyse, use `Posterior.sample_imputations`.
+        """
         return self._fill(self._read(x))[0]
 
     def log_prob(self, x: Any) -> Array:
@@ -43,7 +44,7 @@ class TableFit(Fit):
         return self._score(self._read(x))
 
     def sample(self, key: Key, n: int) -> Array:
-        """(n, d) new rows, noise included."""
+        """(n, d) new rows, noise included. For a predictive check, use `Posterior.sample_replicates`."""
         self._require_single()
         return self._simulate(as_key(key), as_count("n", n))[1]
 
@@ -117,21 +118,6 @@ class AnnotatedFit(TableFit):
 
     def _log_likelihood(self, seen: Observations) -> Array:
         return self._score(Rows(seen.values, seen.weights, context=seen.context or {}))
-
-
-class TableMixture(Mixture):
-    """A posterior that also predicts missing cells."""
-
-    queries: ClassVar = ("embed", "impute")
-
-    def impute(self, x: Any, y: Any) -> Any:
-        return Prediction(*mix_fills(self.reference, self.draws, self.reference._read(x, y)), self.reference.columns)
-
-
-@rowwise_kernel()
-def mix_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
-    """The mean and deviation of each cell, from each draw's `_fill`."""
-    return mix_predictions(lambda fit: fit._fill(rows), reference, draws, row_scratch(reference, rows))
 
 
 @rowwise_kernel()

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln, ndtr
 
+from probdr._models.framework.comparison import ColumnKind
+
 _N_QUANTILES, _N_SIMULATED = 10, 256
 _STIRLING_FROM = 16
 
@@ -19,6 +21,16 @@ def support_of(cells: Any) -> Any:
     from numpyro.distributions import constraints
 
     return cells.support or constraints.real
+
+
+def kind_of(cells: Any) -> ColumnKind:
+    """What a distribution lets its cells be. A category counts as ordered, as its prediction is a mean code."""
+    from numpyro.distributions import CategoricalLogits, CategoricalProbs, ExpandedDistribution, constraints
+
+    support, own = support_of(cells), cells.base_dist if isinstance(cells, ExpandedDistribution) else cells
+    if support is constraints.boolean or isinstance(own, CategoricalProbs | CategoricalLogits):
+        return "ordered"
+    return "count" if support.is_discrete else "positive" if support is constraints.positive else "real"
 
 
 def is_possible(cells: Any, values: Array) -> Array:

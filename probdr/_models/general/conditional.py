@@ -49,7 +49,10 @@ class _Newton(NamedTuple):
 
 
 def finest_mode_tolerance() -> float:
-    """For `search_modes`. A start that meets it is kept, so anything looser leaves noise in a fit's gradient."""
+    """For `search_modes`. A start that meets it is kept, so anything looser leaves noise in a fit's gradient.
+
+    It is a step of 0.002 posterior deviations in float32, and follows the precision.
+    """
     return (15_600 * epsilon()) ** 2
 
 
@@ -183,9 +186,19 @@ def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_n
     modes = _differentiable(likelihood, rows, found, order)
     if has_grid(k := found.z.shape[1]):
         return _on_shared_nodes(likelihood, rows, modes).log_evidence
-    nodes = own_nodes(row_numbers, k)
+    return on_nodes(likelihood, rows, modes, own_nodes(row_numbers, k))[1].log_evidence
+
+
+def on_nodes(likelihood: Likelihood, rows: Rows, modes: Modes, nodes: Array) -> tuple[Array, Conditional]:
+    """The points that each row's own (n, q, k) standard normal nodes give, and the weights on those."""
     points = modes.z[:, None] + jnp.einsum("nqi,ijn->nqj", nodes, modes.roots)
-    return _weigh(likelihood, rows, modes, points, jnp.sum(nodes**2, axis=2) / 2 - math.log(N_OWN_NODES)).log_evidence
+    return points, _weigh(likelihood, rows, modes, points, jnp.sum(nodes**2, axis=2) / 2 - math.log(nodes.shape[1]))
+
+
+def random_nodes(key: Array, n: int, k: int) -> Array:
+    """(n, q, k) opposite pairs of standard normal points."""
+    half = jax.random.normal(key, (n, N_OWN_NODES // 2, k))
+    return jnp.concatenate([half, -half], axis=1)
 
 
 def own_nodes(row_numbers: Array, k: int) -> Array:

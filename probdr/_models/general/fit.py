@@ -18,9 +18,12 @@ from probdr._data.rows import Rows
 from probdr._data.schema import Schema, as_table, dense
 from probdr._data.sharded import rowwise_kernel
 from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.comparison import Residuals
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import AnnotatedFit
+from probdr._models.general import draws
 from probdr._models.general.axes import Axes
+from probdr._models.general.cells import kind_of
 from probdr._models.general.checks import check_support
 from probdr._models.general.conditional import Conditional, condition, n_nodes
 from probdr._models.general.program import Context, Likelihood, Program
@@ -129,6 +132,28 @@ class LatentFit(AnnotatedFit):
     @rowwise_kernel()
     def _score(self, rows: Rows) -> Array:
         return self._each_row(lambda _, latent, context: latent.log_evidence, rows, None)
+
+    @property
+    def _column_kinds(self) -> np.ndarray:
+        context, kinds = {name: jnp.ones(shape) for name, shape in (self._schema.parts if self._schema else ())}, []
+        jax.eval_shape(lambda z: kinds.append(kind_of(self._likelihood.cells(z, context))), np.zeros(self._program.k))
+        return np.full(self._width, kinds[0])
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.arange(self._width)
+
+    def _draw_coordinates(self, key: Array, rows: Rows) -> Array:
+        return draws.draw_coordinates(self._likelihood, key, rows)
+
+    def _complete(self, key: Array, rows: Rows) -> Array:
+        return draws.complete(self._likelihood, key, rows)
+
+    def _score_gaps(self, key: Array, rows: Rows) -> Array:
+        return draws.score_gaps(self._likelihood, key, rows)
+
+    def _residuals(self, rows: Rows) -> Residuals:
+        return draws.residuals(self._likelihood, rows)
 
     def _names(self, axis: str) -> Names | None:
         return self._schema.covariate_names if axis == "covariate" and self._schema else super()._names(axis)

@@ -18,7 +18,7 @@ from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.mixture import merge_chains, mix_locations, mix_predictions
 from probdr._models.framework.prediction import Prediction, extremes
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.framework.tables import TableMixture
+from probdr._models.framework.table_mixture import TableMixture
 from probdr._models.general.conditional import condition
 from probdr._models.general.fit import LatentFit
 

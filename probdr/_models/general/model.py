@@ -21,6 +21,7 @@ from probdr._data.training import read_table
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.remedies import Remedies
 from probdr._models.framework.site_groups import SiteGroup
 from probdr._models.framework.site_symmetries import Identity, SiteSymmetry
 from probdr._models.framework.symmetry import Parameters
@@ -81,6 +82,16 @@ class LatentModel(GenerativeModel):
         mixture=LatentMixture,
         vectorized_chains=False,  # Under `vmap`, every chain would wait for the longest of their trajectories.
         mixing_advice=", and see that `symmetry` declares every way in which the sites can move with z",
+        remedies=Remedies(
+            support="Have decode return a distribution of that shape, such as a Bernoulli, a LogNormal or a Beta.",
+            dispersion="Give the counts a dispersion in decode, as NegativeBinomial2 or BetaBinomial has.",
+            outliers="Look at those rows. For wild cells, have decode return a StudentT. Otherwise correct or drop them.",
+            noise_by_column="Sample a noise scale for each column in prior.",
+            noise_by_row="Give known errors in a probdr.Table and use them in decode, or let the scale depend on z.",
+            curvature="Try n_components={k}, or let decode bend, as a small neural network does.",
+            serial="If the rows are sorted by a group, make it a covariate in a probdr.Table. For a time series, thin or "
+            "average the rows until they are independent, as a LatentModel takes them to be.",
+        ),
     )
 
     def __init_subclass__(cls) -> None:

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Protocol
 
 import jax
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_positive, as_shape
@@ -14,11 +15,13 @@ from probdr._data.moments import Moments
 from probdr._data.observations import Observations
 from probdr._data.rows import Rows
 from probdr._data.sharded import rowwise_kernel
+from probdr._linalg.norms import one_if_zero
 from probdr._models.framework.capabilities import Capabilities
+from probdr._models.framework.comparison import Residuals
 from probdr._models.framework.earlier_fits import Shapes, read_init, require_fit
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.generative import GenerativeModel
-from probdr._models.framework.tables import TableMixture
+from probdr._models.framework.table_mixture import TableMixture
 from probdr._models.linear_latent.priors import PriorSettings
 from probdr._models.linear_latent.scarcity import warn_if_overfitted, warn_of_unknown_spread
 
@@ -37,6 +40,12 @@ class LinearGaussian(Protocol):
 
     def simulate(self, key: Array, n: int) -> tuple[Array, Array]:
         """(n, k) coordinates, and the (n, d) rows that they generate."""
+
+    def complete(self, key: Array, rows: Array, observed: Array) -> Array:
+        """The (n, d) rows with a joint draw in the gaps of each."""
+
+    def residuals(self, rows: Array, observed: Array | None) -> Residuals:
+        """Each cell's error in being predicted from the rest of its row, in deviations."""
 
 
 class LinearLatentFit(Fit):
@@ -76,6 +85,25 @@ class LinearLatentFit(Fit):
 
     def _log_likelihood(self, seen: Observations) -> Array:
         return self._gaussian.log_density(seen.values, seen.weights)
+
+    @property
+    def _column_kinds(self) -> np.ndarray:
+        return np.full(len(self._owners), "real")
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return np.arange(sum(len(own) for name, own in self._parameters.items() if name.startswith("mean")))
+
+    def _complete(self, key: Array, rows: Rows) -> Array:
+        values = rows.values if rows.observed is None else self._gaussian.complete(key, rows.values, rows.observed)
+        return nan_unless(rows.finite, values)
+
+    def _score_gaps(self, key: Array, rows: Rows) -> Array:
+        mean, deviation = self._fill(rows.bare)
+        return jax.scipy.stats.norm.logpdf(rows.y, mean, one_if_zero(deviation))
+
+    def _residuals(self, rows: Rows) -> Residuals:
+        return self._gaussian.residuals(rows.values, rows.observed)
 
 
 class LinearLatentModel(GenerativeModel):

@@ -10,10 +10,13 @@ from probdr._core.kernel import epsilon
 from probdr._linalg.lowrank import Conditional, condition, evidence, leverages
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.roots import compress
+from probdr._models.framework.comparison import Residuals
 from probdr._models.linear.units import Units
 
 HEYWOOD_SHARE = 2e-3
 """Below this of the `noise_shares`, a column's noise variance counts as zero."""
+_LEAST_NOISE_SHARE = 1e-4
+"""Below this, one less a leverage is mostly rounding."""
 
 
 class Factors(NamedTuple):
@@ -109,6 +112,19 @@ class Factors(NamedTuple):
         d, k = self.loadings.shape
         normal = jax.random.normal(key, (n, k + d))
         return normal[:, :k], self.decode(normal[:, :k]) + self.deviations[None] * normal[:, k:]
+
+    def complete(self, key: Array, rows: Array, observed: Array) -> Array:
+        """The (n, d) rows with a joint draw in the gaps of each."""
+        d, k = self.loadings.shape
+        normal = jax.random.normal(key, (len(rows), k + d))
+        z = self.condition(rows, observed).draw(normal[:, :k])
+        return jnp.where(observed, rows, self.decode(z) + self.deviations[None] * normal[:, k:])
+
+    def residuals(self, rows: Array, observed: Array | None) -> Residuals:
+        """Each cell's error in being predicted from the rest of its row: its residual over √(1 − leverage)."""
+        latent = self.condition(rows, observed)
+        shares = jnp.maximum(1 - latent.weigh(self.design, self.design), _LEAST_NOISE_SHARE)
+        return Residuals(latent.residual / jnp.sqrt(shares), latent.distance, latent.mean)
 
     def to_working(self, units: Units) -> "Factors":
         """A shared σ² is averaged where the scales are not in proportion, which serves as a start."""

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key, as_switch
+from probdr._core.kernel import kernel
 from probdr._core.pytree import is_traced, static
 from probdr._core.status import Status
 from probdr._data.moments import Moments
@@ -142,8 +143,15 @@ class PPCAFit(FactorFit):
         "loadings": ("column", "component"),
         "noise_variance": (),
     }
-    _derived: ClassVar = {"explained_variance_ratio": ("component",)}
-    _unlisted: ClassVar = ("explained_variance_ratio",)
+    _derived: ClassVar = {"explained_variance_ratio": ("component",), "communalities": ("column",)}
+    _unlisted: ClassVar = tuple(_derived)
+
+    @property
+    @kernel()
+    def communalities(self) -> Array:
+        """(d,): the components' share of each column's variance."""
+        signal = jnp.sum(self.loadings**2, axis=-1)
+        return signal / (signal + self.noise_variance[..., None])
 
     @property
     def explained_variance_ratio(self) -> Array:

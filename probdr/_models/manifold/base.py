@@ -13,6 +13,7 @@ from probdr._core.blocks import map_blocks
 from probdr._core.limits import require_memory
 from probdr._core.pytree import array_module
 from probdr._core.status import nan_unless
+from probdr._data.indexes import row_names, with_row_names
 from probdr._data.points import Points, count_points, read_new_points, read_points, select
 from probdr._data.rows import Rows
 from probdr._data.sharded import rowwise_kernel
@@ -54,7 +55,7 @@ class MapModel(Model):
         self._require_rows(points.shape[0], "x")
         if isinstance(points, Rows):
             require_size(self.n_components, points.width, "x", "columns")
-        return points
+        return with_row_names(points.replace(), row_names(x))
 
     def _cost(self, n: int) -> tuple[int, str] | None:
         """The size of the largest table that n points need, if it grows faster than they do, and the way round it."""

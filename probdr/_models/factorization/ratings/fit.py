@@ -9,23 +9,25 @@ import numpy as np
 from jax import Array
 
 from probdr._core.arguments import as_count
+from probdr._core.devices import gathered
 from probdr._core.kernel import epsilon
-from probdr._core.pytree import Struct, is_traced
+from probdr._core.pytree import Struct, array_module, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.ids import UNKNOWN, find_ids
-from probdr._data.indexes import check_indexes
+from probdr._data.indexes import PlainIndex, check_indexes, with_row_names
 from probdr._data.names import Names
 from probdr._data.observations import Observations
 from probdr._data.padding import reshaped
-from probdr._data.ratings import Ratings, read_new_ratings
+from probdr._data.ratings import Ratings, read_new_ratings, read_ratings
 from probdr._data.sharded import rowwise_kernel
+from probdr._data.tables import as_numpy
 from probdr._linalg import small
 from probdr._linalg.norms import one_if_zero
 from probdr._models.factorization.ratings.table import Regressions, Side, expected
+from probdr._models.framework.entries import EntryMixture
 from probdr._models.framework.fit import Fit
-from probdr._models.framework.mixture import Mixture
 from probdr._models.framework.prediction import Prediction
-from probdr._models.framework.tables import mix_fills
+from probdr._models.framework.table_mixture import mix_fills
 
 T = TypeVar("T")
 
@@ -125,6 +127,9 @@ class MatrixFactorizationFit(Fit):
     def _names(self, axis: str) -> Names | None:
         return {"user": self.users, "item": self.items}.get(axis)
 
+    def _name_rows(self, x: Any, y: Any) -> Any:
+        return PlainIndex(["user"], [x.users]) if isinstance(x, Ratings) else None
+
     def _ids(self, axis: str) -> Names:
         if (ids := self._names(axis)) is None:
             raise ValueError(
@@ -191,6 +196,16 @@ class MatrixFactorizationFit(Fit):
             seen.values, _predict(self, Cells(*seen.places.T)), jnp.sqrt(self.noise_variance)
         )
 
+    _entry_unit: ClassVar = 1.0
+
+    def _replicate(self, key: Array, seen: Observations) -> Array:
+        mean, deviation = self._fill(Cells(*seen.places.T))
+        return mean + deviation * jax.random.normal(key, mean.shape)
+
+    def _standardize(self, seen: Observations) -> Array:
+        mean, deviation = self._fill(Cells(*seen.places.T))
+        return (seen.values - mean) / deviation
+
     def _invalidity(self) -> str:
         return (
             "MatrixFactorization was given invalid input: a rating that is not finite, no ratings, or a negative "
@@ -198,14 +213,35 @@ class MatrixFactorizationFit(Fit):
         )
 
 
-class RatingMixture(Mixture):
+class RatingMixture(EntryMixture):
     """Draws of the factors, which predict the cells that users' and items' ids name."""
 
-    queries: ClassVar = ("embed", "predict", "recommend")
+    queries: ClassVar = (*EntryMixture.queries, "predict", "recommend", "sample_replicates")
+
+    def entries(self, x: Any) -> Observations:
+        return self._place(x).without_empty()
+
+    def sample_replicates(self, key: Array, n: int, x: Any, y: Any) -> Array:
+        return self.replicate(self.choose(key, n), self._place(x))
+
+    def _place(self, x: Any) -> Observations:
+        if x is None:
+            raise TypeError("Pass x, the Ratings whose entries are to be simulated.")
+        fit, ratings = self.reference, read_ratings(gathered(x))
+        xp = array_module(ratings)
+        sides = [("user", ratings.users, ratings.rows), ("item", ratings.items, ratings.columns)]
+        places = [xp.asarray(find_ids(fit._ids(axis), ids, f"{axis}s"))[own] for axis, ids, own in sides]
+        return Observations(ratings.values, ratings._observed, xp.column_stack(places))
 
     def predict(self, users: Any, items: Any) -> Prediction:
         cells = self.reference._find_cells(users, items)
-        return Prediction(*cells.map(lambda flat: mix_fills(self.reference, self.draws, flat)))
+        result = Prediction(*cells.map(lambda flat: mix_fills(self.reference, self.draws, flat)))
+        vars(result)["_is_of_entries"] = True
+        if is_traced((users, items)):
+            return result
+        given = (as_numpy(own) if hasattr(own, "dtype") else np.array(own, object) for own in (users, items))
+        ids: Any = [np.broadcast_to(own, cells.rows.shape).flatten() for own in given]
+        return with_row_names(result, PlainIndex(["user", "item"], ids, [None, None]))
 
     def recommend(self, user: Any, n: int) -> list[Any]:
         return self.reference._recommend(user, n, lambda items: self.predict(user, items).mean)

@@ -27,6 +27,7 @@ from probdr._models.factorization.ratings.table import units
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.remedies import Remedies
 
 _TOLERANCE_OF_CHOSEN = 3e-4
 
@@ -65,7 +66,17 @@ class MatrixFactorization(GenerativeModel):
     noise_prior_scale: float | Array | None = None
 
     _capabilities: ClassVar = dataclasses.replace(
-        OF_STORED_ENTRIES, observation_axes=("rating", "user", "item"), mixture=RatingMixture
+        OF_STORED_ENTRIES,
+        observation_axes=("rating", "user", "item"),
+        mixture=RatingMixture,
+        remedies=Remedies(
+            support="The intervals take the scale to be continuous and unbounded. With few items, GeneralizedFactorAnalysis "
+            'of the grid, with likelihood="ordinal", keeps to its levels.',
+            outliers="Correct or drop those ratings.",
+            noise_by_column="Those items' intervals are too narrow. With few items, use FactorAnalysis of the grid.",
+            noise_by_row="Those users' intervals are too narrow. Divide each user's ratings by their own deviation.",
+            correlation="Try n_components={k}, or choose it by probdr.select.",
+        ),
     )
     _symmetry: ClassVar = GeneralLinear()
 

@@ -1,6 +1,7 @@
 """What a topic model learned, and what it says of new documents."""
 
-from typing import Any, ClassVar
+import math
+from typing import Any, ClassVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +14,21 @@ from probdr._core.limits import require_memory
 from probdr._core.pytree import array_module, is_traced
 from probdr._core.status import nan_unless
 from probdr._data.counts import Counts, read_new_counts
+from probdr._data.indexes import row_names
 from probdr._data.names import Names
 from probdr._data.padding import can_pad, first_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.factorization.topics.gibbs import N_DRAWS, sample_proportions
+from probdr._models.factorization.topics.replicates import commonest_words, compare, new_documents
 from probdr._models.factorization.topics.tallies import fold_in, log_likelihood, normalized
+from probdr._models.framework.comparison import TableComparison
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
+from probdr._models.framework.joint import choose_draws, under_each
 from probdr._models.framework.mixture import Mixture
 from probdr._models.framework.proportions import DirichletRows, SampledRows
+
+_N_CHECKED_WORDS = 200
 
 
 class LatentDirichletAllocationFit(Fit):
@@ -55,7 +62,7 @@ class LatentDirichletAllocationFit(Fit):
 
         Its intervals are too narrow. `probdr.infer(model, x, key=key).embed(x)` has honest ones.
         """
-        return _embed(self, self._read(x))
+        return self._labelled(_embed(self, self._read(x)), x)
 
     def top_words(self, n: int = 10) -> list[list[Any]]:
         """Each topic's `n` most probable words, or their column numbers if there is no vocabulary."""
@@ -117,7 +124,7 @@ class LatentDirichletAllocationFit(Fit):
 class TopicMixture(Mixture):
     """Draws of the topics, under which a document's proportions are sampled, as they are far from normal."""
 
-    queries: ClassVar = ("embed", "top_words")
+    queries: ClassVar = (*Mixture.queries, "top_words", "sample_replicates")
 
     def embed_rows(self, rows: Counts) -> Embedding:
         fit, n = self.reference, rows.shape[0]
@@ -129,12 +136,37 @@ class TopicMixture(Mixture):
         points = SampledRows.of(sample_proportions(corpus._padded(), *given, n), self.method)
         return SampledRows(*first_rows((points.mean, points.cov), n), self.method, first_rows(points.draws, n, axis=1))
 
+    def sample_rows(self, key: Array, n: int, rows: Counts) -> Array:
+        """All the documents in one of the embedding's draws share its topics."""
+        draws = cast(SampledRows, self.embed_rows(rows)).draws
+        return draws[choose_draws(key, len(draws), n)[0]]
+
+    def sample_replicates(self, key: Array, n: int, x: Any, y: Any) -> Array:
+        corpus = self.reference._read(x, y)
+        require_memory(n * math.prod(corpus.shape), f"{n} dense corpora", "Ask for fewer, or pass fewer documents")
+        return under_each(_replicate, self.reference, self.draws, self.choose(key, n), corpus)
+
+    def compare(self, key: Array, n: int, x: Any, y: Any) -> TableComparison:
+        fit = self.reference
+        kept, table = commonest_words(fit._informative(fit._read(x, y)), _N_CHECKED_WORDS)
+        words, kinds = [(fit.words or range(fit._width))[j] for j in kept.tolist()], np.full(len(kept), "count")
+        draws = self.in_turn(_compare, key, n, (kept, table))
+        return TableComparison(table[:, :-1], words, kinds, np.arange(len(kept)), row_names(x), draws, has_shapes=False)
+
     def top_words(self, n: int) -> list[list[Any]]:
         return self.with_mean_topics().top_words(n)
 
     def with_mean_topics(self) -> LatentDirichletAllocationFit:
         """The reference, with the posterior means for its topics."""
         return self.reference.replace(topics=np.mean(np.asarray(self.draws["topics"]), axis=(0, 1)))
+
+
+def _replicate(fit: LatentDirichletAllocationFit, key: Array, corpus: Counts) -> Array:
+    return new_documents(key, fit.topics, fit.doc_topic_prior, corpus.lengths)
+
+
+def _compare(fit: LatentDirichletAllocationFit, key: Array, words: tuple[Array, Array]) -> Any:
+    return compare(key, fit.topics, fit.doc_topic_prior, *words)
 
 
 @rowwise_kernel()

@@ -16,8 +16,8 @@ from probdr._models.factorization.topics.tallies import log_likelihood
 
 
 @precise
-def simulated(settings: TopicPriors, k: int, n_documents: int, n_words: int, length: int) -> dict[str, Array]:
-    """Sample the parameters, and then a dense corpus."""
+def simulated(settings: TopicPriors, k: int, n_documents: int, n_words: int, length: Any) -> dict[str, Array]:
+    """Sample the parameters, and then a dense corpus. `length` is one for all the documents, or each one's."""
     sites = _shared_sites(settings, k, n_words)
     with numpyro.plate("documents", n_documents):
         z = numpyro.sample("z", dist.Dirichlet(sites["doc_topic_prior"]))

@@ -1,6 +1,8 @@
 """The settings of a topic model."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -25,6 +27,7 @@ from probdr._models.factorization.topics.symmetry import Permutation
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.remedies import Remedies
 
 _TOLERANCE = 3e-4
 _SVI_BATCH = 256
@@ -56,7 +59,19 @@ class LatentDirichletAllocation(GenerativeModel):
     n_init: int = static(default=1)
     batch_size: int | None = static(default=None)
 
-    _capabilities: ClassVar = dataclasses.replace(OF_STORED_ENTRIES, mixture=TopicMixture, own_approximation=True)
+    _capabilities: ClassVar = dataclasses.replace(
+        OF_STORED_ENTRIES,
+        mixture=TopicMixture,
+        own_approximation=True,
+        remedies=Remedies(
+            dispersion="Words come in bursts, so the intervals are too narrow. Try more topics, or cap each word's count "
+            'in a document. GeneralizedFactorAnalysis with likelihood="negative_binomial" allows for bursts.',
+            outliers="Read those documents, and drop any that are lists, repeats, or in another language.",
+            correlation="Try n_components={k} or more, or join the words of a fixed phrase into one.",
+            curvature="Try n_components={k} or more.",
+            serial="Neighbouring documents share words beyond their topics. Merge those that are parts of one text.",
+        ),
+    )
     _symmetry: ClassVar = Permutation()
 
     def __post_init__(self) -> None:
@@ -102,6 +117,12 @@ class LatentDirichletAllocation(GenerativeModel):
         corpus = self._read(x)
         batch = None if batch_size is None else corpus._batch(as_count("batch_size", batch_size))
         return observed(self._priors, self.n_components, corpus, batch)
+
+    def _prior_predictive(self, *views: Any) -> Callable[[], Any]:
+        from probdr._models.factorization.topics.generative import simulated
+
+        corpus = self._read(*views)
+        return functools.partial(simulated, self._priors, self.n_components, *corpus.shape, corpus.lengths.round())
 
     @property
     def _priors(self) -> TopicPriors:

@@ -137,8 +137,9 @@ class FactorAnalysisFit(FactorFit):
         "uniquenesses": ("column",),
         "explained_variance_ratio": ("component",),
         "standardized_loadings": ("column", "component"),
+        "communalities": ("column",),
     }
-    _unlisted: ClassVar = ("standardized_loadings",)
+    _unlisted: ClassVar = ("standardized_loadings", "communalities")
 
     @property
     def scale(self) -> Array:
@@ -150,6 +151,12 @@ class FactorAnalysisFit(FactorFit):
     def uniquenesses(self) -> Array:
         """(d,): the noise's share of each column's variance."""
         return self.noise_variance / (self.noise_variance + common_variances(self._parameters))
+
+    @property
+    @kernel()
+    def communalities(self) -> Array:
+        """(d,): the factors' share of each column's variance, which is 1 − `uniquenesses`."""
+        return 1 - self.uniquenesses
 
     @property
     @kernel()

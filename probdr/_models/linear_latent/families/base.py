@@ -15,6 +15,7 @@ from jax import Array
 
 from probdr._linalg import small
 from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.comparison import ColumnKind
 
 Own = dict[str, Array]
 """A block's own parameters under the Fit's names, with the columns on the first axis."""
@@ -61,6 +62,7 @@ class Family(abc.ABC):
 
     support: ClassVar[str]
     """In words, for a message."""
+    kind: ClassVar[ColumnKind]
     is_continuous: ClassVar[bool] = False
     """Whether η has the column's units, so that the solvers work on standardised cells."""
     takes_errors: ClassVar[bool] = False

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probdr._models.framework.comparison import ColumnKind
 from probdr._models.linear_latent.families.base import Cells, Family, Own, OwnTerms, by_column
 from probdr._models.linear_latent.families.special import stirling_error
 
@@ -18,6 +19,7 @@ class Normal(Family):
     """y ~ N(η, σ² + error²). The free coordinate is log σ², and σ has a half-normal prior of scale 1."""
 
     support: ClassVar = "any finite number"
+    kind: ClassVar[ColumnKind] = "real"
     is_continuous: ClassVar = True
     takes_errors: ClassVar = True
     own_priors: ClassVar[tuple[tuple[float, float], ...]] = ((0.0, 1.0),)
@@ -74,6 +76,7 @@ class LogNormal(Normal):
     """log y ~ N(η, σ²)."""
 
     support: ClassVar = "positive numbers"
+    kind: ClassVar = "positive"
     takes_errors: ClassVar = False
 
     def is_possible(self, numbers: Any) -> Any:

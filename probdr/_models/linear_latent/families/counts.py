@@ -25,6 +25,7 @@ class Poisson(Family):
     """y ~ Poisson(μ)."""
 
     support: ClassVar = "whole numbers from 0"
+    kind: ClassVar = "count"
 
     def is_possible(self, numbers: Any) -> Any:
         return super().is_possible(numbers) & (numbers >= 0) & (numbers.__array_namespace__().floor(numbers) == numbers)

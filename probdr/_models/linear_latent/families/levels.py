@@ -13,6 +13,7 @@ from probdr._core.kernel import epsilon, float_dtype
 from probdr._data.coding import is_level
 from probdr._linalg import small
 from probdr._linalg.norms import safe_sqrt
+from probdr._models.framework.comparison import ColumnKind
 from probdr._models.linear_latent.families.base import Cells, Family, Own, OwnTerms, by_column
 
 _NEVER = -1e30
@@ -23,6 +24,7 @@ class Levelled(Family):
     """A likelihood that is given by the chance of each of at most L levels."""
 
     support: ClassVar = "its levels"
+    kind: ClassVar[ColumnKind] = "ordered"
     has_levels: ClassVar = True
     link_unit: ClassVar = 2.0
 
@@ -195,6 +197,8 @@ class Ordinal(Levelled):
 
 class Categorical(Levelled):
     """The chances are the softmax of one η for each level, which has the axes (level, column, node, row)."""
+
+    kind: ClassVar = "unordered"
 
     @classmethod
     def n_outputs(cls, n_levels: int) -> int:

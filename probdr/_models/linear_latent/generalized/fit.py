@@ -16,11 +16,12 @@ from probdr._data.observations import Observations
 from probdr._data.rows import Rows
 from probdr._data.schema import Schema, as_table, dense
 from probdr._data.sharded import rowwise_kernel
+from probdr._models.framework.comparison import Residuals
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import AnnotatedFit
 from probdr._models.linear_latent.factor_analysis.rotation import common_variances, correlation_root
 from probdr._models.linear_latent.families import Ordinal
-from probdr._models.linear_latent.generalized import prediction
+from probdr._models.linear_latent.generalized import cells, prediction
 from probdr._models.linear_latent.generalized.conditional import RowPosterior, Rule, condition
 from probdr._models.linear_latent.generalized.layout import Batch, Layout
 from probdr._models.linear_latent.generalized.objective import LONGEST_LOADING
@@ -76,8 +77,12 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
     _schema: Schema
     _is_bounded: Array
 
-    _derived: ClassVar = {"explained_variance_ratio": ("component",), "standardized_loadings": ("output", "component")}
-    _unlisted: ClassVar = ("standardized_loadings",)
+    _derived: ClassVar = {
+        "explained_variance_ratio": ("component",),
+        "standardized_loadings": ("output", "component"),
+        "communalities": ("output",),
+    }
+    _unlisted: ClassVar = ("standardized_loadings", "communalities")
 
     @property
     def likelihoods(self) -> dict[Any, str]:
@@ -104,6 +109,13 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         """
         parameters = self._parameters
         return self.loadings / jnp.sqrt(parameters[LINK_VARIANCE] + common_variances(parameters))[..., None]
+
+    @property
+    @kernel()
+    def communalities(self) -> Array:
+        """(m,): the factors' share of the variance of η plus that noise, given the covariates."""
+        loadings = self.standardized_loadings
+        return jnp.sum(loadings * (loadings @ self.factor_correlation), axis=-1)
 
     @property
     @kernel()
@@ -148,7 +160,9 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
         return self.replace(**{name: own for name, own in parameters.items() if name in self._axes})
 
     def _names(self, axis: str) -> Names | None:
-        return self.outputs if axis == "output" else self.covariates if axis == "covariate" else super()._names(axis)
+        if axis == "output":
+            return self.columns if self.columns and "categorical" not in self._layout.likelihoods else self.outputs
+        return self.covariates if axis == "covariate" else super()._names(axis)
 
     def _is_used(self, name: str) -> Any:
         if name not in OWN_PARAMETERS:
@@ -218,6 +232,26 @@ class GeneralizedFactorAnalysisFit(AnnotatedFit):
 
     def _observations(self, data: Rows) -> Observations:
         return Observations.of_rows(dense(data))
+
+    @property
+    def _column_kinds(self) -> np.ndarray:
+        return self._layout.of_columns("kind")
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return self._layout.owners
+
+    def _draw_coordinates(self, key: Array, rows: Rows) -> Array:
+        return self._correlate(cells.draw_coordinates(self._predictor, key, rows))
+
+    def _complete(self, key: Array, rows: Rows) -> Array:
+        return cells.complete(self._predictor, key, rows)
+
+    def _score_gaps(self, key: Array, rows: Rows) -> Array:
+        return cells.score_gaps(self._predictor, key, rows)
+
+    def _residuals(self, rows: Rows) -> Residuals:
+        return cells.residuals(self._predictor, rows)
 
     def _blank_rows(self, n: int, context: dict[str, Any] | None) -> Batch:
         return self._layout.batch(Rows(jnp.zeros((n, self._width)), context=context or {}))

@@ -10,12 +10,14 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from probdr._core.arguments import as_probability
 from probdr._core.pauses import pausable
 from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
+from probdr._data.coding import is_level
 from probdr._data.names import name_columns
 from probdr._data.rows import Rows
 from probdr._data.sharded import rowwise_kernel
@@ -23,7 +25,7 @@ from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.mixture import merge_chains
 from probdr._models.framework.prediction import Prediction, extremes
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.framework.tables import TableMixture
+from probdr._models.framework.table_mixture import TableMixture
 from probdr._models.general.start import typical_noise
 from probdr._models.linear_latent.families.levels import Levelled
 from probdr._models.linear_latent.generalized import prediction
@@ -80,6 +82,15 @@ class MixedPrediction(Prediction):
         raise ValueError(
             f"The {name_columns(self.columns, [j])} has no levels, as it is {fit._layout.likelihoods[j]!r}."
         )
+
+    def _covers(self, values: np.ndarray, prob: float) -> np.ndarray:
+        """Unordered labels have no interval, so theirs is the fewest levels that hold `prob`."""
+        fit, is_covered = self._mixture.reference, super()._covers(values, prob)
+        for j in np.flatnonzero(fit._column_kinds == "unordered").tolist():
+            chances = np.asarray(self.probabilities(j if self.columns is None else self.columns[j]))
+            own = np.sum(chances * is_level(values[:, j, None], np.array([fit._layout.codes[j]])), 1, keepdims=True)
+            is_covered[:, j] = np.sum(chances * (chances > own), axis=1) < prob
+        return is_covered
 
     def __repr__(self) -> str:
         return repr(Prediction(self.mean, self.std, self.columns))

@@ -18,6 +18,7 @@ from probdr._data.schema import Schema, as_table, dense, read_training_table, te
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.remedies import Remedies
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.program import Program
 from probdr._models.linear_latent.factor_analysis.model import warn_unless_identified
@@ -77,6 +78,9 @@ class GeneralizedFactorAnalysis(GenerativeModel):
         mixture=MixedMixture,
         vectorized_chains=False,
         mixing_advice=", or merge levels and drop columns that hardly vary",
+        remedies=Remedies(
+            noise_by_column='See that any known errors are not too large, or try likelihood="student_t".'
+        ),
     )
 
     def __post_init__(self) -> None:

@@ -14,10 +14,9 @@ from probdr._data.padding import can_pad
 from probdr._data.rows import Rows, check_pairing, read_new_rows
 from probdr._data.sharded import rowwise_kernel
 from probdr._models.framework.embedding import Embedding
-from probdr._models.framework.mixture import Mixture
 from probdr._models.framework.prediction import Prediction
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.framework.tables import mix_fills
+from probdr._models.framework.table_mixture import TableMixture, View, mix_fills
 from probdr._models.linear_latent.base import LinearLatentFit
 from probdr._models.linear_latent.pcca.views import Views
 
@@ -69,15 +68,15 @@ class PCCAFit(LinearLatentFit):
 
         With few rows these regions are far too small. `probdr.infer(model, x, y, key=key)` has honest ones.
         """
-        return Embedding(*self._locate(self._read(x, y)), "conditional")
+        return self._labelled(Embedding(*self._locate(self._read(x, y)), "conditional"), x, y)
 
     def predict_y(self, x: Any) -> Prediction:
         """The (n, d_y) second view of each row, from its first, taking the fitted parameters as known."""
-        return self._with_names(_predict(self, self._read(x)))[1]
+        return self._labelled(self._with_names(_predict(self, self._read(x)))[1], x)
 
     def predict_x(self, y: Any) -> Prediction:
         """The (n, d) first view of each row, from its second, taking the fitted parameters as known."""
-        return self._with_names(_predict(self, self._read(None, y)))[0]
+        return self._labelled(self._with_names(_predict(self, self._read(None, y)))[0], y)
 
     def impute(self, x: Any = None, y: Any = None) -> tuple[Array, Array]:
         """Both views with each gap filled by its expected value, in the training tables' column order."""
@@ -150,10 +149,15 @@ class PCCAFit(LinearLatentFit):
         )
 
 
-class TwoViewMixture(Mixture):
+class TwoViewMixture(TableMixture):
     """A posterior that predicts the gaps in either view, or the whole of one view from the other."""
 
-    queries: ClassVar = ("embed", "impute", "predict_x", "predict_y")
+    queries: ClassVar = (*TableMixture.queries, "predict_x", "predict_y")
+
+    def views(self, x: Any, y: Any) -> list[View]:
+        fit = self.reference
+        places = np.split(fit._owners, [len(fit.mean)])
+        return [View(x, fit.columns, places[0]), View(y, fit.columns_y, places[1])]
 
     def impute(self, x: Any, y: Any) -> tuple[Prediction, Prediction]:
         fit = self.reference

@@ -13,6 +13,7 @@ from probdr._core.status import Status
 from probdr._data.moments import Moments
 from probdr._data.rows import Rows, require_rows
 from probdr._data.training import read_views
+from probdr._models.framework.remedies import Remedies
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.streaming import condense
 from probdr._models.linear.units import tabulate
@@ -53,7 +54,17 @@ class PCCA(LinearLatentModel):
     Array([[9., 9.]], dtype=float32)
     """
 
-    _capabilities: ClassVar = dataclasses.replace(LinearLatentModel._capabilities, takes_y=True, mixture=TwoViewMixture)
+    _capabilities: ClassVar = dataclasses.replace(
+        LinearLatentModel._capabilities,
+        takes_y=True,
+        mixture=TwoViewMixture,
+        remedies=Remedies(
+            support="Transform those values, as by a logarithm or a logit, or join the views for GeneralizedFactorAnalysis.",
+            noise_by_column="The noise is free in each view, so see that x and y are the data that was fitted.",
+            correlation="Try n_components={k}, or choose it by probdr.select.",
+            curvature="Transform those columns, or add their squares to their view.",
+        ),
+    )
     _symmetry: ClassVar = BachJordan()
 
     def fit(

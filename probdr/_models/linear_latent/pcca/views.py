@@ -9,8 +9,9 @@ from jax.scipy.linalg import block_diag
 from probdr._core.kernel import epsilon
 from probdr._core.pytree import Struct, static
 from probdr._linalg.dense import Gaps, Pattern, inverse_root
-from probdr._linalg.norms import safe_sqrt
+from probdr._linalg.norms import one_if_zero, safe_sqrt
 from probdr._linalg.orthogonal import complete_basis
+from probdr._models.framework.comparison import Residuals
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.linear.units import Units
 
@@ -101,6 +102,16 @@ class Views(Struct):
         fresh = self.simulate(key, len(rows))[1]
         errors = self.replace(mean=jnp.zeros_like(self.mean)).fill(rows - fresh, observed)[0]
         return jnp.where(observed, rows, fresh + errors)
+
+    def residuals(self, rows: Array, observed: Array | None) -> Residuals:
+        """Each cell's error in being predicted from the rest of its row, which is (Σ⁻¹r)ⱼ / √(Σ⁻¹)ⱼⱼ."""
+
+        def of_pattern(pattern: Pattern, errors: Array) -> Residuals:
+            whitened = errors @ pattern.root.T
+            pulls, sizes = whitened @ pattern.root, one_if_zero(jnp.sqrt(jnp.sum(pattern.root**2, axis=0)))
+            return Residuals(pulls / sizes[None], jnp.sum(whitened**2, axis=1), pulls @ self.loadings)
+
+        return Gaps(observed, self.width).map(of_pattern, self.covariance, rows - self.mean[None])
 
     def to_working(self, units: Units) -> "Views":
         return self.replace(mean=self.mean - units.mean)._scaled(1 / units.spread)

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probdr._core.devices import gathered
 from probdr._core.kernel import epsilon, kernel
+from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances
@@ -20,6 +22,8 @@ from probdr._data.tables import is_inspectable
 from probdr._linalg.distances import pair_distances
 from probdr._linalg.norms import one_if_zero
 from probdr._models.framework.embedding import Embedding, embedding_of
+from probdr._models.framework.entries import EntryMixture
+from probdr._models.framework.joint import under_each
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.manifold.base import MapMixture, PointsFit, over_valid
 from probdr._models.manifold.mds.likelihood import point_posterior
@@ -78,12 +82,28 @@ class MDSFit(PointsFit):
 
     def _log_likelihood(self, seen: Observations) -> Array:
         """The distances are held in `unit`s."""
-        lengths = pair_distances(self.coordinates / self._unit, *seen.places.T)
-        deviations = jnp.sqrt(self.noise_variance / seen.weights) / self._unit
+        lengths, deviations = self._expect(seen)
         normal = jax.scipy.stats.norm
         return (
             normal.logpdf(seen.values, lengths, deviations) - normal.logcdf(lengths / deviations) - jnp.log(self._unit)
         )
+
+    def _expect(self, seen: Observations) -> tuple[Array, Array]:
+        """Each pair's length on the map, and the deviation of its noise, in `unit`s."""
+        lengths = pair_distances(self.coordinates / self._unit, *seen.places.T)
+        return lengths, jnp.sqrt(self.noise_variance / seen.weights) / self._unit
+
+    @property
+    def _entry_unit(self) -> Array:
+        return self._unit
+
+    def _replicate(self, key: Array, seen: Observations) -> Array:
+        lengths, deviations = self._expect(seen)
+        return lengths + deviations * jax.random.truncated_normal(key, -lengths / deviations, jnp.inf)
+
+    def _standardize(self, seen: Observations) -> Array:
+        lengths, deviations = self._expect(seen)
+        return (seen.values - lengths) / deviations
 
     def _degeneracy(self) -> str:
         if self._curve is None or not self.coordinates[..., -1].any():
@@ -97,11 +117,39 @@ class MDSFit(PointsFit):
         return super()._shown() | {"stress": self.stress}
 
 
-class MDSMixture(MapMixture):
+class MDSMixture(MapMixture, EntryMixture):
     """Draws of a map and its noise, under each of which a new point has a posterior of its own."""
+
+    queries: ClassVar = (*MapMixture.queries, "sample_replicates")
 
     def embed_rows(self, rows: Points) -> Embedding:
         return _embed(self.reference, self.draws, rows, self.reference.model.prior_scale, self.method)
+
+    def sample_rows(self, key: Array, n: int, rows: Points) -> Array:
+        data = rows, self.reference.model.prior_scale
+        return under_each(_draw_points, self.reference, self.draws, self.choose(key, n), data)
+
+    def entries(self, x: Any) -> Observations:
+        return self.reference._observations(self.reference.model._read(gathered(x)))
+
+    def sample_replicates(self, key: Array, n: int, x: Any, y: Any) -> Array:
+        n_points = len(self.reference.coordinates)
+        require_memory(2 * n * n_points**2, f"{n} tables of distances", "Ask for fewer")
+        seen = Observations.of_pairs(*np.ones((2, n_points, n_points))) if x is None else self.entries(x)
+        return _as_tables(self.replicate(self.choose(key, n), seen), seen.places, n_points)
+
+
+@kernel("n_points")
+def _as_tables(pairs: Array, places: Array, n_points: int) -> Array:
+    """(draws, n, n) symmetric tables, with NaN for a pair that has no place."""
+    blank = jnp.broadcast_to(jnp.where(jnp.eye(n_points, dtype=bool), 0, jnp.nan), (len(pairs), n_points, n_points))
+    first, second = places.T
+    return blank.at[:, first, second].set(pairs).at[:, second, first].set(pairs)
+
+
+def _draw_points(fit: MDSFit, key: Array, data: tuple[Points, Any]) -> Array:
+    draw = {name: own[None, None] for name, own in fit._parameters.items()}
+    return _embed(fit, draw, *data, "conditional").sample(key, 1)[0]
 
 
 _in_units = kernel()(distances_within)

@@ -25,6 +25,7 @@ from probdr._linalg.norms import one_if_zero
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import require_fit
 from probdr._models.framework.generative import GenerativeModel
+from probdr._models.framework.remedies import Remedies
 from probdr._models.manifold.base import MapModel
 from probdr._models.manifold.mds.coordinates import MapDensity, about_the_mode, n_free
 from probdr._models.manifold.mds.fit import MDSFit, MDSMixture, check_anchors
@@ -109,6 +110,12 @@ class MDS(GenerativeModel, MapModel):
             observation_axes=("pair", "point", "point"),
             has_coordinates=True,
             mixture=MDSMixture,
+            remedies=Remedies(
+                support='Try n_components={k}. If only their order means anything, use kind="ordinal", which has no regions.',
+                outliers="Correct those distances, or make them NaN.",
+                noise_by_row="Give those points' pairs less weight, in probdr.Distances(d, weights).",
+                correlation="Try n_components={k}.",
+            ),
         )
 
     def _cost(self, n: int) -> tuple[int, str]:

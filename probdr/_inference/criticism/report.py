@@ -1,0 +1,136 @@
+"""`criticize`, and what it reports."""
+
+import dataclasses
+import textwrap
+from typing import Any
+
+from probdr._core.arguments import Key, as_key
+from probdr._inference.criticism.checks import FEWEST_CELLS, Check, naming
+from probdr._inference.criticism.entries import check_entries
+from probdr._inference.criticism.shapes import likelihood_for
+from probdr._inference.criticism.tables import check_table
+from probdr._inference.posterior import Posterior
+from probdr._inference.prepare import require_host
+from probdr._models.framework.comparison import TableComparison
+from probdr._models.framework.model import Model
+
+_N_REPLICATES, _MOST_LISTED, _LINE = 50, 12, 100
+
+KINDS = {
+    "support": ("ties", "skewness", "kurtosis"),
+    "dispersion": ("dispersion",),
+    "outliers": ("outliers",),
+    "unequal_noise": ("noise_by_column", "noise_by_row"),
+    "dependence": ("correlation", "curvature"),
+    "serial": ("serial",),
+}
+"""The checks behind each kind of finding. A fault of an earlier kind can set off the later ones."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    """One way in which the data is unlike the model's replicates.
+
+    Attributes:
+        kind: "support" for discrete, bounded or skewed cells; "dispersion" of counts; "outliers"; "unequal_noise" across
+            columns or rows; "dependence" left between columns; or "serial" dependence between neighbouring rows.
+        columns, rows: Those at fault, worst first, by name, or by position where they have none. For ratings, they
+            are items and users.
+        message: What is wrong, and the remedy.
+    """
+
+    kind: str
+    columns: list[Any]
+    rows: list[Any]
+    message: str
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Criticism:
+    """The result of `criticize`. It prints as a short report, and `probdr.plot.criticism` draws it.
+
+    Attributes:
+        model: The settings that were checked.
+        findings: At most one `Finding` of each kind, in the order in which to mend them.
+    """
+
+    model: Model
+    findings: list[Finding]
+    _checks: list[Check]
+
+    @property
+    def passed(self) -> bool:
+        """Whether nothing was found that is both beyond chance and large enough to matter."""
+        return not self.findings
+
+    def __repr__(self) -> str:
+        name, n = type(self.model).__name__, len(self.findings)
+        if self.passed:
+            return f"{name} passed {len(self._checks)} checks: nothing that matters tells the data from its replicates."
+        lines = [f"{name} does not fit, so its error bars may mislead. {n} finding{'s' * (n > 1)}:"]
+        for own in self.findings:
+            lines.append(textwrap.fill(f"- {own.kind}: {own.message}", _LINE, subsequent_indent="  "))
+        return "\n".join(lines + ["One fault can set off those after it, so mend the first and check again."] * (n > 1))
+
+
+def criticize(post: Posterior, x: Any, y: Any = None, *, key: Key) -> Criticism:
+    """Check whether a model fits its data, by comparing that with 50 replicates from the posterior.
+
+    A finding must be beyond chance, allowing for the many tests, and also large enough to matter. So data that the model
+    did generate seldom has one, however many rows there are.
+
+    Args:
+        post: The posterior of a factor model, PCCA, a `LatentModel`, topics, ratings or MDS.
+        x, y: The data that it was fitted to, with the rows in their own order.
+        key: A JAX key or an integer seed.
+
+    >>> import numpy as np, probdr
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 6)) + 0.3 * rng.normal(size=(60, 6))
+    >>> probdr.criticize(probdr.infer(probdr.PPCA(2), x, key=0), x, key=0).passed
+    True
+    >>> x[:, 4] = x[:, 4] > 0
+    >>> first = probdr.criticize(probdr.infer(probdr.PPCA(2), x, key=0), x, key=0).findings[0]
+    >>> first.kind, first.columns
+    ('support', [4])
+    """
+    if not isinstance(post, Posterior):
+        raise TypeError(f"post must be a Posterior, as from probdr.infer(model, x, key=0), not {type(post).__name__}.")
+    require_host("criticize", post.model, x, y, (post, key))
+    mixture: Any = post._mixture
+    if not hasattr(mixture, "compare"):
+        raise TypeError(
+            f"{type(post.model).__name__} has no likelihood from which to simulate data, so there is no fit to check. "
+            "Use PPCA in place of PCA, PCCA in place of CCA, or MDS in place of another map."
+        )
+    if x is None or (y is None and post.model._capabilities.takes_y):
+        raise TypeError("Pass all of the data that was fitted, with any second view as y.")
+    data = mixture.compare(as_key(key), _N_REPLICATES, x, y)
+    if len(data.values) < FEWEST_CELLS:
+        raise ValueError(f"x has only {len(data.values)} observations, and a check needs {FEWEST_CELLS}.")
+    checks = check_table(data) if isinstance(data, TableComparison) else check_entries(data)
+    findings = []
+    for kind, names in KINDS.items():
+        if failed := [own for own in checks if own.name in names and own.is_flagged.any()]:
+            columns = list(dict.fromkeys(label for own in failed for label in own.columns))
+            remedies = dict.fromkeys(own for check in failed for own in _remedies(check, post.model, data, columns))
+            message = " ".join([*(own.fault for own in failed), *remedies])
+            findings.append(Finding(kind, columns, [label for own in failed for label in own.rows], message))
+    return Criticism(post.model, findings, checks)
+
+
+def _remedies(check: Check, model: Model, data: Any, columns: list[Any]) -> list[str]:
+    """For one check, which with others of its kind found these columns at fault."""
+    remedies = model._capabilities.remedies
+    if check.name not in KINDS["support"]:
+        return [getattr(remedies, check.name).format(k=model.n_components + 1)]
+    if "{likelihoods}" not in remedies.support:
+        return [remedies.support.format(k=model.n_components + 1)]
+    places = {label: j for j, label in enumerate(data.columns)}
+    chosen = {label: likelihood_for(data.values[:, places[label]], data.kinds[places[label]]) for label in columns}
+    lacking, chosen = [label for label in columns if not chosen[label]], {a: b for a, b in chosen.items() if b}
+    entries = [f"{label!r}: {name!r}" for label, name in chosen.items()]
+    mapping = "{" + ", ".join(entries[:_MOST_LISTED] + ["..."] * (len(entries) > _MOST_LISTED)) + "}"
+    is_uniform = len(chosen) == len(places) and len(set(chosen.values())) == 1
+    advice = remedies.support.format(likelihoods=repr(chosen[columns[0]]) if is_uniform else mapping)
+    return [advice] * bool(chosen) + [remedies.other_support.format(columns=naming("column", lacking))] * bool(lacking)

@@ -1,0 +1,125 @@
+"""The posterior of a model of tables, in which each row has a latent z and may have gaps."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.devices import gathered
+from probdr._core.limits import require_memory
+from probdr._core.pytree import array_module
+from probdr._data.coding import Coding
+from probdr._data.completion import complete, order_of
+from probdr._data.hiding import with_gaps
+from probdr._data.indexes import row_names
+from probdr._data.names import Names
+from probdr._data.rows import Rows
+from probdr._data.schema import dense
+from probdr._data.sharded import rowwise_kernel
+from probdr._models.framework.comparison import CONTINUOUS, HeldOut, Residuals, TableComparison
+from probdr._models.framework.joint import log_mean_under_each, under_each
+from probdr._models.framework.mixture import Mixture, mix_predictions, row_scratch
+from probdr._models.framework.prediction import Prediction
+from probdr._models.framework.symmetry import Parameters
+
+_N_SCORING_DRAWS = 200
+
+
+class View(NamedTuple):
+    """One of a model's tables: what the user gave for it, or `None`; the Fit's names; and its part of a joined row."""
+
+    table: Any
+    columns: Names | None
+    places: np.ndarray
+
+    @property
+    def order(self) -> np.ndarray:
+        """The place in a joined row of each of the user's columns."""
+        return self.places[order_of(self.table, self.columns, len(self.places))]
+
+
+class TableMixture(Mixture):
+    """A posterior that also predicts and simulates cells. Its Fit must be `Cellwise`."""
+
+    queries: ClassVar = (*Mixture.queries, "impute", "sample_imputations", "sample_replicates")
+
+    def views(self, x: Any, y: Any) -> list[View]:
+        return [View(x, self.reference.columns, np.arange(self.reference._width))]
+
+    def impute(self, x: Any, y: Any) -> Any:
+        return Prediction(*mix_fills(self.reference, self.draws, self.reference._read(x, y)), self.reference.columns)
+
+    def sample_imputations(self, key: Array, n: int, x: Any, y: Any) -> list[Any]:
+        fit, rows = self.reference, self._read_dense(x, y, n)
+        tables = under_each(type(fit)._complete, fit, self.draws, self.choose(key, n), rows)
+        xp, is_continuous = array_module(tables), np.isin(fit._column_kinds, CONTINUOUS)
+        gaps = xp.zeros(rows.shape, bool) if rows.observed is None else ~xp.asarray(rows.observed)
+        schema = getattr(fit, "_schema", None)
+        coding, views = schema.columns if schema else Coding(None, {}, (), rows.width), []
+        for view in (own for own in self.views(x, y) if own.table is not None):
+            order = view.order
+            parts = gaps[:, order], coding.in_order(order.tolist()), is_continuous[order]
+            views.append([complete(view.table, own[:, order], *parts) for own in xp.asarray(tables)])
+        return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+
+    def sample_replicates(self, key: Array, n: int, x: Any, y: Any) -> Any:
+        tables = self.replicate(self.choose(key, n), self._read_dense(x, y, 0))
+        tables = array_module(tables).asarray(tables)
+        views = [jax.device_put(tables[..., own.order]) for own in self.views(x, y) if own.table is not None]
+        return views[0] if len(views) == 1 else tuple(views)
+
+    def replicate(self, chosen: tuple[Array, Array], rows: Rows) -> Array:
+        """(draws, n, d) new tables for rows with this context."""
+        require_memory(2 * len(chosen[0]) * rows.values.size, f"{len(chosen[0])} replicates", "Ask for fewer")
+        return under_each(_replicate, self.reference, self.draws, chosen, rows)
+
+    def compare(self, key: Array, n: int, x: Any, y: Any) -> TableComparison:
+        fit, rows = self.reference, self._read_dense(x, y, 0)
+        draws = self.in_turn(_compare, key, n, rows)
+        return TableComparison(with_gaps(rows), self.labels, fit._column_kinds, fit._owners, row_names(x, y), draws)
+
+    def held_out(self, key: Array, views: list[Any], values: np.ndarray, prob: float) -> HeldOut:
+        """Of the (n, d) `values`, where these views of them have gaps."""
+        x, y, *_ = *views, None
+        filled, rows = self.impute(x, y), self._read_dense(x, y, 0).replace(y=np.nan_to_num(values))
+        pairs = list(zip(filled if isinstance(filled, tuple) else [filled], self.views(x, y), strict=True))
+        is_covered = np.hstack([own._covers(values[:, view.places], prob) for own, view in pairs])
+        chosen = self.choose(key, _N_SCORING_DRAWS)
+        scores = log_mean_under_each(type(self.reference)._score_gaps, self.reference, self.draws, chosen, rows)
+        return HeldOut(np.hstack([own.mean for own, _ in pairs]), is_covered, np.asarray(scores))
+
+    @property
+    def labels(self) -> list[Any]:
+        """Of the columns of a joined row. Where two views share one, each is a pair of "x" or "y" and the name."""
+        views = [list(own.columns or range(len(own.places))) for own in self.views(None, None)]
+        labels = [name for own in views for name in own]
+        if len(set(labels)) == len(labels) or len(views) == 1:
+            return labels
+        return [(view, name) for view, own in zip("xy", views, strict=True) for name in own]
+
+    def _read_dense(self, x: Any, y: Any, n_tables: int) -> Rows:
+        if x is None and y is None:
+            raise TypeError("Pass x, the rows to simulate for.")
+        rows = dense(self.reference._read(gathered(x), gathered(y))).bare
+        require_memory(2 * n_tables * rows.values.size, f"{n_tables} completed tables", "Ask for fewer at a time")
+        return rows
+
+
+@rowwise_kernel()
+def mix_fills(reference: Any, draws: Parameters, rows: Any) -> tuple[Array, Array]:
+    """The mean and deviation of each cell, from each draw's `_fill`."""
+    return mix_predictions(lambda fit: fit._fill(rows), reference, draws, row_scratch(reference, rows))
+
+
+def _replicate(fit: Any, key: Array, rows: Rows) -> Array:
+    return fit._simulate(key, rows.shape[0], *[rows.context] * bool(rows.context))[1]
+
+
+def _compare(fit: Any, key: Array, rows: Rows) -> tuple[Array, Residuals, Residuals]:
+    """The replicate has the table's gaps. The two go through one loop, so that the residuals are compiled once."""
+    fresh = jnp.where(rows.mask, _replicate(fit, key, rows), 0)
+    both = lax.map(lambda values: fit._residuals(rows.replace(values=values)), jnp.stack([rows.values, fresh]))
+    ours, theirs = (Residuals(*(part[i] for part in both)) for i in range(2))
+    return jnp.where(rows.mask, fresh, jnp.nan), ours, theirs
