@@ -1,11 +1,27 @@
 """Plots, by Matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
-from probdr.plot._components import loadings, scree
+from probdr.plot._biplot import biplot
+from probdr.plot._checks import criticism, validation
 from probdr.plot._embedding import embedding
+from probdr.plot._loadings import loadings, loadings_heatmap
 from probdr.plot._pairs import canonical_pair
+from probdr.plot._scree import scree
 from probdr.plot._selection import selection
 from probdr.plot._shepard import shepard
 from probdr.plot._sources import sources
 from probdr.plot._topics import top_words
 
-__all__ = ["canonical_pair", "embedding", "loadings", "scree", "selection", "shepard", "sources", "top_words"]
+__all__ = [
+    "biplot",
+    "canonical_pair",
+    "criticism",
+    "embedding",
+    "loadings",
+    "loadings_heatmap",
+    "scree",
+    "selection",
+    "shepard",
+    "sources",
+    "top_words",
+    "validation",
+]

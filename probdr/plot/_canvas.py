@@ -1,5 +1,6 @@
 """What the plots share."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +12,41 @@ from probdr._models.framework.fit import Fit
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_LONGEST_NAME = 45
+
 
 def axes_or_new(ax: "Axes | None", size: tuple[float, float] | None = None) -> "Axes":
     if ax is not None:
         return ax
     pyplot = import_extra("matplotlib.pyplot", "plot")
     return pyplot.subplots(figsize=size, layout="constrained")[1]
+
+
+def new_panels(n: int, size: tuple[float, float], *, sharex: bool = False) -> list["Axes"]:
+    """A new figure's, side by side, with one vertical axis."""
+    pyplot = import_extra("matplotlib.pyplot", "plot")
+    return list(
+        pyplot.subplots(1, n, figsize=size, layout="constrained", sharex=sharex, sharey=True, squeeze=False)[1][0]
+    )
+
+
+def room_for(names: Sequence[Any]) -> tuple[float, float]:
+    """In inches: the width of these names, and the height of a figure that has a row for each."""
+    return 0.3 + 0.075 * min(max(len(str(name)) for name in names), _LONGEST_NAME), 1.5 + 0.2 * len(names)
+
+
+def label_rows(ax: "Axes", names: Sequence[Any]) -> None:
+    """From the top down. A very long name loses its middle."""
+    half = _LONGEST_NAME // 2
+    texts = [own if len(own) <= _LONGEST_NAME else f"{own[:half]}…{own[-half:]}" for own in map(str, names)]
+    ax.set_yticks(range(len(names)), list(map(literal, texts)), fontsize="small")
+    ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def component_label(j: int, shares: np.ndarray | None, separator: str = " ") -> str:
+    if shares is None:
+        return f"component {j}"
+    return f"component {j}{separator}({shares[j]:.{int(shares[j] < 0.095)}%} of variance)"
 
 
 def literal(label: Any) -> str:

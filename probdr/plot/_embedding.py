@@ -1,20 +1,22 @@
-"""A map of rows, with a region around each."""
+"""A map of rows, with regions around them or around the centres of their groups."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probdr._core.arguments import as_probability
+from probdr._core.arguments import as_count, as_probability
 from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
-from probdr._models.framework.embedding import Embedding, squared_radius
-from probdr._models.framework.proportions import Proportions
-from probdr.plot._canvas import axes_or_new, literal, read_components
+from probdr._models.framework.embedding import Embedding
+from probdr.plot._canvas import axes_or_new, component_label, literal, read_components
 from probdr.plot._colors import paint, read_labels
+from probdr.plot._regions import choose_rows, draw_regions, draw_spread
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_FEWEST_DRAWS, _MOST_CENTRES = 20, 20
 
 
 def embedding(
@@ -24,16 +26,23 @@ def embedding(
     names: Any = None,
     prob: float = 0.9,
     components: Sequence[int] | None = None,
+    max_regions: int | None = 50,
+    centers: Any = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw each row as a point within its ellipse. One component alone is drawn against the row number.
+    """Draw each row as a point, with ellipses for their uncertainty. One component is drawn against the row number.
 
     Args:
         points: An `Embedding`, or plain (n, k) coordinates.
         color: A value for each row, by position. Up to 20 labels get a legend, and other numbers a colour bar.
-        names: A name to write beside each row, such as a table's index. `None` leaves a row unnamed.
+        names: A name to write beside each row, such as a table's index. `None` leaves a row unnamed. Names never
+            overlap: a note counts those for which there is no room, and zooming in shows them.
         prob: The probability that each ellipse holds, in the plane that is shown.
         components: The one or two components to show; by default, the first two.
+        max_regions: With more rows than this, only so many get an ellipse, and the title says so. They are chosen to
+            stand for all, in place and in size. `None` gives every row its own.
+        centers: Joint draws of these rows, from `post.sample_coordinates`. The mean of each group of `color` then gets
+            an ellipse, and the rows get none.
         ax: The axes to draw on.
     """
     if isinstance(points, Struct) and not isinstance(points, Embedding):
@@ -44,65 +53,65 @@ def embedding(
     shown = read_components(range(min(2, mean.shape[1])) if components is None else components, mean.shape[1])
     if len(shown) > 2:
         raise ValueError(f"A plot shows one or two components, not {len(shown)}.")
-    prob = as_probability("prob", prob)
-    labels, texts = read_labels(color, len(mean)), read_labels(names, len(mean), "names")
+    prob, n = as_probability("prob", prob), len(mean)
+    most = n if max_regions is None else as_count("max_regions", max_regions, minimum=0)
+    labels, texts = read_labels(color, n), read_labels(names, n, "names")
+    groups = None if centers is None else _centres_of_groups(centers, labels, mean.shape, shown)
 
     ax = axes_or_new(ax)
-    colors = paint(ax, labels, len(mean), color)
-    centres = mean[:, shown] if len(shown) == 2 else np.column_stack([np.arange(len(mean)), mean[:, shown]])
-    if isinstance(points, Embedding):
-        if len(shown) == 2:
-            _draw_regions(ax, points, shown, prob, colors)
-        else:
-            low, high = np.array(points.interval(prob))[:, :, shown[0]]
-            ax.vlines(centres[:, 0], low, high, colors=colors * [1, 1, 1, 0.5], linewidths=0.8)
-        ax.set_title(f"{100 * prob:g}% regions ({literal(points.kind)})")
-    ax.scatter(centres[:, 0], centres[:, 1], s=14, c=colors, edgecolors="white", linewidths=0.3, zorder=3)
-    for text, centre in zip(texts or [], centres, strict=False):
-        if text is not None:
-            ax.annotate(literal(text), centre, (3, 3), textcoords="offset points", fontsize="x-small")
-    ax.set_xlabel(f"component {shown[0]}" if len(shown) == 2 else "row")
-    ax.set_ylabel(f"component {shown[-1]}")
+    colors = paint(ax, labels, n, color)
+    places = mean[:, shown] if len(shown) == 2 else np.column_stack([np.arange(n), mean[:, shown]])
+    if groups is not None:
+        members, draws = groups
+        draw_spread(ax, draws, prob, colors[members]).set(facecolor=colors[members], edgecolor="black", zorder=4, lw=1)
+        ax.set_title(f"{100 * prob:g}% region of each group's centre")
+    elif isinstance(points, Embedding) and most:
+        _draw_rows(ax, points, shown, prob, most, colors)
+    size = float(np.clip(14 * (300 / max(n, 1)) ** 0.6, 1, 14))
+    faint = 0.35 if groups is not None else 1 if size > 7 else 0.6
+    style = {"edgecolors": "white", "linewidths": 0.3 * (size > 7), "zorder": 3 if size > 7 else 0.9}
+    ax.scatter(*places.T, s=size, c=colors * [1, 1, 1, faint], rasterized=n > 10_000, **style)
+    if texts:
+        from probdr.plot._labels import write_names
+
+        write_names(ax, texts, places)
+    shares = points._variance_shares if isinstance(points, Embedding) else None
+    ax.set_xlabel(component_label(shown[0], shares) if len(shown) == 2 else "row")
+    ax.set_ylabel(component_label(shown[-1], shares))
     return ax
 
 
-def _draw_regions(ax: "Axes", points: Embedding, pair: list[int], prob: float, colors: np.ndarray) -> None:
-    """Proportions are drawn with the other topics as one, within the triangle that they cannot leave."""
-    from matplotlib.patches import Polygon
-
-    centres, cov = np.asarray(points.mean)[:, pair], np.asarray(points.cov, np.float64)[:, pair][:, :, pair]
-    if not isinstance(points, Proportions):
-        _draw_ellipses(ax, centres, squared_radius(prob, 2) * cov, colors)
-        return
-    groups = np.eye(points.mean.shape[1])[:, pair]
-    groups = np.column_stack([groups, 1 - groups.max(axis=1)]) if len(groups) > 2 else groups
-    sizes = np.asarray(points._merged(groups)._squared_radius(prob))
-    triangle = ax.add_patch(Polygon([(0, 0), (1, 0), (0, 1)], fill=False, edgecolor="0.7", linewidth=0.8))
-    _draw_ellipses(ax, centres, sizes[:, None, None] * cov, colors).set_clip_path(triangle)
-    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+def _draw_rows(ax: "Axes", points: Embedding, shown: list[int], prob: float, most: int, colors: np.ndarray) -> None:
+    n = len(points)
+    if len(shown) == 2:
+        rows = choose_rows(points, shown, most)
+        if len(rows):
+            draw_regions(ax, points[rows], shown, prob, colors[rows] * ([1] * 4 if n <= 1000 else [0.6, 0.6, 0.6, 1]))
+    else:
+        rows = np.linspace(0, n - 1, min(n, most)).round().astype(int)
+        low, high = np.array(points[rows].interval(prob))[:, :, shown[0]]
+        ax.vlines(rows, low, high, colors=colors[rows] * [1, 1, 1, 0.5], linewidths=0.8)
+    which = f" of {len(rows):,} of the {n:,} rows" * (len(rows) < n)
+    ax.set_title(f"{100 * prob:g}% regions{which} ({literal(points.kind)})")
 
 
-def _draw_ellipses(ax: "Axes", centres: np.ndarray, shapes: np.ndarray, colors: np.ndarray) -> Any:
-    from matplotlib.collections import EllipseCollection
-
-    a, b, c = shapes[:, 0, 0], shapes[:, 0, 1], shapes[:, 1, 1]
-    middle, half_gap = (a + c) / 2, np.hypot((a - c) / 2, b)
-    widths, heights = 2 * np.sqrt(middle + half_gap), 2 * np.sqrt(np.maximum(middle - half_gap, 0))
-    reach = np.sqrt(np.column_stack([a, c]))
-    corners = np.vstack([centres - reach, centres + reach])
-    # The deeper the ellipses pile up, the fainter each is, so that the points stay visible.
-    depth = max(1.0, np.sum(widths * heights) / (np.ptp(corners, axis=0).prod() or 1))
-    ellipses = EllipseCollection(
-        widths,
-        heights,
-        np.degrees(np.arctan2(2 * b, a - c) / 2),
-        units="xy",
-        offsets=centres,
-        offset_transform=ax.transData,
-        facecolors=colors * [1, 1, 1, 0.15 / depth**1.5],
-        edgecolors=colors * [1, 1, 1, 0.8 / depth**0.5],
-        linewidths=0.6,
-    )
-    ax.add_collection(ellipses, autolim=False)
-    ax.update_datalim(corners)
-    return ellipses
+def _centres_of_groups(
+    centers: Any, labels: list[Any] | None, shape: tuple[int, ...], shown: list[int]
+) -> tuple[list[int], np.ndarray]:
+    """A member of each group, and (draws, groups, 2) draws of the groups' means. With no labels, all are one group."""
+    draws = np.asarray(centers)
+    if draws.shape[1:] != shape or len(draws) < _FEWEST_DRAWS:
+        raise ValueError(
+            f"centers must be {_FEWEST_DRAWS} or more joint draws of these rows, of shape (n_draws, {shape[0]}, "
+            f"{shape[1]}), not {draws.shape}. They come from post.sample_coordinates(key, 500, x)."
+        )
+    if len(shown) != 2:
+        raise ValueError("centers needs two components to draw a region in.")
+    rows: dict[Any, list[int]] = {}
+    for row, label in enumerate(labels or [0] * shape[0]):
+        if label is not None:
+            rows.setdefault(label, []).append(row)
+    if not 0 < len(rows) <= _MOST_CENTRES:
+        raise ValueError(f"centers needs color to name from 1 to {_MOST_CENTRES} groups, not {len(rows)}.")
+    means = [draws[:, own][..., shown].mean(axis=1) for own in rows.values()]
+    return [own[0] for own in rows.values()], np.stack(means, axis=1)

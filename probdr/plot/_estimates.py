@@ -1,0 +1,75 @@
+"""A field of a Fit or of a Posterior, read for a plot."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probdr._core.arguments import as_choice
+from probdr._inference.posterior import Posterior
+from probdr.plot._canvas import single_fit
+
+
+def first_field(result: Any, *names: str) -> str:
+    fit = single_fit(result)
+    for name in names:
+        if name in fit._public:
+            return name
+    raise TypeError(f"{type(fit).__name__} has no {' or '.join(names)} to plot.")
+
+
+def estimate(result: Any, name: str, prob: float) -> tuple[np.ndarray, np.ndarray | None]:
+    """A fit's value, or the median of a posterior's draws with their interval."""
+    if not isinstance(result, Posterior):
+        return np.asarray(result._value(name)), None
+    return np.median(_draws(result, name), axis=(0, 1)), np.array(result.interval(name, prob))
+
+
+def _draws(post: Posterior, name: str) -> np.ndarray:
+    return np.asarray(post._corrected.get(name, post.draws._value(name)))
+
+
+def variance_shares(result: Any) -> np.ndarray | None:
+    """Of each component, as `Embedding` has them."""
+    fit = single_fit(result)
+    return np.asarray(fit._value(name)) if (name := "explained_variance_ratio") in fit._public else None
+
+
+class Loadings(NamedTuple):
+    """Standardised ones if the model ignores units, and for PCA its `components`.
+
+    Attributes:
+        values: (d, k).
+        interval, draws: (2, d, k) and (draws, d, k), for a Posterior.
+        names: Of the d columns.
+        quantity: What to call a value.
+    """
+
+    values: np.ndarray
+    interval: np.ndarray | None
+    draws: np.ndarray | None
+    names: list[Any]
+    quantity: str
+
+    @classmethod
+    def of(cls, result: Any, prob: float, view: str) -> "Loadings":
+        suffix = "_y" * (as_choice("view", view, ("x", "y")) == "y")
+        name = first_field(result, *(own + suffix for own in ("standardized_loadings", "loadings", "components")))
+        arrays = [*estimate(result, name, prob), None]
+        if isinstance(result, Posterior):
+            arrays[2] = np.concatenate(_draws(result, name))
+        values, interval, draws = (own.mT if name == "components" and own is not None else own for own in arrays)
+        assert values is not None
+        fit = single_fit(result)
+        names = fit._names("output" if "output" in fit._public[name] else "column" + suffix) or range(len(values))
+        quantity = "standardised loading" if name.startswith("standardized") else "loading"
+        return cls(values, interval, draws, list(names), quantity)
+
+    def largest(self, shown: list[int], n: int) -> np.ndarray:
+        """At most `n` columns, which the components take turns to choose: first each one's largest, then its second."""
+        ranked = np.argsort(-np.abs(self.values[:, shown]), axis=0, kind="stable").ravel()
+        return ranked[np.sort(np.unique(ranked, return_index=True)[1])][:n]
+
+    def in_blocks(self, shown: list[int], columns: np.ndarray) -> np.ndarray:
+        """These columns, sorted by the component on which each loads most, and then by that loading's size."""
+        sizes = np.abs(self.values[columns][:, shown])
+        return columns[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
