@@ -91,7 +91,7 @@ class Table(Struct):
 
     @property
     def data(self) -> Any:
-        """The x that it was built from, such as a DataFrame; or its `values`, once it has passed through `jit` or `vmap`.
+        """The x that it was built from, such as a DataFrame; or its `values`, after `jit` or `vmap`.
 
         In a Table from `Posterior.sample_imputations`, this is complete.
         """

@@ -62,7 +62,7 @@ class Coding(Struct):
         )
 
     def with_levels_fixed(self) -> "Coding":
-        """For other cells than those that it was read from. Listed levels stay, whichever of them those happen to have."""
+        """For other cells than those that it was read from. Listed levels stay, whether or not those have them."""
         return self.replace(types=tuple((j, LISTED if own == UNORDERED else own) for j, own in self.types))
 
     def match(self, values: Floats, given: "Coding", argument: str, source: str) -> Floats:

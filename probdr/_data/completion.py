@@ -32,7 +32,7 @@ class Filling(NamedTuple):
     cells: np.ndarray
     kind: str
 
-    def wider_type(self, dtype: np.dtype | None) -> type | None:
+    def wider_type(self, dtype: np.dtype | None) -> Any:
         """The type that a column of this NumPy dtype must become, or `None` if it can stay. Labels have no dtype."""
         if dtype is None:
             return float if self.kind == "continuous" else None
@@ -125,8 +125,7 @@ def _of_array(x: Any, fillings: dict[int, Filling]) -> Any:
 
 
 def _of_pandas(x: Any, fillings: dict[int, Filling]) -> Any:
-    import pandas as pd
-
+    pd: Any = __import__("pandas")
     result = x.copy()
     for j, own in fillings.items():
         column, dtype = x.iloc[:, j], x.dtypes.iloc[j]
@@ -192,7 +191,7 @@ def _arrow_column(column: Any, own: Filling) -> Any:
     return pa.array(cells.astype(str if wider is object else wider))
 
 
-def _type_of(own: Filling) -> type:
+def _type_of(own: Filling) -> Any:
     """The type for a column of decimals, or of nothing but gaps."""
     return object if own.kind == "text" else bool if isinstance(own.cells[0], bool) else float
 

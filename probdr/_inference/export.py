@@ -55,7 +55,7 @@ def to_arviz(
 def groups_of_data(
     mixture: Any, seen: Observations, row_names: Any, log_likelihood: bool, key: Array | None
 ) -> dict[str, dict[str, Any]]:
-    """The labelled arrays of `observed_data`, of `log_likelihood` if asked, and given a key, of `posterior_predictive`."""
+    """The labelled `observed_data`, with `log_likelihood` if asked, and `posterior_predictive` if given a key."""
     xarray, fit, draws = import_extra("xarray", "arviz"), mixture.reference, mixture.draws
     shape, is_table = next(iter(draws.values())).shape[:2], seen.values.ndim == 2
     stack = {name: np.arange(size) for name, size in zip(_STACK, shape, strict=True)}

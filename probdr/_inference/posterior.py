@@ -182,7 +182,8 @@ class Posterior(Struct):
     def sample_coordinates(self, key: Key, n: int, x: Any = None, y: Any = None) -> Array:
         """(n, rows, k) joint draws of the coordinates of the rows that `embed` would place.
 
-        Within a draw the rows share the parameters, so a function of many, such as a group's centre, has its full spread.
+        Within a draw the rows share the parameters, so a function of many, such as a group's centre, has its full
+        spread.
         """
         return self._simulate("sample_coordinates", key, n, x, y)
 
@@ -331,8 +332,8 @@ class Posterior(Struct):
         """The aligned draws for ArviZ: an `InferenceData` before its version 1.0, and an `xarray.DataTree` since.
 
         Dimensions carry your row and column names, words, classes and ids. `posterior` has the parameters,
-        `constant_data` those that no draw changes, `observed_data` the data, and `sample_stats` the statistics of `nuts`.
-        `info` is in the attributes.
+        `constant_data` those that no draw changes, `observed_data` the data, and `sample_stats` the statistics of
+        `nuts`. `info` is in the attributes.
 
         Args:
             x, y: The data that was sampled, for a posterior that does not hold it, as one from `from_samples` does not.

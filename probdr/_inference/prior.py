@@ -15,8 +15,8 @@ from probdr._models.framework.model import Model
 def sample_prior(model: Model, x: Any, y: Any = None, *, key: Key, n: int = 100) -> dict[str, Array]:
     """Draw parameters, and data from them, under the very prior that `model.generative(x)` and the engines use.
 
-    That prior takes its centre and its scales from the data. `model.generative(shape=...)` has no data, and so simulates
-    from a standard one.
+    That prior takes its centre and its scales from the data. `model.generative(shape=...)` has no data, and so
+    simulates from a standard one.
 
     Args:
         model: Any that has `generative`.

@@ -80,7 +80,7 @@ def validate(
     """Hide each observed cell once, draw the posterior without it, and score its prediction.
 
     This measures on your own data whether the intervals of `post.impute` hold what they claim. It takes `n_folds` times
-    as long as `infer`. Each fold's posterior sees fewer cells than one of the whole table would, so it errs a little more.
+    as long as `infer`. A fold has fewer cells than the whole table, so its predictions err a little more.
 
     Args:
         model: A factor model, PCCA, a `LatentModel`, MatrixFactorization, or MDS with `Distances`.
@@ -106,7 +106,7 @@ def validate(
     if isinstance(data, Rows) and not is_of_rows:
         raise TypeError("A distance cannot be hidden in rows of features. Pass probdr.Distances(pdist(x)).")
     data = dense(data) if is_of_rows else data
-    is_known = ~np.isnan(with_gaps(data)) if is_of_rows else known_entries(data)[:, None]
+    is_known = ~np.isnan(with_gaps(data)) if is_of_rows else known_entries(cast(Any, data))[:, None]
     if (scarce := np.flatnonzero(is_known.sum(axis=0) < 4)).size:
         culprits = name_columns(None if data.width_y else data.columns, scarce) if is_of_rows else "all"
         raise ValueError(f"x has fewer than 4 values in {culprits}, which is too few to hide some. Drop it.")
@@ -161,7 +161,7 @@ def _predict_fold(
 
 
 def _add_up(kept: np.ndarray, hidden: np.ndarray, kind: str, ours: HeldOut, prob: float) -> np.ndarray:
-    """(2, 3): for the model and for the baseline, the cells covered, and the sums of squared errors and of log scores."""
+    """(2, 3): for the model and the baseline, the cells covered, and the sums of squared errors and log scores."""
     hidden, is_numeric = hidden.astype(float), kind != "unordered"
     return np.array(
         [

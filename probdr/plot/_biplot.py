@@ -64,7 +64,7 @@ def biplot(
     ax.update_datalim(np.vstack([1.3 * tips, starts]))
     write_names(ax, [table.names[j] for j in columns], tips, middle=0, fontsize="small")
     for side, add in (("top", ax.secondary_xaxis), ("right", ax.secondary_yaxis)):
-        second = add(side, functions=(lambda own: own / scale, lambda own: own * scale))  # type: ignore[arg-type]
+        second = add(side, functions=(lambda own: np.divide(own, scale), lambda own: np.multiply(own, scale)))
         second.tick_params(labelsize="small", colors="0.35")
     second.set_ylabel(table.quantity, color="0.35")
     shares = variance_shares(result)

@@ -69,8 +69,8 @@ def embedding(
         _draw_rows(ax, points, shown, prob, most, colors)
     size = float(np.clip(14 * (300 / max(n, 1)) ** 0.6, 1, 14))
     faint = 0.35 if groups is not None else 1 if size > 7 else 0.6
-    style = {"edgecolors": "white", "linewidths": 0.3 * (size > 7), "zorder": 3 if size > 7 else 0.9}
-    ax.scatter(*places.T, s=size, c=colors * [1, 1, 1, faint], rasterized=n > 10_000, **style)
+    style: Any = {"edgecolors": "white", "linewidths": 0.3 * (size > 7), "zorder": 3 if size > 7 else 0.9}
+    ax.scatter(places[:, 0], places[:, 1], s=size, c=colors * [1, 1, 1, faint], rasterized=n > 10_000, **style)
     if texts:
         from probdr.plot._labels import write_names
 

@@ -21,7 +21,7 @@ def write_names(ax: Axes, names: Sequence[Any], places: np.ndarray, *, middle: A
     """Each name that is not `None` goes beside its place, on the side away from `middle` if there is room."""
     rows = [i for i, name in enumerate(names) if name is not None and np.isfinite(places[i]).all()]
     line = {"arrowstyle": "-", "color": "0.5", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 1.5}
-    style = {"fontsize": "x-small", "zorder": 6, "arrowprops": line if len(rows) <= _FEW else None} | style
+    style = {"fontsize": "x-small", "zorder": 6, "arrowprops": line if len(rows) <= _FEW else None, **style}
     halo = [withStroke(linewidth=2, foreground="white")]
     texts = [
         ax.annotate(literal(names[i]), places[i], (3, 3), textcoords="offset points", path_effects=halo, **style)
@@ -78,7 +78,8 @@ class _Placer(Artist):
             taken = np.vstack([taken, boxes[choice] + pixel * np.array([-1, -1, 1, 1])])
             if text.arrow_patch is not None:
                 text.arrow_patch.set_alpha(float(choice >= len(_DIRECTIONS)))
-        self.note.axes, self.note.figure = ax, ax.figure
+        self.note.axes = ax
+        self.note.set_figure(ax.figure)
         self.note.set_text(f"no room for {n_hidden:,} more name{'s' * (n_hidden > 1)}" if n_hidden else "")
         self.note.draw(renderer)
 
@@ -87,4 +88,4 @@ def _is_free(boxes: np.ndarray, taken: np.ndarray, frame: np.ndarray) -> np.ndar
     """Whether each box, as (left, bottom, right, top), lies within the frame and meets none that is taken."""
     meets = (boxes[:, None, :2] < taken[None, :, 2:]) & (boxes[:, None, 2:] > taken[None, :, :2])
     is_inside = (boxes[:, :2] >= frame[:2]) & (boxes[:, 2:] <= frame[2:])
-    return is_inside.all(axis=1) & ~meets.all(axis=2).any(axis=1)
+    return is_inside.all(axis=1) & ~np.any(np.all(meets, axis=2), axis=1)

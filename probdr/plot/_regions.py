@@ -18,6 +18,8 @@ def choose_rows(points: Embedding, shown: list[int], n: int) -> np.ndarray:
 
     Each is the nearest to a centre of k-means. That starts from the most distant regions, so an unusual one is kept.
     """
+    from scipy.spatial.distance import cdist
+
     if len(points) <= n or n == 0:
         return np.arange(min(n, len(points)))
     mean, std = (np.asarray(own, np.float64)[:, shown] for own in (points.mean, points.std))
@@ -29,7 +31,7 @@ def choose_rows(points: Embedding, shown: list[int], n: int) -> np.ndarray:
     features = np.hstack([mean[rows], 2 * std[rows]]) / np.tile(np.where(spread > 0, spread, 1), 2)
 
     def distances(centres: np.ndarray) -> np.ndarray:
-        return sum((ours[:, None] - theirs) ** 2 for ours, theirs in zip(features.T, centres.T, strict=True))
+        return cdist(features, centres, "sqeuclidean")
 
     centres = features.mean(axis=0, keepdims=True)
     nearest = distances(centres)[:, 0]

@@ -89,8 +89,9 @@ def _check_outliers(data: EntryComparison, noun: str, sides: list[str], ours: np
     places, others = data.places[wild], data.rows if data.columns is None else data.columns
     pairs = [(data.rows[i], others[j]) for i, j in places.tolist()]
     rows = pick(data.rows, places if data.columns is None else places[:, 0])
+    culprits = naming(f"({sides[0]}, {sides[-1]}) pair", pairs)
     fault = (
-        f"No replicate has a {noun} as far from the model as those of the {naming(f'({sides[0]}, {sides[-1]}) pair', pairs)}, "
+        f"No replicate has a {noun} as far from the model as those of the {culprits}, "
         f"which make up {verdict.observed[0]:.0%} of the noise."
     )
     columns = [] if data.columns is None else pick(data.columns, places[:, 1])

@@ -32,8 +32,8 @@ class Finding:
     """One way in which the data is unlike the model's replicates.
 
     Attributes:
-        kind: "support" for discrete, bounded or skewed cells; "dispersion" of counts; "outliers"; "unequal_noise" across
-            columns or rows; "dependence" left between columns; or "serial" dependence between neighbouring rows.
+        kind: "support" for discrete, bounded or skewed cells; "dispersion" of counts; "outliers"; "unequal_noise"
+            across columns or rows; "dependence" left between columns; or "serial" dependence between neighbouring rows.
         columns, rows: Those at fault, worst first, by name, or by position where they have none. For ratings, they
             are items and users.
         message: What is wrong, and the remedy.
@@ -76,8 +76,8 @@ class Criticism:
 def criticize(post: Posterior, x: Any, y: Any = None, *, key: Key) -> Criticism:
     """Check whether a model fits its data, by comparing that with 50 replicates from the posterior.
 
-    A finding must be beyond chance, allowing for the many tests, and also large enough to matter. So data that the model
-    did generate seldom has one, however many rows there are.
+    A finding must be beyond chance, allowing for the many tests, and also large enough to matter. So data that the
+    model did generate seldom has one, however many rows there are.
 
     Args:
         post: The posterior of a factor model, PCCA, a `LatentModel`, topics, ratings or MDS.

@@ -153,9 +153,10 @@ class _Checker(NamedTuple):
         verdict = judge(self.ours.variances, self.theirs.variances, math.log(least_ratio))
         verdict = verdict.excusing(~applies[self.data.owners])
         columns, j = self.columns_at(verdict.culprits), verdict.worst
+        ratio = math.exp(verdict.observed[j] - verdict.expected[j])
         fault = (
-            f"The noise in {naming('column', columns)} is not of the size that the model gives it: in {self.labels[j]!r}"
-            f" its variance is {math.exp(verdict.observed[j] - verdict.expected[j]):.2g} times that in replicates."
+            f"The noise in {naming('column', columns)} is not of the size that the model gives it: in "
+            f"{self.labels[j]!r} its variance is {ratio:.2g} times that in replicates."
         )
         return [Check(name, self.labels, verdict.sizes, verdict.is_flagged, columns, [], fault)]
 
@@ -228,8 +229,8 @@ class _Checker(NamedTuple):
         verdict = judge(self.ours.autocorrelations, self.theirs.autocorrelations, _LEAST_CORRELATION)
         columns, j = self.columns_at(verdict.culprits), verdict.worst
         fault = (
-            f"The rows are not independent. The residuals of {naming('column', columns)} follow those of the row before: "
-            f"in {self.labels[j]!r}, with a correlation of {verdict.observed[j]:.2f}."
+            f"The rows are not independent. The residuals of {naming('column', columns)} follow those of the row "
+            f"before: in {self.labels[j]!r}, with a correlation of {verdict.observed[j]:.2f}."
         )
         return [Check("serial", self.labels, verdict.sizes, verdict.is_flagged, columns, [], fault)]
 

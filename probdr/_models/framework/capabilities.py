@@ -62,4 +62,4 @@ class Capabilities:
     most_entries_to_thin: float = math.inf
     n_monitored: int | None = None
     mixing_advice: str = ", standardise the columns, or enable float64"
-    remedies: Remedies = Remedies()
+    remedies: Remedies = dataclasses.field(default_factory=Remedies)

@@ -44,7 +44,7 @@ class TableComparison(NamedTuple):
     kinds: np.ndarray
     owners: np.ndarray
     rows: Any
-    draws: Iterator[tuple[np.ndarray, Residuals, Residuals]]
+    draws: Iterator[tuple[Any, Residuals, Residuals]]
     has_shapes: bool = True
 
 
@@ -54,7 +54,7 @@ class EntryComparison(NamedTuple):
     Attributes:
         values: (m,).
         places: (m, 2), the row and the column of each.
-        rows, columns: Their names. `columns` is `None` where both places are among the rows, as those of a distance are.
+        rows, columns: Their names. `columns` is `None` where both places are among the rows, as a distance's are.
         draws: For each draw: a replicate of the values, their standardised residuals, and the replicate's.
     """
 
@@ -62,7 +62,7 @@ class EntryComparison(NamedTuple):
     places: np.ndarray
     rows: Sequence[Any]
     columns: Sequence[Any] | None
-    draws: Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    draws: Iterator[tuple[Any, Any, Any]]
 
 
 class HeldOut(NamedTuple):

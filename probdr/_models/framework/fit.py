@@ -87,7 +87,7 @@ class Fit(Struct, Trimmed, abc.ABC):
         return row_names(x, y)
 
     def _labelled(self, result: T, x: Any, y: Any = None) -> T:
-        """A new `Embedding` or `Prediction`, or a pair, with the row names of the data. No data is the training points."""
+        """A new `Embedding` or `Prediction`, or a pair, with the row names of the data, or of the training points."""
         names = self._labels("point") if x is None and y is None else self._name_rows(x, y)
         names = PlainIndex(["point"], [names]) if isinstance(names, Names) else names
         for own in result if isinstance(result, tuple) else [result]:

@@ -1,9 +1,10 @@
 """What `criticize` tells a user to do about each fault."""
 
-from typing import NamedTuple
+import dataclasses
 
 
-class Remedies(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Remedies:
     """One for each check. These suit the factor models of one table, and other models replace those that do not.
 
     `{k}` stands for one more than the number of components. `{likelihoods}` stands for a built-in one for each column
@@ -33,6 +34,6 @@ class Remedies(NamedTuple):
     )
     curvature: str = "Try n_components={k}, transform those columns, or write a LatentModel whose decode bends."
     serial: str = (
-        "If the rows are sorted by a group, make it a covariate of GeneralizedFactorAnalysis, in a probdr.Table. No model "
-        "here has serial noise, so for a time series, thin or average the rows until they are independent."
+        "If the rows are sorted by a group, make it a covariate of GeneralizedFactorAnalysis, in a probdr.Table. No "
+        "model here has serial noise, so for a time series, thin or average the rows until they are independent."
     )

@@ -85,12 +85,12 @@ class LatentModel(GenerativeModel):
         remedies=Remedies(
             support="Have decode return a distribution of that shape, such as a Bernoulli, a LogNormal or a Beta.",
             dispersion="Give the counts a dispersion in decode, as NegativeBinomial2 or BetaBinomial has.",
-            outliers="Look at those rows. For wild cells, have decode return a StudentT. Otherwise correct or drop them.",
+            outliers="Look at those rows. For wild cells, have decode return a StudentT. Or else mend or drop them.",
             noise_by_column="Sample a noise scale for each column in prior.",
             noise_by_row="Give known errors in a probdr.Table and use them in decode, or let the scale depend on z.",
             curvature="Try n_components={k}, or let decode bend, as a small neural network does.",
-            serial="If the rows are sorted by a group, make it a covariate in a probdr.Table. For a time series, thin or "
-            "average the rows until they are independent, as a LatentModel takes them to be.",
+            serial="If the rows are sorted by a group, make it a covariate in a probdr.Table. For a time series, "
+            "thin or average the rows until they are independent, as a LatentModel takes them to be.",
         ),
     )
 

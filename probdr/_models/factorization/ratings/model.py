@@ -70,8 +70,8 @@ class MatrixFactorization(GenerativeModel):
         observation_axes=("rating", "user", "item"),
         mixture=RatingMixture,
         remedies=Remedies(
-            support="The intervals take the scale to be continuous and unbounded. With few items, GeneralizedFactorAnalysis "
-            'of the grid, with likelihood="ordinal", keeps to its levels.',
+            support="The intervals take the scale to be continuous and unbounded. With few items, "
+            'GeneralizedFactorAnalysis of the grid, with likelihood="ordinal", keeps to its levels.',
             outliers="Correct or drop those ratings.",
             noise_by_column="Those items' intervals are too narrow. With few items, use FactorAnalysis of the grid.",
             noise_by_row="Those users' intervals are too narrow. Divide each user's ratings by their own deviation.",

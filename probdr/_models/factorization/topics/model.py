@@ -64,8 +64,8 @@ class LatentDirichletAllocation(GenerativeModel):
         mixture=TopicMixture,
         own_approximation=True,
         remedies=Remedies(
-            dispersion="Words come in bursts, so the intervals are too narrow. Try more topics, or cap each word's count "
-            'in a document. GeneralizedFactorAnalysis with likelihood="negative_binomial" allows for bursts.',
+            dispersion="Words come in bursts, so the intervals are too narrow. Try more topics, or cap each word's "
+            'count in a document. GeneralizedFactorAnalysis with likelihood="negative_binomial" allows for bursts.',
             outliers="Read those documents, and drop any that are lists, repeats, or in another language.",
             correlation="Try n_components={k} or more, or join the words of a fixed phrase into one.",
             curvature="Try n_components={k} or more.",

@@ -59,7 +59,8 @@ class PCCA(LinearLatentModel):
         takes_y=True,
         mixture=TwoViewMixture,
         remedies=Remedies(
-            support="Transform those values, as by a logarithm or a logit, or join the views for GeneralizedFactorAnalysis.",
+            support="Transform those values, as by a logarithm or a logit, or join the views for "
+            "GeneralizedFactorAnalysis.",
             noise_by_column="The noise is free in each view, so see that x and y are the data that was fitted.",
             correlation="Try n_components={k}, or choose it by probdr.select.",
             curvature="Transform those columns, or add their squares to their view.",

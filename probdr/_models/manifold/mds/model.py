@@ -111,7 +111,8 @@ class MDS(GenerativeModel, MapModel):
             has_coordinates=True,
             mixture=MDSMixture,
             remedies=Remedies(
-                support='Try n_components={k}. If only their order means anything, use kind="ordinal", which has no regions.',
+                support='Try n_components={k}. If only their order means anything, use kind="ordinal", which has no '
+                "regions.",
                 outliers="Correct those distances, or make them NaN.",
                 noise_by_row="Give those points' pairs less weight, in probdr.Distances(d, weights).",
                 correlation="Try n_components={k}.",
