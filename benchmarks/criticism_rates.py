@@ -174,7 +174,9 @@ def detection(names=FAULTS, n_remedied=10):
         (plant, model, kind), rng = FAULTS[name], np.random.default_rng(0)
         cases = [plant(rng) for _ in range(30 if isinstance(model, GFA) else 100)]
         results = [findings(model, own.x, key) for key, own in enumerate(cases)]
-        hits = [bool(own.is_named_rightly(found[kind])) for own, found in zip(cases, results, strict=True) if kind in found]
+        hits = [
+            bool(own.is_named_rightly(found[kind])) for own, found in zip(cases, results, strict=True) if kind in found
+        ]
         gone = [
             kind not in findings(own.remedy, own.x if own.remedied is None else own.remedied, key)
             for key, own in enumerate(cases[:n_remedied])

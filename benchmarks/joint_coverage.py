@@ -19,7 +19,10 @@ def regress(x):
     """The slopes of column 0 on columns 1 and 2, and their variances, by the sandwich with leverages (HC2)."""
     design = np.column_stack([np.ones(len(x)), x[:, 1:3]])
     weights = np.linalg.pinv(design)
-    residuals, leverages = x[:, 0] - design @ (coefficients := weights @ x[:, 0]), np.einsum("ij,ji->i", design, weights)
+    residuals, leverages = (
+        x[:, 0] - design @ (coefficients := weights @ x[:, 0]),
+        np.einsum("ij,ji->i", design, weights),
+    )
     return coefficients[1:], (weights**2 @ (residuals**2 / (1 - leverages)))[1:]
 
 
@@ -42,7 +45,9 @@ def multiple_imputation(names=TABLES, n_datasets=200):
         truth = tables.Planted.at_random(rng, kinds)
         truth.loadings = np.array([[1, 0.6], [1.2, 0], [0.1, 0.6], [0.7, 0.7], [1.2, -0.8], [-0.2, 0.8]])
         slopes = regress(np.asarray(truth.simulate(rng, 2_000_000)[0].values, float))[0]
-        model = probdr.FactorAnalysis(2) if name == "Gaussian" else probdr.GeneralizedFactorAnalysis(2, likelihood=kinds)
+        model = (
+            probdr.FactorAnalysis(2) if name == "Gaussian" else probdr.GeneralizedFactorAnalysis(2, likelihood=kinds)
+        )
         trials = [_imputation_trial(model, truth, rng, key) for key in range(n_datasets)]
         for route in trials[0]:
             estimates, margins = np.moveaxis([own[route] for own in trials], 1, 0)
@@ -82,7 +87,9 @@ def centres(n_datasets=300):
         ends = [np.quantile(np.asarray(own)[:, group].mean(axis=1), [0.05, 0.95], axis=0) for own in routes]
         results.append([np.mean((low <= truth) & (truth <= high)) for low, high in ends])
     joint, independent = np.transpose(results)
-    print(f"\nA centre is covered {mean_and_error(joint)} by joint draws, {mean_and_error(independent)} by independent.")
+    print(
+        f"\nA centre is covered {mean_and_error(joint)} by joint draws, {mean_and_error(independent)} by independent."
+    )
     return in_band(joint.mean()) and not in_band(independent.mean())
 
 

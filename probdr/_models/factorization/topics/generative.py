@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -21,7 +22,8 @@ def simulated(settings: TopicPriors, k: int, n_documents: int, n_words: int, len
     sites = _shared_sites(settings, k, n_words)
     with numpyro.plate("documents", n_documents):
         z = numpyro.sample("z", dist.Dirichlet(sites["doc_topic_prior"]))
-        return sites | {"z": z, "x": numpyro.sample("x", dist.Multinomial(length, z @ sites["topics"]))}
+        with jax.numpy_rank_promotion("allow"):  # NumPyro's sampler needs it for unequal lengths.
+            return sites | {"z": z, "x": numpyro.sample("x", dist.Multinomial(length, z @ sites["topics"]))}
 
 
 def observed(settings: TopicPriors, k: int, corpus: Counts, batch: tuple[int, int] | None) -> dict[str, Any]:
