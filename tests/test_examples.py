@@ -34,8 +34,11 @@ def run(monkeypatch, capsys):
     return output_of
 
 
-def test_the_quickstart_prints_every_gap(run):
-    assert len(re.findall(r"\d to -?\d", run("quickstart.py"))) == 35
+def test_the_quickstart_prints_a_few_named_tables(run):
+    output = run("quickstart.py")
+    assert "35 of the cells missing" in output
+    assert re.search(r"Flipper Length \(mm\) +0\.87", output)
+    assert len(output.splitlines()) < 40
 
 
 @pytest.mark.optimized
@@ -157,14 +160,28 @@ def test_tuning_the_ridges_by_their_gradient_lowers_the_test_error(run):
     assert 1 < after < before - 0.05
 
 
+def run_page(page, namespace):
+    for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
+        exec(compile(block, page.name, "exec"), namespace)
+
+
 @pytest.mark.optimized
 def test_the_code_in_the_manual_runs():
     """The pages' blocks run in order, and may use what the README's made."""
     namespace = {}
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        for block in re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL):
-            exec(compile(block, page.name, "exec"), namespace)
+        if page.name != "tutorial.md":
+            run_page(page, namespace)
     assert namespace["points"].cov.shape == (344, 2, 2)
+
+
+@pytest.mark.optimized
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.*Heywood")
+def test_the_tutorial_ends_with_a_model_that_passes():
+    run_page(ROOT / "docs" / "tutorial.md", namespace := {})
+    assert (namespace["first_check"].passed, namespace["check"].passed) == (False, True)
+    assert 600 < namespace["effect"] < 740
 
 
 def test_the_reference_is_that_of_the_docstrings():

@@ -1,15 +1,19 @@
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib import pyplot
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
-from scipy.spatial.distance import pdist, squareform
+from scipy.spatial.distance import cdist, pdist, squareform
 from support import assert_close, planted, two_views
 
 import probdr
 from probdr import plot
 from probdr._models.framework.proportions import DirichletRows
+from probdr.symmetries import Identity
 
 
 @pytest.fixture
@@ -200,3 +204,72 @@ def test_rows_can_be_named_in_plain_text():
 def test_more_groups_than_colours_warn(rng, ax):
     with pytest.warns(probdr.DataWarning, match="25 groups, but only 20 colours"):
         plot.embedding(rng.normal(size=(50, 2)), color=[f"g{i % 25}" for i in range(50)], ax=ax)
+
+
+def test_a_large_map_draws_a_few_regions_and_keeps_the_odd_one(rng, ax):
+    mean, sizes = rng.normal(size=(5000, 2)), np.where(np.arange(5000) == 77, 4, 0.01)
+    points = probdr.Embedding(jnp.asarray(mean), jnp.asarray(sizes[:, None, None] * np.eye(2)), "gibbs")
+    ellipses, dots = plot.embedding(points, ax=ax).collections
+    assert (len(ellipses.get_offsets()), len(dots.get_offsets())) == (50, 5000)
+    assert ax.get_title() == "90% regions of 50 of the 5,000 rows (gibbs)"
+    assert ellipses.get_widths().max() == pytest.approx(4 * np.sqrt(-2 * np.log(0.1)), 1e-4)
+    assert np.quantile(cdist(mean, ellipses.get_offsets()).min(axis=1), 0.95) < 0.6
+    assert len(plot.embedding(points, max_regions=None).collections[0].get_offsets()) == 5000
+
+
+def test_a_centres_region_holds_its_share_of_the_draws(points, rng, ax):
+    draws = np.asarray(points.mean) + rng.standard_t(4, size=(2000, 1, 3))
+    ellipses = plot.embedding(points, color=["a", "b", "a", None], centers=draws, prob=0.8, ax=ax).collections[0]
+    steps = draws[:, [0, 2], :2].mean(axis=1) - np.asarray(ellipses.get_offsets())[0]
+    turned = (steps[:, 0] + 1j * steps[:, 1]) * np.exp(-1j * np.radians(ellipses.get_angles()[0]))
+    inside = np.hypot(turned.real / ellipses.get_widths()[0], turned.imag / ellipses.get_heights()[0]) < 0.5
+    assert (len(ellipses.get_offsets()), round(inside.mean(), 2)) == (2, 0.8)
+    with pytest.raises(ValueError, match="sample_coordinates"):
+        plot.embedding(points, centers=draws[:, :3], ax=ax)
+
+
+@pytest.mark.parametrize("n", [40, 400])
+def test_names_do_not_overlap(rng, ax, n):
+    plot.embedding(rng.normal(size=(n, 2)), names=[f"row {i}" for i in range(n)], ax=ax).figure.canvas.draw()
+    boxes = [Text.get_window_extent(text) for text in ax.texts if text.get_visible()]
+    assert len(boxes) >= 40
+    assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+    assert ax.artists[0].note.get_text() == f"no room for {n - len(boxes)} more names" * (n > 40)
+
+
+@pytest.fixture
+def blocks(rng):
+    """Columns a, c and e load on the first component, and the rest on the second. Other loadings straddle zero."""
+    loadings = np.array([[0.7, 0], [0, 0.5], [-0.9, 0], [0, 0.8], [0.6, 0], [0, -0.3]])
+    table = pd.DataFrame(planted(rng), columns=[*"abcdef"])
+    samples = {"loadings": loadings + 0.02 * rng.normal(size=(1, 400, 6, 2)), "mean": rng.normal(size=(1, 400, 6))}
+    samples["noise_variance"], fit = rng.uniform(0.2, 0.3, (1, 400)), probdr.PPCA(2).fit(table)
+    yield probdr.Posterior.from_samples(fit.model, samples, reference=fit, symmetry=Identity()), loadings, table
+    pyplot.close("all")
+
+
+def test_a_heatmap_is_sorted_and_strikes_out_what_may_be_zero(blocks):
+    post, loadings, _ = blocks
+    ax, order = plot.loadings_heatmap(post), [2, 0, 4, 3, 1, 5]
+    ax.figure.canvas.draw()
+    assert [label.get_text() for label in ax.get_yticklabels()] == [*"caedbf"]
+    assert_allclose(ax.images[0].get_array(), loadings[order], atol=0.01)
+    assert_allclose(np.mean(ax.collections[0].get_segments(), axis=1)[:, ::-1], np.argwhere(loadings[order] == 0))
+
+
+def test_each_component_has_a_panel_with_the_largest_loadings(blocks):
+    panels = plot.loadings(blocks[0], max_columns=4).figure.axes
+    assert [label.get_text() for label in panels[0].get_yticklabels()] == [*"cadb"]
+    assert_allclose([own.lines[1].get_xdata() for own in panels], blocks[1][[2, 0, 3, 1]].T, atol=0.01)
+
+
+def test_a_biplots_arrows_are_the_loadings_on_its_second_axes(blocks):
+    post, loadings, table = blocks
+    ax = plot.biplot(post, table, components=(1, 0))
+    ax.figure.canvas.draw()
+    scale = np.ptp(ax.get_xlim()) / np.ptp(ax.child_axes[0].get_xlim())
+    tips = {text.get_text(): np.array(text.xy) / scale for text in ax.texts}
+    assert_allclose([tips[name] for name in "abcdef"], loadings[:, ::-1], atol=0.01)
+    assert_close(np.asarray(ax.collections[0].get_offsets()), post.embed(table).mean[:, ::-1], 1e-5)
+    label = f"component 0 ({post.reference.explained_variance_ratio[0]:.0%} of variance)"
+    assert ax.get_ylabel() == plot.embedding(post.embed(table)).get_xlabel() == label

@@ -13,7 +13,7 @@ from probdr.plot._canvas import axes_or_new, label_rows, new_panels, room_for
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_PASSED, _FAILED, _MOST_NAMED = "0.55", "tab:red", 3
+_PASSED, _FAILED, _MOST_NAMED = "0.55", "tab:red", 2
 
 
 def criticism(result: Criticism, *, ax: "Axes | None" = None) -> "Axes":
@@ -42,7 +42,8 @@ def criticism(result: Criticism, *, ax: "Axes | None" = None) -> "Axes":
     ax.set_xscale("symlog", linthresh=1, linscale=0.5)
     ticks = [own for own in (0, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000) if own <= 2 * most]
     ax.set_xticks(ticks, [f"{own:g}" for own in ticks])
-    label_rows(ax, [kind if own.name == kind else f"{kind}: {own.name}".replace("_", " ") for kind, own in rows])
+    titles = [kind if own.name == kind else f"{kind}: {own.name.removeprefix('noise_')}" for kind, own in rows]
+    label_rows(ax, [own.replace("_", " ") for own in titles])
     for text, (_, own) in zip(ax.get_yticklabels(), rows, strict=True):
         text.set_color(_FAILED if own.is_flagged.any() else "black")
     write_names(ax, names, np.reshape(places, (-1, 2)), middle=(0, len(rows)))

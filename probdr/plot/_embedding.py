@@ -39,8 +39,8 @@ def embedding(
             overlap: a note counts those for which there is no room, and zooming in shows them.
         prob: The probability that each ellipse holds, in the plane that is shown.
         components: The one or two components to show; by default, the first two.
-        max_regions: With more rows than this, only so many get an ellipse, and the title says so. They are chosen to
-            stand for all, in place and in size. `None` gives every row its own.
+        max_regions: With more rows than this, at most so many get an ellipse, and the title says so. They are chosen
+            to stand for all, in place and in size. `None` gives every row its own.
         centers: Joint draws of these rows, from `post.sample_coordinates`. The mean of each group of `color` then gets
             an ellipse, and the rows get none.
         ax: The axes to draw on.

@@ -50,7 +50,7 @@ def loadings(
     for place, j in enumerate(shown):
         panel, shift = (panels[place], 0) if ax is None else (ax, 0.7 * ((place + 0.5) / len(shown) - 0.5))
         rows = np.arange(len(columns)) + shift
-        (dots,) = panel.plot(table.values[columns, j], rows, "o", markersize=4, label=component_label(j, shares))
+        (dots,) = panel.plot(table.values[columns, j], rows, "o", markersize=3, label=component_label(j, shares))
         if table.interval is not None:
             panel.hlines(rows, *table.interval[:, columns, j], color=dots.get_color(), linewidths=1.2)
         if ax is None:

@@ -10,13 +10,14 @@ from probdr._models.framework.proportions import Proportions
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_N_ROUNDS, _MOST_CLUSTERED = 8, 20_000
+_N_ROUNDS, _MOST_CLUSTERED, _FEWEST = 8, 20_000, 12
 
 
 def choose_rows(points: Embedding, shown: list[int], n: int) -> np.ndarray:
     """The positions of at most `n` rows whose regions stand for all, in both their places and their sizes.
 
     Each is the nearest to a centre of k-means. That starts from the most distant regions, so an unusual one is kept.
+    Large regions would pile up, so fewer are chosen: about as many as could tile the map.
     """
     from scipy.spatial.distance import cdist
 
@@ -27,6 +28,8 @@ def choose_rows(points: Embedding, shown: list[int], n: int) -> np.ndarray:
     rows = rows[:: max(1, len(rows) // _MOST_CLUSTERED)]
     if len(rows) <= n:
         return rows
+    room, area = np.ptp(mean[rows], axis=0).prod(), 4 * np.pi * np.median(std[rows].prod(axis=1))
+    n = min(n, max(_FEWEST, int(room / area))) if area > 1e-6 * room else n
     spread = np.hypot(mean[rows].std(axis=0), std[rows].mean(axis=0))
     features = np.hstack([mean[rows], 2 * std[rows]]) / np.tile(np.where(spread > 0, spread, 1), 2)
 

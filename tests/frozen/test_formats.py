@@ -54,6 +54,9 @@ def use(name, obj):
         return jax.tree.leaves(obj)
     if isinstance(obj, probdr.Moments):
         return obj.merge(obj).covariance
+    if isinstance(obj, probdr.Embedding):
+        assert obj.to_frame().index[2] == ("row 1", 0)
+        return obj.interval(0.8)
     if isinstance(obj, probdr.Posterior):
         return obj.embed().std if "MDS" in name else obj.embed(x).std
     x = x + 0.1 if x is X else x
@@ -84,6 +87,9 @@ def samples():
     draws = probdr.gibbs(probdr.PPCA(2), X, **short).draws
     signs = probdr.symmetries.SignedPermutation("loadings")
     yield "posterior-PPCA-samples", probdr.Posterior.from_samples(draws.model, draws._parameters, symmetry=signs)
+    yield "embedding", probdr.PPCA(2).fit(X).embed(X.rename(index="row {}".format))
+    topics = probdr.LatentDirichletAllocation(2).fit(words := training("Latent")[0], key=0)
+    yield "embedding-proportions", topics.embed(words.rename(index="row {}".format))
     yield "containers", {"fits": (probdr.PCA(2).fit(X), probdr.PPCA(2).fit(X))}
 
 
@@ -105,7 +111,8 @@ def test_a_released_file_opens_whole_and_gives_its_results(path):
 def test_there_is_a_file_of_each_kind():
     current = HERE.glob(f"format_{probdr._io.FORMAT_VERSION}/*.npz")
     kinds = {type(probdr.load(path, models=[NormalFactors])).__name__ for path in current}
-    assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | {"LatentFit", "PPCA", "Moments", "Posterior", "dict"}
+    others = {"LatentFit", "PPCA", "Moments", "Posterior", "Embedding", "DirichletRows", "dict"}
+    assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | others
     assert len(MODELS) == 22
 
 

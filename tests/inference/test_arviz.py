@@ -143,3 +143,21 @@ def test_nuts_reports_its_transitions_and_each_known_pair(rng):
     lengths, deviations = pdist(fit.coordinates)[known], np.sqrt(fit.noise_variance / weights[known])
     expected = stats.truncnorm.logpdf(pairs[known], -lengths / deviations, np.inf, lengths, deviations)
     assert_close(data.log_likelihood["x"][1, 3].values, expected, 1e-4)
+
+
+def test_the_predictive_plots_work_under_the_rows_names(table):
+    named = table.rename(index="row {}".format)
+    post = probdr.gibbs(probdr.PPCA(2, standardize=True), named, key=0)
+    data, kept = post.to_arviz(posterior_predictive=True, key=0), named.drop("row 3")
+    observed, replicates = data.observed_data["x"], data.posterior_predictive["x"]
+    pd.testing.assert_frame_equal(observed.to_pandas(), kept, check_dtype=False, check_names=False, rtol=1e-5)
+    assert np.array_equal(np.isnan(replicates[0, 0]), kept.isna())
+    assert_close(np.nanstd(replicates, axis=(0, 1, 2)), kept.std().to_numpy(), 0.15)
+    if az.__version__.startswith("0."):
+        az.plot_ppc(data, num_pp_samples=5)
+    else:
+        az.plot_ppc_dist(data, num_samples=5, backend="matplotlib")
+    curves = [line.get_ydata() for line in pyplot.gcf().axes[0].lines if len(line.get_ydata()) > 10]
+    pyplot.close("all")
+    assert len(curves) > 5
+    assert np.isfinite(np.concatenate(curves)).all()

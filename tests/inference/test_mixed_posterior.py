@@ -153,3 +153,29 @@ def test_generative_simulates_each_likelihood_within_its_support():
     assert drawn["x"][..., 0].min() > 0
     assert np.unique(drawn["x"][..., 1]).tolist() == [0, 1, 2, 3, 4]
     assert not np.any(drawn["x"][..., 2] % 1)
+
+
+def test_joint_draws_agree_with_each_rows_own_posterior(mixed):
+    table, post = mixed
+    points, z = post.embed(table), np.asarray(post.sample_coordinates(0, 1000, table))
+    assert np.abs((z.mean(axis=0) - points.mean) / points.std).max() < 0.15
+    assert np.abs(z.std(axis=0) / points.std - 1).mean() < 0.04
+    gaps, filled = np.isnan(table.values), post.impute(table)
+    cells = np.array([own.data.to_numpy() for own in post.sample_imputations(0, 400, table)])
+    for name in ("normal", "bernoulli", "ordinal", "poisson"):
+        j = KINDS.index(name)
+        errors = (cells.mean(axis=0) - np.asarray(filled.mean))[gaps[:, j], j] / np.asarray(filled.std)[gaps[:, j], j]
+        assert np.abs(errors).max() < 0.2
+    assert all(np.isin(cells[..., KINDS.index(name)], own).all() for name, own in LEVELS.items())
+    assert probdr.criticize(post, table, key=0).passed
+
+
+def test_counts_that_vary_too_much_are_found(mixed, rng):
+    table, post = mixed
+    counts = rng.poisson(np.nan_to_num(table.data["poisson"] + 2) * rng.gamma(0.5, 2, 60))
+    spoiled = Table(
+        table.data.assign(poisson=counts), covariates=table.covariates, offset=table.offset, errors=table.errors
+    )
+    found = {own.kind: own for own in probdr.criticize(post, spoiled, key=0).findings}["dispersion"]
+    assert found.columns[0] == "poisson"
+    assert "negative_binomial" in found.message

@@ -197,3 +197,14 @@ def test_arviz_takes_a_larger_models_sites_and_its_data(larger):
     ]:
         with pytest.raises(ValueError, match=message):
             post.to_arviz(sites=sites)
+
+
+@pytest.mark.optimized
+def test_joint_draws_of_your_own_model_agree_with_its_regions_and_stay_counts(post, counts):
+    points, z = post.embed(counts), np.asarray(post.sample_coordinates(0, 1000, counts))
+    assert np.abs((z.mean(axis=0) - points.mean) / points.std).max() < 0.15
+    assert np.abs(z.std(axis=0) / points.std - 1).mean() < 0.04
+    (whole,) = post.sample_imputations(0, 1, counts.astype("Int16"))
+    assert (whole.dtypes == "Int16").all()
+    assert whole.notna().all(axis=None)
+    assert probdr.criticize(post, counts, key=0).passed

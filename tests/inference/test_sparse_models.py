@@ -175,3 +175,17 @@ def test_posteriors_are_saved_whole(topic_draws, rating_draws, table, tmp_path):
         probdr.save(tmp_path / "post", post)
         assert_identical(probdr.load(tmp_path / "post"), post)
     assert set(probdr.load(tmp_path / "post").recommend(1, 20)) == set(np.flatnonzero(np.isnan(table[1])))
+
+
+def test_replicated_documents_keep_their_lengths_and_pass_the_check(topic_draws, corpus):
+    replicates = np.asarray(topic_draws.sample_replicates(0, 200, corpus))
+    assert (replicates.sum(axis=2) == corpus.sum(axis=1)).all()
+    assert probdr.criticize(topic_draws, corpus, key=0).passed
+
+
+def test_a_wild_rating_is_named(rating_draws, table):
+    assert probdr.criticize(rating_draws, table, key=0).passed
+    spoiled, (user, item) = table.copy(), np.argwhere(~np.isnan(table))[40]
+    spoiled[user, item] += 10
+    found = {own.kind: own for own in probdr.criticize(rating_draws, spoiled, key=0).findings}["outliers"]
+    assert (found.rows, found.columns) == ([user], [item])

@@ -118,6 +118,11 @@ def naming(noun: str, labels: Sequence[Any]) -> str:
     return f"{noun}{'s' * (len(labels) != 1)} {listing(labels)}"
 
 
+def in_worst(culprits: Sequence[Any], label: Any) -> str:
+    """Introduces the figures of one column, unless it is the only one named."""
+    return f"in {label!r}, " if len(culprits) > 1 else ""
+
+
 def safe_log(values: np.ndarray) -> np.ndarray:
     """Of mean squared residuals, which an exact fit makes zero."""
     return np.log(np.maximum(values, 1e-6))

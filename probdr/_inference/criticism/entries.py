@@ -62,9 +62,7 @@ def check_entries(data: EntryComparison) -> list[Check]:
     grid, meter, (replicates, *both) = Grid.of(data), ShapeMeter(data.values[:, None]), zip(*data.draws, strict=True)
     shapes = meter(data.values[:, None]), [meter(own[:, None]) for own in replicates]
     checks = [
-        own._replace(
-            columns=[], fault=own.fault.replace(f"column {noun!r}", f"the {noun}s").replace(f"in {noun!r}, ", "")
-        )
+        own._replace(columns=[], fault=own.fault.replace(f"column {noun!r}", f"the {noun}s"))
         for own in check_shapes(*shapes, np.array(["real"]), [noun])
     ]
     checks.append(_check_outliers(data, noun, sides, *map(np.stack, both)))

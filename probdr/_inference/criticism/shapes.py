@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probdr._inference.criticism.checks import FEWEST_CELLS, Check, judge, naming, pick
+from probdr._inference.criticism.checks import FEWEST_CELLS, Check, in_worst, judge, naming, pick
 from probdr._models.framework.comparison import CONTINUOUS
 
 _TRIMMED = 0.05
@@ -70,7 +70,7 @@ def check_shapes(
         verdict = judge(getattr(ours, name), getattr(theirs, name), least, side=side).excusing(is_explained | ~applies)
         columns, j = pick(labels, verdict.culprits), verdict.worst
         sentence = (
-            f"The values of {naming('column', columns)} {fault}: in {labels[j]!r}, {statistic} is "
+            f"The values of {naming('column', columns)} {fault}: {in_worst(columns, labels[j])}{statistic} is "
             f"{verdict.observed[j]:.2f}, against {verdict.expected[j]:.2f} in replicates."
         )
         checks.append(Check(name, labels, verdict.sizes, verdict.is_flagged, columns, [], sentence))

@@ -10,6 +10,7 @@ from probdr._inference.criticism.checks import (
     FEWEST_CELLS,
     Check,
     find_outliers,
+    in_worst,
     judge,
     judge_noise_levels,
     naming,
@@ -155,8 +156,8 @@ class _Checker(NamedTuple):
         columns, j = self.columns_at(verdict.culprits), verdict.worst
         ratio = math.exp(verdict.observed[j] - verdict.expected[j])
         fault = (
-            f"The noise in {naming('column', columns)} is not of the size that the model gives it: in "
-            f"{self.labels[j]!r} its variance is {ratio:.2g} times that in replicates."
+            f"The noise in {naming('column', columns)} is not of the size that the model gives it: "
+            f"{in_worst(columns, self.labels[j])}its variance is {ratio:.2g} times that in replicates."
         )
         return [Check(name, self.labels, verdict.sizes, verdict.is_flagged, columns, [], fault)]
 
@@ -230,7 +231,7 @@ class _Checker(NamedTuple):
         columns, j = self.columns_at(verdict.culprits), verdict.worst
         fault = (
             f"The rows are not independent. The residuals of {naming('column', columns)} follow those of the row "
-            f"before: in {self.labels[j]!r}, with a correlation of {verdict.observed[j]:.2f}."
+            f"before: {in_worst(columns, self.labels[j])}the correlation is {verdict.observed[j]:.2f}."
         )
         return [Check("serial", self.labels, verdict.sizes, verdict.is_flagged, columns, [], fault)]
 

@@ -54,7 +54,8 @@ def _on_host(values: Any, indexes: Sequence[Any]) -> np.ndarray:
         raise ValueError(
             f"This is a stack, of shape {np.shape(values)}. Take one by jax.tree.map(lambda leaf: leaf[0], stack)."
         )
-    return np.array(values)
+    # pandas prints a rounded float32 as 4199.540039.
+    return np.array(values, float if np.asarray(values).dtype.kind == "f" else None)
 
 
 def _product(indexes: Sequence[Any]) -> Any:

@@ -32,7 +32,7 @@ class Remedies:
     correlation: str = (
         "Try n_components={k}, or choose it by probdr.select. Of two columns that repeat each other, drop one."
     )
-    curvature: str = "Try n_components={k}, transform those columns, or write a LatentModel whose decode bends."
+    curvature: str = "For a curve, add a component, transform the columns, or write a LatentModel whose decode bends."
     serial: str = (
         "If the rows are sorted by a group, make it a covariate of GeneralizedFactorAnalysis, in a probdr.Table. No "
         "model here has serial noise, so for a time series, thin or average the rows until they are independent."
