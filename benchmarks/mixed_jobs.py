@@ -153,6 +153,24 @@ def survey():
     )
 
 
+def criticism():
+    answers, model = pd.read_csv(data.find("bfi.csv")).iloc[:, 1:26], probdr.FactorAnalysis(5)
+    post = probdr.infer(model, answers, key=0, progress=False)
+
+    def quality(ours, peer):
+        return not ours.passed, f"finds {' and '.join(own.kind for own in ours.findings)}"
+
+    return Job(
+        "`criticize`, FactorAnalysis of the Big Five, 2,800 × 25 with gaps, k = 5",
+        "`infer`",
+        1,
+        lambda: probdr.criticize(post, answers, key=0),
+        lambda: probdr.infer(model, answers, key=0, progress=False),
+        quality,
+        rounds=3,
+    )
+
+
 JOBS = {
     "cells": functools.partial(cells, None),
     "cells-rough": functools.partial(cells, 1),
@@ -160,4 +178,5 @@ JOBS = {
     "poisson-posterior": functools.partial(posterior, "poisson"),
     "bernoulli-posterior": functools.partial(posterior, "bernoulli"),
     "survey": survey,
+    "criticism": criticism,
 }

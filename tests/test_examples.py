@@ -178,9 +178,10 @@ def test_the_code_in_the_manual_runs():
 @pytest.mark.optimized
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore:.*Heywood")
-def test_the_tutorial_ends_with_a_model_that_passes():
+def test_the_tutorial_finds_what_it_says():
     run_page(ROOT / "docs" / "tutorial.md", namespace := {})
-    assert (namespace["first_check"].passed, namespace["check"].passed) == (False, True)
+    assert len(namespace["first_check"].findings) == 4
+    assert [(own.kind, own.columns) for own in namespace["check"].findings] == [("serial", ["Delta 15 N (o/oo)"])]
     assert 600 < namespace["effect"] < 740
 
 

@@ -56,7 +56,7 @@ def test_joint_draws_are_the_same_under_jit(post):
     def draw(post, x):
         return post.sample_imputations(0, 2, x), post.sample_coordinates(0, 2, x), post.sample_replicates(0, 2, x)
 
-    assert_close(jax.jit(draw)(post, X), draw(post, X), 1e-5)
+    assert_close(jax.jit(draw)(post, probdr.Masked(X)), draw(post, probdr.Masked(X)), 1e-5)
 
 
 def test_a_completed_dataframe_keeps_its_labels_its_order_and_its_cells(post):
