@@ -57,7 +57,8 @@ def multiple_imputation(names=TABLES, n_datasets=200):
             print(f"| {name} | {route} | {' | '.join(cells)} | {coverage} |", flush=True)
             is_unbiased = np.all(np.abs(errors.mean(axis=1)) < 3 * stats.sem(errors, axis=1))
             is_proper = is_unbiased and all(0.86 <= own <= 0.95 for own in is_covered.mean(axis=1))
-            passed.append(is_proper == (route != "`mean + std * noise`"))
+            if route != "nothing missing":  # That shows the bias of least squares itself.
+                passed.append(is_proper == (route == "`sample_imputations`"))
     return all(passed)
 
 

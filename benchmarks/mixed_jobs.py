@@ -77,7 +77,11 @@ def posterior(likelihood):
     def plain():
         mean, loadings, z = (
             numpyro.sample(name, dist.Normal(0, scale).expand(shape).to_event())
-            for name, scale, shape in [("mean", 5 if is_counts else 2.5, [30]), ("loadings", 1, [30, 2]), ("z", 1, [200, 2])]
+            for name, scale, shape in [
+                ("mean", 5 if is_counts else 2.5, [30]),
+                ("loadings", 1, [30, 2]),
+                ("z", 1, [200, 2]),
+            ]
         )
         eta = mean + z @ loadings.T
         numpyro.sample("x", dist.Poisson(jax.numpy.exp(eta)) if is_counts else dist.Bernoulli(logits=eta), obs=x)

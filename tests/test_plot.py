@@ -271,5 +271,7 @@ def test_a_biplots_arrows_are_the_loadings_on_its_second_axes(blocks):
     tips = {text.get_text(): np.array(text.xy) / scale for text in ax.texts}
     assert_allclose([tips[name] for name in "abcdef"], loadings[:, ::-1], atol=0.01)
     assert_close(np.asarray(ax.collections[0].get_offsets()), post.embed(table).mean[:, ::-1], 1e-5)
-    label = f"component 0 ({post.reference.explained_variance_ratio[0]:.0%} of variance)"
+    label = f"component 0 ({post.to_frame('explained_variance_ratio')['mean'][0]:.0%} of variance)"
+    with pytest.warns(probdr.DataWarning, match="paired by position"):
+        plot.biplot(post, table, color=table["a"].sort_values())
     assert ax.get_ylabel() == plot.embedding(post.embed(table)).get_xlabel() == label

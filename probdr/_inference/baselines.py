@@ -13,7 +13,8 @@ def predict_alone(kept: np.ndarray, hidden: np.ndarray, kind: str, prob: float) 
     """
     from scipy import stats
 
-    mean, variance = kept.mean(), max(kept.var(ddof=1), np.finfo(float).tiny)
+    least = np.append(kept, hidden).var() / len(kept)  # In case the only cells that differ are hidden.
+    mean, variance = kept.mean(), max(kept.var(ddof=1), least, np.finfo(float).tiny)
     low, high = np.quantile(kept, [(1 - prob) / 2, (1 + prob) / 2], method="inverted_cdf")
     is_covered = (low <= hidden) & (hidden <= high)
     if kind == "real":

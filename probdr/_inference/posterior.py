@@ -153,7 +153,7 @@ class Posterior(Struct):
         """
         points = self._ask("embed", x, y)
         self._warn_if_narrow()
-        return self.reference._labelled(points, x, y)
+        return self.reference._labelled(points, x, y, self.draws)
 
     def impute(self, x: Any = None, y: Any = None) -> Any:
         """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair.
@@ -192,8 +192,8 @@ class Posterior(Struct):
 
         They have x's column order, covariates, offset and errors, with codes for labels. They have no gaps, so hide
         x's in them before comparing. Given both views, PCCA gives a pair. Documents keep their lengths. `Ratings` give
-        (n, ratings), in the order of their `values`. MDS gives (n, points, points), in the order of its coordinates and
-        with NaN where x, if it is given, has an unknown pair.
+        (n, ratings), to compare with `x.values`, which is sorted by user and item, and not in the order that you gave.
+        MDS gives (n, points, points), in the order of its coordinates and with NaN where x has an unknown pair.
         """
         return self._simulate("sample_replicates", key, n, x, y)
 

@@ -61,7 +61,7 @@ class Validation(Struct):
         lines = [f"{'':{width}}" + "".join(f"{name:>11}{'(alone)':>10}" for name in _SCORES)]
         for j, label in enumerate(labels):
             pairs = ((getattr(self, name)[j], getattr(self, "baseline_" + name)[j]) for name in _SCORES)
-            lines.append(f"{label:{width}}" + "".join(f"{ours:>11.3g}{f'({alone:.3g})':>10}" for ours, alone in pairs))
+            lines.append(f"{label:{width}}" + "".join(f"{ours:>11.3g} {f'({alone:.3g})':>9}" for ours, alone in pairs))
         rest = len(self.columns) - len(labels)
         return "\n".join(lines + [f"... {rest} more columns, which to_frame() has"] * bool(rest))
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from probdr._core.arguments import as_count
 from probdr._inference.posterior import Posterior
-from probdr.plot._canvas import axes_or_new, component_label, literal, read_components
+from probdr.plot._canvas import axes_or_new, component_label, literal, read_components, shortened
+from probdr.plot._colors import check_row_order
 from probdr.plot._embedding import embedding
 from probdr.plot._estimates import Loadings, variance_shares
 from probdr.plot._regions import draw_spread
@@ -49,6 +50,7 @@ def biplot(
     columns = np.argsort(-lengths, kind="stable")[: as_count("max_columns", max_columns)]
     rows = np.asarray(result.embed(x).mean if isinstance(result, Posterior) else result.transform(x))
 
+    check_row_order(x, color=color, names=names)
     ax = embedding(rows, color=color, names=names, components=pair, ax=axes_or_new(ax, (6.8, 5.8)))
     from probdr.plot._labels import write_names
 
@@ -62,7 +64,7 @@ def biplot(
     starts = np.zeros_like(tips)
     ax.quiver(*starts.T, *tips.T, color=_INK, angles="xy", scale_units="xy", scale=1, width=0.003, zorder=5)
     ax.update_datalim(np.vstack([1.3 * tips, starts]))
-    write_names(ax, [table.names[j] for j in columns], tips, middle=0, fontsize="small")
+    write_names(ax, [shortened(table.names[j], 23) for j in columns], tips, middle=0, fontsize="small")
     for side, add in (("top", ax.secondary_xaxis), ("right", ax.secondary_yaxis)):
         second = add(side, functions=(lambda own: np.divide(own, scale), lambda own: np.multiply(own, scale)))
         second.tick_params(labelsize="small", colors="0.35")

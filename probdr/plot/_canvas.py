@@ -36,11 +36,14 @@ def room_for(names: Sequence[Any]) -> tuple[float, float]:
 
 
 def label_rows(ax: "Axes", names: Sequence[Any]) -> None:
-    """From the top down. A very long name loses its middle."""
-    half = _LONGEST_NAME // 2
-    texts = [own if len(own) <= _LONGEST_NAME else f"{own[:half]}…{own[-half:]}" for own in map(str, names)]
-    ax.set_yticks(range(len(names)), list(map(literal, texts)), fontsize="small")
+    """From the top down."""
+    ax.set_yticks(range(len(names)), [literal(shortened(name, _LONGEST_NAME)) for name in names], fontsize="small")
     ax.set_ylim(len(names) - 0.5, -0.5)
+
+
+def shortened(name: Any, most: int) -> str:
+    """A longer name loses its middle."""
+    return text if len(text := str(name)) <= most else f"{text[: most // 2]}…{text[-(most // 2) :]}"
 
 
 def component_label(j: int, shares: np.ndarray | None, separator: str = " ") -> str:
@@ -59,6 +62,8 @@ def read_components(components: Any, k: int) -> list[int]:
     chosen = np.ravel(components).tolist()
     if not chosen or any(j not in range(k) for j in chosen):
         raise ValueError(f"components must be numbers from 0 to {k - 1}, not {components}.")
+    if len(set(chosen)) < len(chosen):
+        raise ValueError(f"components must all differ, unlike {components}.")
     return [int(j) for j in chosen]
 
 

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probdr._core.status import DataWarning, warn
+from probdr._data.indexes import check_indexes
 from probdr.plot._canvas import literal
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_GROUPS = 20
+_MAX_GROUPS, _MOST_INSIDE = 20, 5
 _GREY = (0.5, 0.5, 0.5, 1.0)
 
 
@@ -26,6 +27,13 @@ def read_labels(color: Any, n: int, argument: str = "color") -> list[Any] | None
     return [None if type(value).__name__ == "NAType" or value != value else value for value in values.tolist()]
 
 
+def check_row_order(rows: Any, **columns: Any) -> None:
+    """Warn of a pandas column whose index is at odds with that of these rows."""
+    for argument, column in columns.items():
+        if column is not None and np.shape(column)[:1] == (len(rows),):
+            check_indexes(rows, column, argument, "The rows")
+
+
 def paint(ax: "Axes", labels: list[Any] | None, n: int, color: Any) -> np.ndarray:
     """(n, 4) colours, with their key drawn beside `ax`. A categorical `color` keeps its own order."""
     from matplotlib import colormaps
@@ -34,13 +42,14 @@ def paint(ax: "Axes", labels: list[Any] | None, n: int, color: Any) -> np.ndarra
 
     if labels is None:
         return np.tile(colormaps["tab10"](0), (n, 1))
+    title = literal(name) if isinstance(name := getattr(color, "name", None), str) else None
     groups = [label for label in dict.fromkeys(labels) if label is not None]
     numeric = all(isinstance(label, numbers.Real) for label in groups)
     if numeric and (len(groups) > _MAX_GROUPS or any(label % 1 for label in groups)):
         values = np.array(labels, dtype=float)
         scale = ScalarMappable(cmap=colormaps["viridis"].with_extremes(bad=_GREY))
         scale.set_clim(np.nanmin(values), np.nanmax(values))
-        ax.figure.colorbar(scale, ax=ax)
+        ax.figure.colorbar(scale, ax=ax, label=title)
         return scale.to_rgba(values)
 
     order = getattr(getattr(color, "dtype", None), "categories", None)
@@ -58,7 +67,8 @@ def paint(ax: "Axes", labels: list[Any] | None, n: int, color: Any) -> np.ndarra
         )
     else:
         markers = [Line2D([], [], marker="o", linestyle="", color=shade) for shade in key.values()]
-        legend = ax.legend(markers, ["missing"] * len(key), fontsize="small")
+        beside: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(key) > _MOST_INSIDE else {}
+        legend = ax.legend(markers, ["missing"] * len(key), fontsize="small", title=title, **beside)
         # Set afterwards, as some versions of Matplotlib drop a label that starts with an underscore.
         for text, label in zip(legend.get_texts(), groups, strict=False):
             text.set_text(literal(label))

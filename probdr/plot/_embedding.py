@@ -10,7 +10,7 @@ from probdr._core.pytree import Struct
 from probdr._data.tables import read_floats
 from probdr._models.framework.embedding import Embedding
 from probdr.plot._canvas import axes_or_new, component_label, literal, read_components
-from probdr.plot._colors import paint, read_labels
+from probdr.plot._colors import check_row_order, paint, read_labels
 from probdr.plot._regions import choose_rows, draw_regions, draw_spread
 
 if TYPE_CHECKING:
@@ -56,6 +56,7 @@ def embedding(
     prob, n = as_probability("prob", prob), len(mean)
     most = n if max_regions is None else as_count("max_regions", max_regions, minimum=0)
     labels, texts = read_labels(color, n), read_labels(names, n, "names")
+    check_row_order(points, color=color, names=names)
     groups = None if centers is None else _centres_of_groups(centers, labels, mean.shape, shown)
 
     ax = axes_or_new(ax)
@@ -67,8 +68,8 @@ def embedding(
         ax.set_title(f"{100 * prob:g}% region of each group's centre")
     elif isinstance(points, Embedding) and most:
         _draw_rows(ax, points, shown, prob, most, colors)
-    size = float(np.clip(14 * (300 / max(n, 1)) ** 0.6, 1, 14))
-    faint = 0.35 if groups is not None else 1 if size > 7 else 0.6
+    size = float(np.clip(14 * (300 / max(n, 1)) ** 0.5, 1, 14))
+    faint = 0.35 if groups is not None else 1 if size > 7 else 0.85
     style: Any = {"edgecolors": "white", "linewidths": 0.3 * (size > 7), "zorder": 3 if size > 7 else 0.9}
     ax.scatter(places[:, 0], places[:, 1], s=size, c=colors * [1, 1, 1, faint], rasterized=n > 10_000, **style)
     if texts:

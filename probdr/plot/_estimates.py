@@ -29,9 +29,10 @@ def _draws(post: Posterior, name: str) -> np.ndarray:
 
 
 def variance_shares(result: Any) -> np.ndarray | None:
-    """Of each component, as `Embedding` has them."""
-    fit = single_fit(result)
-    return np.asarray(fit._value(name)) if (name := "explained_variance_ratio") in fit._public else None
+    """Of each component: a fit's, or the mean of a posterior's."""
+    if (name := "explained_variance_ratio") not in single_fit(result)._public:
+        return None
+    return _draws(result, name).mean(axis=(0, 1)) if isinstance(result, Posterior) else np.asarray(result._value(name))
 
 
 class Loadings(NamedTuple):

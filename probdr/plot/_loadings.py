@@ -107,7 +107,9 @@ def loadings_heatmap(
         notes.insert(0, f"struck out: the {100 * prob:g}% interval holds zero ({literal(result.method)})")
     decimals = int(np.clip(1 - np.floor(np.log10(most / 1.5)), 0, 8))
     for (i, j), value in np.ndenumerate(values if has_numbers else []):
-        shade = "0.5" if holds_zero[i, j] else "white" if abs(value) > 0.6 * most else "black"
+        shade = (
+            "white" if abs(value) > 0.6 * most else "0.35" if holds_zero[i, j] and abs(value) < 0.2 * most else "black"
+        )
         number = f"{value:z.{decimals}f}".replace("-", "−")
         ax.text(j, i, number, ha="center", va="center", color=shade, fontsize="x-small")
     shares = variance_shares(result) if has_numbers else None

@@ -70,6 +70,25 @@ def test_serial_noise_is_found_in_its_column_and_not_in_sorted_rows(rng):
     errors[:, 3] = signal.lfilter([0.6], [1, -0.8], errors[:, 3])
     assert finding(table_of(rng, errors=errors), "serial").columns[0] == "d"
     assert check(table_of(rng).sort_values("b")).passed
+    assert finding(table_of(rng, errors=errors).assign(b=np.arange(N) / 100), "serial").columns[0] == "d"
+
+
+def test_gaps_that_were_filled_with_a_number_are_found(rng):
+    x = table_of(rng)
+    found = finding(x.assign(e=x["e"].mask(rng.random(N) < 0.15, 0)), "support")
+    assert found.columns == ["e"]
+    assert "make it NaN" in found.message
+
+
+def test_a_posterior_that_is_torn_between_two_components_is_told_to_take_both(rng):
+    """Each draw has one direction of a plane, so that no direction is missed on average."""
+    plane, turns = np.kron(np.ones((4, 1)), np.eye(2)), np.linspace(0, np.pi, 100)
+    x = rng.normal(size=(N, 2)) @ plane.T + 0.5 * rng.normal(size=(N, 8))
+    loadings = (plane @ [np.cos(turns), np.sin(turns)]).T[None, :, :, None]
+    samples = {"loadings": loadings, "mean": np.zeros((1, 100, 8)), "noise_variance": np.full((1, 100), 0.8)}
+    with pytest.warns(probdr.ConvergenceWarning):
+        post = probdr.Posterior.from_samples(probdr.PPCA(1), samples)
+    assert "dependence" in [own.kind for own in probdr.criticize(post, x, key=0).findings]
 
 
 def test_the_picture_marks_what_was_found(rng):
@@ -77,8 +96,8 @@ def test_the_picture_marks_what_was_found(rng):
     x["$a$"] = 1.0 * (x["$a$"] > 0)
     ax = probdr.plot.criticism(check(x))
     ax.figure.canvas.draw()
-    assert ax.get_yticklabels()[0].get_text() == "support: ties"
-    assert (ax.texts[0].get_text(), ax.texts[0].xy[1]) == (r"\$a\$", 0)
+    assert ax.get_yticklabels()[0].get_text() == "support: spike"
+    assert (ax.texts[0].get_text(), ax.texts[0].xy[1]) == (r"\$a\$", 1)
     assert ax.texts[0].xy[0] > 1
     pyplot.close("all")
 

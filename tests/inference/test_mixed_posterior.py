@@ -168,6 +168,9 @@ def test_joint_draws_agree_with_each_rows_own_posterior(mixed):
         assert np.abs(errors).max() < 0.2
     assert all(np.isin(cells[..., KINDS.index(name)], own).all() for name, own in LEVELS.items())
     assert probdr.criticize(post, table, key=0).passed
+    named, known = filled.to_frame().xs("categorical", level="column"), table.data["categorical"].dropna()
+    assert named["level"][known.index].tolist() == known.tolist()
+    assert named["mean"].isna().all()
 
 
 def test_counts_that_vary_too_much_are_found(mixed, rng):

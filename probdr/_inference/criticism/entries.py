@@ -90,7 +90,7 @@ def _check_outliers(data: EntryComparison, noun: str, sides: list[str], ours: np
     culprits = naming(f"({sides[0]}, {sides[-1]}) pair", pairs)
     fault = (
         f"No replicate has a {noun} as far from the model as those of the {culprits}, "
-        f"which make up {verdict.observed[0]:.0%} of the noise."
+        f"making up {verdict.observed[0]:.0%} of the noise."
     )
     columns = [] if data.columns is None else pick(data.columns, places[:, 1])
     return Check("outliers", [f"all {noun}s"], verdict.sizes, verdict.is_flagged, columns, rows, fault)

@@ -14,10 +14,10 @@ from probdr._inference.prepare import require_host
 from probdr._models.framework.comparison import TableComparison
 from probdr._models.framework.model import Model
 
-_N_REPLICATES, _MOST_LISTED, _LINE = 50, 12, 100
+_N_REPLICATES, _MOST_LISTED, _LINE, _WORST_R_HAT = 50, 12, 100, 1.1
 
 KINDS = {
-    "support": ("ties", "skewness", "kurtosis"),
+    "support": ("spike", "ties", "skewness", "kurtosis"),
     "dispersion": ("dispersion",),
     "outliers": ("outliers",),
     "unequal_noise": ("noise_by_column", "noise_by_row"),
@@ -57,6 +57,7 @@ class Criticism:
     model: Model
     findings: list[Finding]
     _checks: list[Check]
+    _has_mixed: bool = True
 
     @property
     def passed(self) -> bool:
@@ -66,7 +67,8 @@ class Criticism:
     def __repr__(self) -> str:
         name, n = type(self.model).__name__, len(self.findings)
         if self.passed:
-            return f"{name} passed {len(self._checks)} checks: nothing that matters tells the data from its replicates."
+            doubt = "\nBut its chains mixed poorly, which can hide a fault." * (not self._has_mixed)
+            return f"{name} passed {len(self._checks)} checks: nothing that matters tells it from the data.{doubt}"
         lines = [f"{name} does not fit, so its error bars may mislead. {n} finding{'s' * (n > 1)}:"]
         for own in self.findings:
             lines.append(textwrap.fill(f"- {own.kind}: {own.message}", _LINE, subsequent_indent="  "))
@@ -116,7 +118,7 @@ def criticize(post: Posterior, x: Any, y: Any = None, *, key: Key) -> Criticism:
             remedies = dict.fromkeys(own for check in failed for own in _remedies(check, post.model, data, columns))
             message = " ".join([*(own.fault for own in failed), *remedies])
             findings.append(Finding(kind, columns, [label for own in failed for label in own.rows], message))
-    return Criticism(post.model, findings, checks)
+    return Criticism(post.model, findings, checks, not (post.info.r_hat or 1) > _WORST_R_HAT)
 
 
 def _remedies(check: Check, model: Model, data: Any, columns: list[Any]) -> list[str]:

@@ -13,12 +13,20 @@ _LEAST_TIES, _LEAST_SKEWNESS, _LEAST_KURTOSIS = 0.14, 0.1, 0.1
 """The first is the chance that two answers on a seven-point scale agree. A normal's L-kurtosis is 0.12."""
 _HEAVY_KURTOSIS = 0.14
 """Heavier tails are left to the check for outliers."""
-_MOST_LEVELS = 12
+_MOST_LEVELS, _LEAST_SPIKE = 12, 0.05
+_HAVE_A_SPIKE = "pile up at one number (if that stands for a gap, make it NaN)"
 
 
 class Shapes(NamedTuple):
-    """For each column: the chance that two cells are equal, and its L-skewness and L-kurtosis (Hosking, 1990)."""
+    """Of each column.
 
+    Attributes:
+        spike: The share of its commonest value, less twice that of the next. It is 0 for a column of few levels.
+        ties: The chance that two of its cells are equal.
+        skewness, kurtosis: By L-moments (Hosking, 1990).
+    """
+
+    spike: np.ndarray
     ties: np.ndarray
     skewness: np.ndarray
     kurtosis: np.ndarray
@@ -39,6 +47,9 @@ class ShapeMeter:
         cells = np.sort(np.ascontiguousarray(values.T), axis=1)
         run_starts = np.maximum.accumulate(np.where(cells[:, 1:] != cells[:, :-1], self.ranks[:, 1:], 0), axis=1)
         ties = 2 * np.sum(self.ranks[:, 1:] - run_starts, axis=1) / (self.counts * (self.counts - 1))
+        spike = np.zeros(len(cells))
+        if (tied := np.flatnonzero(ties > 0)).size:
+            spike[tied] = [_spike(own) for own in cells[tied]]
         marks = np.take_along_axis(cells, self.marks, axis=1)
         low, _, high = (marks - marks[:, 1:2]).T[:, :, None]
         cells = np.nan_to_num(cells - marks[:, 1:2])
@@ -46,7 +57,12 @@ class ShapeMeter:
         with np.errstate(all="ignore"):  # A constant column has NaN.
             skewness = np.vecdot(trimmed, third) / np.vecdot(trimmed, second)
             kurtosis = np.minimum(np.vecdot(cells, fourth) / np.vecdot(cells, second), _HEAVY_KURTOSIS)
-        return Shapes(ties, skewness + 0 * ties, kurtosis + 0 * ties)
+        return Shapes(spike + 0 * ties, ties, skewness + 0 * ties, kurtosis + 0 * ties)
+
+
+def _spike(cells: np.ndarray) -> float:
+    counts = np.sort(np.unique(cells[~np.isnan(cells)], return_counts=True)[1])
+    return max(counts[-1] - 2 * counts[-2], 0) / counts.sum() if len(counts) > _MOST_LEVELS else 0
 
 
 def check_shapes(
@@ -55,6 +71,7 @@ def check_shapes(
     """A column is named by the first check that it fails, and by none if its fault `is_explained` already."""
     theirs, is_continuous, checks = Shapes(*np.stack(replicates, axis=1)), np.isin(kinds, CONTINUOUS), []
     tests = [
+        ("spike", _LEAST_SPIKE, 1, is_continuous, _HAVE_A_SPIKE, "its excess share"),
         (
             "ties",
             _LEAST_TIES,
@@ -85,6 +102,8 @@ def likelihood_for(values: np.ndarray, kind: str) -> str | None:
     is_count = levels[0] >= 0 and not np.any(levels % 1)
     if len(levels) == 2:
         return "bernoulli"
+    if is_count and levels[0] == 0 and len(levels) > 5 and np.mean(cells == levels[-1]) < 0.01:  # It has no ceiling.
+        return "negative_binomial"
     if 2 < len(levels) <= _MOST_LEVELS:
         return "ordinal"
     if kind == "real" and is_right_skewed:

@@ -35,7 +35,7 @@ class TableComparison(NamedTuple):
         kinds: (d,), each column's `ColumnKind`.
         owners: (m,), the column of each residual.
         rows: The n row names, or `None`.
-        draws: For each draw: a replicate of the values, the table's `Residuals`, and the replicate's.
+        draws: For each draw, twice running: a replicate of the values, the table's `Residuals`, and the replicate's.
         has_shapes: Whether the distribution of each column on its own is something that the model could get right.
     """
 

@@ -115,8 +115,8 @@ class Embedding(Struct):
         if isinstance(chosen, np.ndarray):
             if isinstance(rows, tuple) or chosen.ndim > 1 or (chosen.size and chosen.dtype.kind not in "biu"):
                 raise TypeError(
-                    "An Embedding takes the positions of rows, a slice, or a boolean for each row, with none missing. "
-                    "To pick by name or by component, use to_frame()."
+                    "An Embedding takes the positions of rows, a slice, or a boolean for each row, with none missing "
+                    "(use fillna(False)). To pick by name or by component, use to_frame()."
                 )
             if chosen.dtype == bool and chosen.shape == (len(self),):
                 check_indexes(self, rows, "the booleans", "The embedding")
@@ -129,15 +129,16 @@ class Embedding(Struct):
 
     @property
     def _variance_shares(self) -> np.ndarray | None:
-        """Each component's `explained_variance_ratio`, if these came from a fit that has one."""
+        """Each component's `explained_variance_ratio`, if the fit had one, or its mean over a posterior's draws."""
         shares = getattr(vars(self).get("_source"), "explained_variance_ratio", None)
-        return None if shares is None else np.asarray(shares)
+        return None if shares is None else np.reshape(np.asarray(shares), (-1, self._k)).mean(axis=0)
 
     def _read(self, z: Any) -> Array:
-        z, _ = read_floats(z, "z")
-        if z.shape != self.mean.shape:
-            raise ValueError(f"z must have one point for each row, shape {self.mean.shape}, not {z.shape}.")
-        return z
+        points, _ = read_floats(z, "z")
+        if points.shape != self.mean.shape:
+            raise ValueError(f"z must have one point for each row, shape {self.mean.shape}, not {points.shape}.")
+        check_indexes(self, z, "z", "The embedding")
+        return points
 
     def _squared_radius(self, prob: float) -> Any:
         return squared_radius(prob, self.mean.shape[-1])

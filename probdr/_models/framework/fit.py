@@ -86,14 +86,14 @@ class Fit(Struct, Trimmed, abc.ABC):
         """The names of the rows of a result for this data, or `None`."""
         return row_names(x, y)
 
-    def _labelled(self, result: T, x: Any, y: Any = None) -> T:
+    def _labelled(self, result: T, x: Any, y: Any = None, draws: Any = None) -> T:
         """A new `Embedding` or `Prediction`, or a pair, with the row names of the data, or of the training points."""
         names = self._labels("point") if x is None and y is None else self._name_rows(x, y)
         names = PlainIndex(["point"], [names]) if isinstance(names, Names) else names
         for own in result if isinstance(result, tuple) else [result]:
             with_row_names(own, names)
         if isinstance(result, Embedding) and "explained_variance_ratio" in self._public:
-            vars(result)["_source"] = self
+            vars(result)["_source"] = self if draws is None else draws
         return result
 
     def to_frame(self, name: str) -> Any:

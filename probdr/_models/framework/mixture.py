@@ -72,10 +72,13 @@ class Mixture(Struct):
         return choose_draws(key, count_draws(self.draws), n)
 
     def in_turn(self, function: Callable[[Any, Array, Any], T], key: Array, n: int, data: Any) -> Iterator[T]:
-        """`function(fit, key, data)` on the host, under each of n draws, of which only one's results are ever held."""
+        """`function(fit, key, data)` on the host, n times, of which only one's results are ever held.
+
+        Each draw serves twice running, so that two replicates can differ by their noise alone.
+        """
         (numbers, keys), data = self.choose(key, n), jax.device_put(data)
         draws = {name: np.asarray(own) for name, own in self.draws.items()}
-        for number, own in zip(np.asarray(numbers).tolist(), keys, strict=True):
+        for number, own in zip(np.repeat(np.asarray(numbers), 2)[:n].tolist(), keys, strict=True):
             draw = {name: values[divmod(number, values.shape[1])] for name, values in draws.items()}
             yield jax.device_get(under_one(function, self.reference, draw, own, data))
 

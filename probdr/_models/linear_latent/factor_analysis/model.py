@@ -15,6 +15,7 @@ from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
 from probdr._data.names import name_columns
 from probdr._data.rows import Rows
+from probdr._models.framework.remedies import Remedies
 from probdr._models.linear.streaming import condense
 from probdr._models.linear_latent.accelerated_em import default_tolerance
 from probdr._models.linear_latent.factor_analysis import solver
@@ -53,7 +54,11 @@ class FactorAnalysis(FactorModel):
     _: KW_ONLY
     rotation: str | None = static(default=None)
 
-    _capabilities: ClassVar = dataclasses.replace(FactorModel._capabilities, least_datasets_to_batch=400)
+    _capabilities: ClassVar = dataclasses.replace(
+        FactorModel._capabilities,
+        least_datasets_to_batch=400,
+        remedies=Remedies(noise_by_column="A column that repeats others has no noise of its own, so drop it."),
+    )
     _noise_per_column: ClassVar = True
 
     def __post_init__(self) -> None:

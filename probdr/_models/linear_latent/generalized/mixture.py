@@ -83,6 +83,19 @@ class MixedPrediction(Prediction):
             f"The {name_columns(self.columns, [j])} has no levels, as it is {fit._layout.likelihoods[j]!r}."
         )
 
+    def to_frame(self, prob: float = 0.9) -> Any:
+        """As for any `Prediction`, and with the likeliest `level` of each cell whose column has levels.
+
+        Ordered labels are numbered from 0. Unordered ones have no `mean`, `low` or `high`.
+        """
+        frame, fit = super().to_frame(prob), self._mixture.reference
+        levels = np.full(self.mean.shape, None, object)
+        for name, labels in fit.levels.items():
+            likeliest = np.argmax(self.probabilities(name), axis=1)
+            levels[:, fit._schema.columns.position(name, "levels")] = np.fromiter(labels, object)[likeliest]
+        frame.loc[np.resize(fit._column_kinds == "unordered", len(frame)), ["mean", "low", "high"]] = np.nan
+        return frame.assign(level=levels.ravel()) if fit.levels else frame
+
     def _covers(self, values: np.ndarray, prob: float) -> np.ndarray:
         """Unordered labels have no interval, so theirs is the fewest levels that hold `prob`."""
         fit, is_covered = self._mixture.reference, super()._covers(values, prob)
