@@ -65,10 +65,11 @@ def biplot(
     ax.quiver(*starts.T, *tips.T, color=_INK, angles="xy", scale_units="xy", scale=1, width=0.003, zorder=5)
     ax.update_datalim(np.vstack([1.3 * tips, starts]))
     write_names(ax, [shortened(table.names[j], 23) for j in columns], tips, middle=0, fontsize="small")
-    for side, add in (("top", ax.secondary_xaxis), ("right", ax.secondary_yaxis)):
-        second = add(side, functions=(lambda own: np.divide(own, scale), lambda own: np.multiply(own, scale)))
+    functions: Any = lambda own: own / scale, lambda own: own * scale
+    top, right = ax.secondary_xaxis("top", functions=functions), ax.secondary_yaxis("right", functions=functions)
+    for second in (top, right):
         second.tick_params(labelsize="small", colors="0.35")
-    second.set_ylabel(table.quantity, color="0.35")
+    right.set_ylabel(table.quantity, color="0.35")
     shares = variance_shares(result)
     ax.set(xlabel=component_label(pair[0], shares), ylabel=component_label(pair[1], shares))
     ax.set_title(", ".join(notes + [f"the longest {len(columns)} of {d:,} arrows"] * (len(columns) < d)), size="medium")
