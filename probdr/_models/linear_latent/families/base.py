@@ -70,6 +70,9 @@ class Family(abc.ABC):
     is_log_concave: ClassVar[bool] = True
     link_unit: ClassVar[float] = 1.0
     """The size on the scale of η that the priors treat as they do one standard deviation of a normal column."""
+    mean_scale: ClassVar[float] = 5.0
+    coefficient_scale: ClassVar[float] = 2.5
+    """The deviations of the priors of a discrete column's mean, and of a standardised coefficient."""
     own_priors: ClassVar[tuple[tuple[float, float], ...]] = ()
     """The mean and deviation of the normal prior of each free coordinate."""
 

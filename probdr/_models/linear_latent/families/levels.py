@@ -27,6 +27,9 @@ class Levelled(Family):
     kind: ClassVar[ColumnKind] = "ordered"
     has_levels: ClassVar = True
     link_unit: ClassVar = 2.0
+    mean_scale: ClassVar = 2.5
+    """Levels say little about the size of their logits, all of which can grow together. So with few rows, wider priors
+    on the mean and the coefficients inflate the loadings too, and the regions come out too small."""
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -199,6 +202,9 @@ class Categorical(Levelled):
     """The chances are the softmax of one η for each level, which has the axes (level, column, node, row)."""
 
     kind: ClassVar = "unordered"
+    mean_scale: ClassVar = Levelled.mean_scale / 2**0.5
+    coefficient_scale: ClassVar = Levelled.coefficient_scale / 2**0.5
+    """So that the log odds of any two levels have a binary column's prior."""
 
     @classmethod
     def n_outputs(cls, n_levels: int) -> int:

@@ -27,12 +27,6 @@ from probdr._models.linear_latent.priors import FactorPriors
 S = TypeVar("S")
 T = TypeVar("T")
 
-_LOG_RATE_SCALE, _LOGIT_SCALE, _COEFFICIENT_SCALE = 5.0, 2.5, 2.5
-"""The deviations of the priors: of the mean of counts, of that of levels, and of a standardised coefficient.
-
-Levels say little about the size of their logits, all of which can grow together. So with few rows, wider priors on the
-mean and the coefficients inflate the loadings too, and the regions come out too small.
-"""
 _ROBUST_FREEDOM, _N_ROBUST_PASSES = 3, 25
 
 
@@ -201,9 +195,9 @@ def survey(blocks: RowBlocks) -> Survey:
     rounding = 4 * epsilon() * (jnp.abs(centre) + 8 * explained)
     unit = jnp.where(is_continuous, jnp.where(spread > rounding, spread, one_if_zero(explained)), 1)
     size = jnp.where(is_continuous, jnp.hypot(1, explained / unit), 1)
-    of_mean = jnp.where(layout.of_outputs("link_unit") > 1, _LOGIT_SCALE, _LOG_RATE_SCALE)
-    of_mean = jnp.where(is_continuous, size * len(layout.likelihoods) ** 0.5, of_mean)
-    scales = jnp.column_stack([of_mean, jnp.broadcast_to(_COEFFICIENT_SCALE * size[:, None], (m, p - 1))])
+    of_mean = jnp.where(is_continuous, size * len(layout.likelihoods) ** 0.5, layout.of_outputs("mean_scale"))
+    of_slopes = size * layout.of_outputs("coefficient_scale")
+    scales = jnp.column_stack([of_mean, jnp.broadcast_to(of_slopes[:, None], (m, p - 1))])
     means = jnp.zeros((m, p)).at[:, 0].set(jnp.where(is_continuous, 0, mean))
     slopes = slopes.at[:, 0].multiply(~is_continuous) / unit[:, None]
     units = Units(covariates, centre, unit, means, scales)
