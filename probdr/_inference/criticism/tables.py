@@ -124,8 +124,11 @@ class _Checker(NamedTuple):
         by_chance = [[top_eigenpair(own - expected)[0]] for own in theirs]
         least = _LEAST_EIGENVALUE + _LEAST_EIGENVALUE_PER_COLUMN * len(paired)
         weights, whole = vector**2, judge(value, by_chance, least, side=1)
-        if (under_each := _judge_each_draw(excesses, least))[1].is_flagged.any() and not whole.is_flagged.any():
-            weights, whole = under_each
+        is_torn = False  # Whether only the draws one by one show the fault.
+        if not whole.is_flagged.any():
+            shares, each = _judge_each_draw(excesses, least)
+            if is_torn := bool(each.is_flagged.any()):
+                weights, whole = shares, each
         sharing = worst_first(weights, whole.is_flagged & (weights >= np.mean(weights)))
         columns = self.columns_at(paired[np.append(np.column_stack([first, second])[pairs.culprits], sharing)])
         labels, shown = self.labels, np.append(pairs.worst, np.argsort(-pairs.sizes)[:_MOST_PAIRS_KEPT])
@@ -135,7 +138,7 @@ class _Checker(NamedTuple):
             f"The residuals of {naming('column', columns)} are still correlated: those of {names[0][0]!r} and "
             f"{names[0][1]!r} by {pairs.observed[shown[0]]:.2f}, against {pairs.expected[shown[0]]:.2f} in replicates."
         )
-        if whole is under_each[1] and not pairs.is_flagged.any():
+        if is_torn and not pairs.is_flagged.any():
             fault = f"The model does not account for the correlations among {naming('column', columns)}."
         sizes, is_flagged = (
             np.append(pairs.sizes[shown], whole.sizes),
