@@ -39,6 +39,7 @@ from probdr._models.linear.pca import PCA, PCAFit
 from probdr._models.linear.projection import RandomProjection, RandomProjectionFit
 from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
 from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
+from probdr._models.linear_latent.grouped import GroupFactorAnalysis, GroupFactorAnalysisFit
 from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
@@ -87,6 +88,8 @@ __all__ = [
     "Fit",
     "GeneralizedFactorAnalysis",
     "GeneralizedFactorAnalysisFit",
+    "GroupFactorAnalysis",
+    "GroupFactorAnalysisFit",
     "ICAFit",
     "Info",
     "Isomap",

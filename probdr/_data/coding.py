@@ -52,13 +52,13 @@ class Coding(Struct):
         return {j: own for j, own in enumerate(given) if own is not None}
 
     def in_order(self, order: Sequence[int]) -> "Coding":
-        """Of the same table with its columns at these positions."""
+        """Of the table's columns at these positions."""
         types = dict(self.types)
         return Coding(
             self.names and Names(self.names[j] for j in order),
             {new: self.levels[old] for new, old in enumerate(order) if old in self.levels},
             tuple((new, types[old]) for new, old in enumerate(order) if old in types),
-            self.width,
+            len(order),
         )
 
     def with_levels_fixed(self) -> "Coding":

@@ -9,6 +9,7 @@ from probdr._data.masked import Masked
 from probdr._data.ratings import Ratings
 from probdr._data.rows import Rows
 from probdr._data.schema import with_values
+from probdr._data.views import ViewRows, as_tables
 
 
 def with_gaps(rows: Rows) -> np.ndarray:
@@ -20,6 +21,8 @@ def with_gaps(rows: Rows) -> np.ndarray:
 def hide_cells(x: Any, rows: Rows, is_hidden: np.ndarray) -> list[Any]:
     """Each view of the dense `rows` that were read from x, without these cells. Every level stays declared."""
     cells = np.where(is_hidden, np.nan, with_gaps(rows))
+    if isinstance(rows, ViewRows):
+        return [as_tables(cells, rows.context, rows.schemas)]
     if rows.schema is not None:
         return [with_values(x, cells, rows.schema)]
     views = zip(np.hsplit(cells, [rows.width]), [rows.columns, rows.columns_y], strict=True)

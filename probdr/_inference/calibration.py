@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -51,7 +51,7 @@ class Calibration(Struct):
 def calibrate(
     model: Model,
     *,
-    shape: tuple[int, ...] | Table,
+    shape: tuple[int, ...] | Table | Mapping[Any, Any],
     key: Key,
     engine: Callable[..., Any] = infer,
     truth: Fit | None = None,
@@ -74,7 +74,8 @@ def calibrate(
         model: A model that has `generative`.
         shape: (n, d) of each training set, or (n, d, d_y) with two views, (documents, words, length) for topics,
             (users, items, ratings) for ratings and (n,) for MDS. For a model that takes a `Table` it may be one, whose
-            levels, covariates, offset and errors are kept. As many new rows are simulated too.
+            levels, covariates, offset and errors are kept. For GroupFactorAnalysis it is a dict of either, by view. As
+            many new rows are simulated too.
         key: A JAX key or an integer seed.
         engine: Called as `engine(model, x, key=key)`, with y after x if there are two views. It returns a
             Posterior, or a Fit for conditional regions.
@@ -166,7 +167,7 @@ def _simulate(model: Any, shape: Any, key: Array, truth: Any, missing: float) ->
     truth, z, views = model._simulate(train_key, shape, truth)
     new_z, new_views = model._simulate_new(new_key, shape, truth)
     if missing:
-        hide = _hide_pairs if isinstance(views[0], Distances) else _hide_cells if isinstance(views[0], Table) else _hide
+        hide = {Distances: _hide_pairs, Table: _hide_cells, dict: _hide_in_views}.get(type(views[0]), _hide)
         views, new_views = hide(gaps_key, views, new_views, missing)
     return _Trial(truth, views, z, new_views, new_z, engine_key)
 
@@ -204,8 +205,14 @@ def _hide(key: Array, views: list[Array], new_views: list[Array], share: float) 
 
 
 def _hide_cells(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:
-    cells = _hide(key, [views[0].values], [new_views[0].values], share)
-    return [[table.replace(values=own)] for (table,), (own,) in zip((views, new_views), cells, strict=True)]
+    cells = _hide(key, *([table.values for table in tables] for tables in (views, new_views)), share)
+    pairs = zip((views, new_views), cells, strict=True)
+    return [[table.replace(values=own) for table, own in zip(*pair, strict=True)] for pair in pairs]
+
+
+def _hide_in_views(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:
+    hidden = _hide_cells(key, list(views[0].values()), list(new_views[0].values()), share)
+    return [[dict(zip(views[0], tables, strict=True))] for tables in hidden]
 
 
 def _hide_pairs(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:

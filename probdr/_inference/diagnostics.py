@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from probdr._core.blocks import map_blocks
 from probdr._core.pytree import Struct, array_module, is_traced
@@ -116,14 +116,8 @@ def _variances(draws: Any) -> tuple[Any, Any]:
 def diagnose_chains(draws: Parameters, reference: Fit, info: Diagnostics) -> Diagnostics:
     """Add the worst R-hat and effective size of aligned draws."""
     xp = array_module(draws)
-
-    def watched(name: str) -> Array:
-        values = xp.asarray(draws[name]).reshape(*draws[name].shape[:2], -1)
-        if (n_monitored := reference.model._capabilities.n_monitored) is None:
-            return values
-        return values[:, :, xp.argsort(-xp.abs(xp.asarray(reference._parameters[name]).ravel()))[:n_monitored]]
-
-    r_hats, sizes = map(xp.concatenate, zip(*(mixing(watched(name)) for name in draws), strict=True))
+    watched = (xp.asarray(own).reshape(*own.shape[:2], -1) for own in reference._monitored(draws).values())
+    r_hats, sizes = map(xp.concatenate, zip(*map(mixing, watched), strict=True))
     worst, fewest = xp.where(xp.isnan(r_hats), 0, r_hats).max(), xp.where(xp.isnan(sizes), np.inf, sizes).min()
     return info.replace(r_hat=xp.where(worst > 0, worst, np.nan), ess=xp.where(worst > 0, fewest, np.nan))
 

@@ -65,7 +65,8 @@ def groups_of_data(
         if values.ndim == len(leading) + 1:
             return {"x": xarray.DataArray(values, leading | labels, (*leading, axis))}
         values, arrays = values if seen.weights is None else np.where(seen.weights, values, np.nan), {}
-        for name, across, view in zip("xy", ("column", "column_y"), mixture.views(None, None), strict=False):
+        for view in mixture.views(None, None):
+            name, across = str(view.name), "column" if view.name == "x" else f"column_{view.name}"
             columns = {across: _labels(view.columns, len(view.places))}
             arrays[name] = xarray.DataArray(
                 values[..., view.places], leading | labels | columns, (*leading, axis, across)

@@ -158,7 +158,8 @@ class Posterior(Struct):
     def impute(self, x: Any = None, y: Any = None) -> Any:
         """A `Prediction` of each gap in (n, d) rows, in the training table's column order. PCCA gives a pair.
 
-        It describes each gap alone. For whole tables to analyse, use `sample_imputations`.
+        GroupFactorAnalysis gives a dict, with every sample of every view. A `Prediction` describes each gap alone. For
+        whole tables to analyse, use `sample_imputations`.
         """
         return self.reference._labelled(self._ask("impute", x, y), x, y)
 
@@ -168,7 +169,7 @@ class Posterior(Struct):
         Each comes from one draw of the parameters, of every row's z, and of the noise. It has the type, index, column
         order, dtypes and observed cells of x, with labels for labels. A column of integers or booleans whose likelihood
         is continuous becomes floating if it has gaps. A `Table` gives Tables, whose `data` is completed in that way.
-        Given both views, PCCA gives pairs.
+        Given both views, PCCA gives pairs. A dict of views gives dicts, in which each view keeps its own rows.
 
         >>> import numpy as np, probdr
         >>> x = np.random.default_rng(0).normal(size=(60, 1)) + np.random.default_rng(1).normal(size=(60, 6))
@@ -191,9 +192,10 @@ class Posterior(Struct):
         """(n, rows, d) new tables like x, for predictive checks. Each has its own draw of the parameters and fresh z.
 
         They have x's column order, covariates, offset and errors, with codes for labels. They have no gaps, so hide
-        x's in them before comparing. Given both views, PCCA gives a pair. Documents keep their lengths. `Ratings` give
-        (n, ratings), to compare with `x.values`, which is sorted by user and item, and not in the order that you gave.
-        MDS gives (n, points, points), in the order of its coordinates and with NaN where x has an unknown pair.
+        x's in them before comparing. Given both views, PCCA gives a pair, and a dict of views gives a dict. Documents
+        keep their lengths. `Ratings` give (n, ratings), to compare with `x.values`, which is sorted by user and item,
+        and not in the order that you gave. MDS gives (n, points, points), in the order of its coordinates and with NaN
+        where x has an unknown pair.
         """
         return self._simulate("sample_replicates", key, n, x, y)
 
@@ -242,11 +244,16 @@ class Posterior(Struct):
             )
         return getattr(mixture, query)(*arguments)
 
-    def interval(self, name: str, prob: float = 0.9) -> tuple[Array, Array]:
+    def interval(self, name: str, prob: float = 0.9) -> tuple[Any, Any]:
         """The central interval (low, high) of each entry of the parameter `name`, by quantiles of the draws.
 
         The bootstrap's draws of CCA's correlations and Fisher's eigenvalues are first corrected for their upward bias.
+        A parameter that is a dict by view has such a dict for each end.
         """
+        low, high = (self.reference._present(name, own) for own in self._interval(name, prob))
+        return low, high
+
+    def _interval(self, name: str, prob: float) -> tuple[Array, Array]:
         self._require_single()
         if name not in (names := list(self.draws._public)):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
@@ -265,7 +272,7 @@ class Posterior(Struct):
         models also have "communalities" and "explained_variance_ratio".
         """
         self._require_visible("to_frame")
-        ends = self.interval(name, prob)
+        ends = self._interval(name, prob)
         return frame_of_draws(self.draws._with(self._corrected), name, ends, self.info.r_hat is not None)
 
     def _warn_if_narrow(self) -> None:
@@ -353,7 +360,7 @@ class Posterior(Struct):
             if key is None:
                 raise TypeError("posterior_predictive=True needs a key, such as key=0.")
         if seen is not None:
-            names = row_names(self.reference) if is_held else row_names(x, y)
+            names = row_names(self.reference) if is_held else self.reference._name_rows(x, y)
             wanted = as_switch("log_likelihood", log_likelihood), as_key(key) if posterior_predictive else None
             groups = groups_of_data(self._mixture, seen.without_empty(), names, *wanted)
         return to_arviz(self.draws._with(self._corrected), self.reference, sites or {}, stats, groups, attrs)

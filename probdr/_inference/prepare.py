@@ -89,7 +89,7 @@ def prepare(
         reference._as_reference_of(engine).check()
     require_memory(n_draws * reference._size, f"{n_draws} draws", "Ask for fewer draws, and thin if need be")
     if model._capabilities.has_coordinates or model._capabilities.observation_axes == ("row",):
-        with_row_names(reference, row_names(x, y))
+        with_row_names(reference, row_names(x, y, rows))
     return rows, reference
 
 

@@ -70,7 +70,7 @@ def _labels_of(value: Any) -> dict[str, Any]:
 def _with_labels(value: Any, node: dict[str, Any]) -> Any:
     """The inverse of `_labels_of`."""
     if "variance_shares" in node:
-        vars(value)["_source"] = types.SimpleNamespace(explained_variance_ratio=node["variance_shares"])
+        vars(value)["_source"] = types.SimpleNamespace(_component_shares=node["variance_shares"])
     return with_row_names(value, PlainIndex(**node["rows"]) if "rows" in node else None)
 
 

@@ -33,6 +33,7 @@ from probdr._models.linear.projection.maps import GaussianMap, HadamardMap, Spar
 from probdr._models.linear_latent.factor_analysis import FactorAnalysis, FactorAnalysisFit
 from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
 from probdr._models.linear_latent.generalized.layout import Layout
+from probdr._models.linear_latent.grouped import GroupFactorAnalysis, GroupFactorAnalysisFit
 from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
@@ -77,6 +78,12 @@ RECORDS = (
         "generalized_factor_analysis_fit",
         GeneralizedFactorAnalysisFit,
         {"layout": "_layout", "schema": "_schema", "is_bounded": "_is_bounded"},
+    ),
+    Record("group_factor_analysis", GroupFactorAnalysis),
+    Record(
+        "group_factor_analysis_fit",
+        GroupFactorAnalysisFit,
+        {name: f"_{name}" for name in ("layouts", "schemas", "is_bounded", "activity", "faint_loadings")},
     ),
     Record("cca", CCA),
     Record("cca_fit", CCAFit, {"log_wilks": "_log_wilks"}),

@@ -55,6 +55,30 @@ def inverse_root(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
     return unit_inverse * lax.rsqrt(jnp.maximum(diagonal(work), least_pivot))[:, None]
 
 
+def invert(matrices: Array) -> tuple[Array, Array]:
+    """A⁻¹ and log det A, by Gauss–Jordan elimination. That takes half the work of `inverse(inverse_root(A))`."""
+    k = len(matrices)
+    row, column = (_along(jnp.arange(k), axis, matrices.ndim) for axis in (0, 1))
+
+    def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        work, log_determinant = state
+        pivot_row = lax.dynamic_index_in_dim(work, j, 0)
+        pivot = lax.dynamic_index_in_dim(pivot_row, j, 1)
+        pivot_row = jnp.where(column == j, -1, pivot_row)
+        multiples = (pivot_row / pivot).swapaxes(0, 1)
+        work = jnp.where((row == j) | (column == j), 0, work) - multiples * pivot_row
+        return work, log_determinant + jnp.log(pivot[0, 0])
+
+    work, log_determinant = lax.fori_loop(0, k, eliminate, (matrices, jnp.zeros_like(matrices[0, 0])))
+    return -work, log_determinant
+
+
+def draw_normal(precision: Array, pull: Array, noise: Array) -> Array:
+    """A draw from N(A⁻¹b, A⁻¹), for the precision A and the pull b, from standard normal noise."""
+    roots = inverse_root(precision)
+    return colour(roots, whiten(roots, pull) + noise)
+
+
 def whiten(roots: Array, vectors: Array) -> Array:
     """T v, whose squared length is vᵀA⁻¹v."""
     return _add_up(len(roots), lambda j: roots[:, j] * vectors[j][None])

@@ -21,7 +21,7 @@ def estimate(result: Any, name: str, prob: float) -> tuple[np.ndarray, np.ndarra
     """A fit's value, or the median of a posterior's draws with their interval."""
     if not isinstance(result, Posterior):
         return np.asarray(result._value(name)), None
-    return np.median(_draws(result, name), axis=(0, 1)), np.array(result.interval(name, prob))
+    return np.median(_draws(result, name), axis=(0, 1)), np.array(result._interval(name, prob))
 
 
 def _draws(post: Posterior, name: str) -> np.ndarray:
@@ -30,9 +30,11 @@ def _draws(post: Posterior, name: str) -> np.ndarray:
 
 def variance_shares(result: Any) -> np.ndarray | None:
     """Of each component: a fit's, or the mean of a posterior's."""
-    if (name := "explained_variance_ratio") not in single_fit(result)._public:
+    if "explained_variance_ratio" not in single_fit(result)._public:
         return None
-    return _draws(result, name).mean(axis=(0, 1)) if isinstance(result, Posterior) else np.asarray(result._value(name))
+    if isinstance(result, Posterior):
+        return np.asarray(result.draws._component_shares).mean(axis=(0, 1))
+    return np.asarray(result._component_shares)
 
 
 class Loadings(NamedTuple):

@@ -130,7 +130,7 @@ class Embedding(Struct):
     @property
     def _variance_shares(self) -> np.ndarray | None:
         """Each component's `explained_variance_ratio`, if the fit had one, or its mean over a posterior's draws."""
-        shares = getattr(vars(self).get("_source"), "explained_variance_ratio", None)
+        shares = getattr(vars(self).get("_source"), "_component_shares", None)
         return None if shares is None else np.reshape(np.asarray(shares), (-1, self._k)).mean(axis=0)
 
     def _read(self, z: Any) -> Array:

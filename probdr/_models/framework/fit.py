@@ -11,7 +11,7 @@ from jax import Array
 
 from probdr._core.arguments import as_choice
 from probdr._core.kernel import Trimmed, float_dtype, trim
-from probdr._core.pytree import Struct, brief, is_traced
+from probdr._core.pytree import Struct, array_module, brief, is_traced
 from probdr._core.status import ConvergenceWarning, DataWarning, Info, Status, nan_unless, warn
 from probdr._data.indexes import PlainIndex, list_labels, row_names, with_row_names
 from probdr._data.names import Names
@@ -87,10 +87,10 @@ class Fit(Struct, Trimmed, abc.ABC):
         return row_names(x, y)
 
     def _labelled(self, result: T, x: Any, y: Any = None, draws: Any = None) -> T:
-        """A new `Embedding` or `Prediction`, or a pair, with the row names of the data, or of the training points."""
+        """A new `Embedding` or `Prediction`, or several, with the row names of the data, or of the training points."""
         names = self._labels("point") if x is None and y is None else self._name_rows(x, y)
         names = PlainIndex(["point"], [names]) if isinstance(names, Names) else names
-        for own in result if isinstance(result, tuple) else [result]:
+        for own in result.values() if isinstance(result, dict) else result if isinstance(result, tuple) else [result]:
             with_row_names(own, names)
         if isinstance(result, Embedding) and "explained_variance_ratio" in self._public:
             vars(result)["_source"] = self if draws is None else draws
@@ -166,6 +166,25 @@ class Fit(Struct, Trimmed, abc.ABC):
     def _value(self, name: str) -> Array:
         """One of the parameters, or a quantity that is derived from them."""
         return getattr(self, name)
+
+    def _present(self, name: str, values: Array) -> Any:
+        """An array in the shape of `_value(name)`, in the form that the attribute of that name has."""
+        return values
+
+    @property
+    def _component_shares(self) -> Any:
+        """(..., k): each component's share of the variance, for the labels of a plot."""
+        return self._value("explained_variance_ratio")
+
+    def _monitored(self, draws: Parameters) -> Parameters:
+        """Those entries of aligned (chain, draw, ...) draws whose mixing is judged."""
+        if (n_monitored := self.model._capabilities.n_monitored) is None:
+            return draws
+        xp = array_module(draws)
+        largest = {
+            name: xp.argsort(-xp.abs(xp.asarray(self._parameters[name]).ravel()))[:n_monitored] for name in draws
+        }
+        return {name: xp.asarray(own).reshape(*own.shape[:2], -1)[:, :, largest[name]] for name, own in draws.items()}
 
     def _with(self, parameters: Parameters) -> Self:
         """The same fit with some or all of its parameters replaced, as by a draw or a stack of draws."""

@@ -13,7 +13,6 @@ from probdr._core.pytree import array_module
 from probdr._data.coding import Coding
 from probdr._data.completion import complete, order_of
 from probdr._data.hiding import with_gaps
-from probdr._data.indexes import row_names
 from probdr._data.names import Names
 from probdr._data.rows import Rows
 from probdr._data.schema import dense
@@ -28,11 +27,19 @@ _N_SCORING_DRAWS = 200
 
 
 class View(NamedTuple):
-    """One of a model's tables: what the user gave for it, or `None`; the Fit's names; and its part of a joined row."""
+    """One of a model's tables.
+
+    Attributes:
+        table: What the user gave for it, or `None`.
+        columns: The Fit's names.
+        places, rows: Of its columns and of the user's rows, in the table that holds all the views side by side.
+    """
 
     table: Any
     columns: Names | None
     places: np.ndarray
+    name: Any = "x"
+    rows: Any = slice(None)
 
     @property
     def order(self) -> np.ndarray:
@@ -48,6 +55,10 @@ class TableMixture(Mixture):
     def views(self, x: Any, y: Any) -> list[View]:
         return [View(x, self.reference.columns, np.arange(self.reference._width))]
 
+    def pack(self, results: dict[Any, Any], x: Any) -> Any:
+        """A result for each view that was given, by name, in the form in which the user gave them."""
+        return tuple(results.values()) if len(results) > 1 else next(iter(results.values()))
+
     def impute(self, x: Any, y: Any) -> Any:
         return Prediction(*mix_fills(self.reference, self.draws, self.reference._read(x, y)), self.reference.columns)
 
@@ -57,18 +68,18 @@ class TableMixture(Mixture):
         xp, is_continuous = array_module(tables), np.isin(fit._column_kinds, CONTINUOUS)
         gaps = xp.zeros(rows.shape, bool) if rows.observed is None else ~xp.asarray(rows.observed)
         schema = getattr(fit, "_schema", None)
-        coding, views = schema.columns if schema else Coding(None, {}, (), rows.width), []
+        coding, views = schema.columns if schema else Coding(None, {}, (), rows.width), {}
         for view in (own for own in self.views(x, y) if own.table is not None):
             order = view.order
-            parts = gaps[:, order], coding.in_order(order.tolist()), is_continuous[order]
-            views.append([complete(view.table, own[:, order], *parts) for own in xp.asarray(tables)])
-        return views[0] if len(views) == 1 else list(zip(*views, strict=True))
+            parts = gaps[view.rows][:, order], coding.in_order(order.tolist()), is_continuous[order]
+            views[view.name] = [complete(view.table, own[view.rows][:, order], *parts) for own in xp.asarray(tables)]
+        return [self.pack({name: own[i] for name, own in views.items()}, x) for i in range(n)]
 
     def sample_replicates(self, key: Array, n: int, x: Any, y: Any) -> Any:
         tables = self.replicate(self.choose(key, n), self._read_dense(x, y, 0))
         tables = array_module(tables).asarray(tables)
-        views = [jax.device_put(tables[..., own.order]) for own in self.views(x, y) if own.table is not None]
-        return views[0] if len(views) == 1 else tuple(views)
+        given = (own for own in self.views(x, y) if own.table is not None)
+        return self.pack({own.name: jax.device_put(tables[:, own.rows][..., own.order]) for own in given}, x)
 
     def replicate(self, chosen: tuple[Array, Array], rows: Rows) -> Array:
         """(draws, n, d) new tables for rows with this context."""
@@ -78,13 +89,15 @@ class TableMixture(Mixture):
     def compare(self, key: Array, n: int, x: Any, y: Any) -> TableComparison:
         fit, rows = self.reference, self._read_dense(x, y, 0)
         draws = self.in_turn(_compare, key, n, rows)
-        return TableComparison(with_gaps(rows), self.labels, fit._column_kinds, fit._owners, row_names(x, y), draws)
+        names = fit._name_rows(x, y)
+        return TableComparison(with_gaps(rows), self.labels, fit._column_kinds, fit._owners, names, draws)
 
     def held_out(self, key: Array, views: list[Any], values: np.ndarray, prob: float) -> HeldOut:
         """Of the (n, d) `values`, where these views of them have gaps."""
         x, y, *_ = *views, None
         filled, rows = self.impute(x, y), self._read_dense(x, y, 0).replace(y=np.nan_to_num(values))
-        pairs = list(zip(filled if isinstance(filled, tuple) else [filled], self.views(x, y), strict=True))
+        filled = filled.values() if isinstance(filled, dict) else filled if isinstance(filled, tuple) else [filled]
+        pairs = list(zip(filled, self.views(x, y), strict=True))
         is_covered = np.hstack([own._covers(values[:, view.places], prob) for own, view in pairs])
         chosen = self.choose(key, _N_SCORING_DRAWS)
         scores = log_mean_under_each(type(self.reference)._score_gaps, self.reference, self.draws, chosen, rows)

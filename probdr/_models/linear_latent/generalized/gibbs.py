@@ -1,5 +1,6 @@
 """The Gibbs sweep: every row's z, then moves that leave the likelihood unchanged, then every column's parameters."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ from probdr._models.linear_latent.generalized.objective import log_noise_floor
 from probdr._models.linear_latent.generalized.predictor import Free, Predictor, column_information
 from probdr._models.linear_latent.generalized.units import RowBlocks, Units, survey
 
-_N_EARLY_SWEEPS = 30
+N_EARLY_SWEEPS = 30
 _FARTHEST_START = 2.5
 """In deviations of the prior. The likelihood's maximum can lie much further out."""
 
@@ -56,7 +57,7 @@ class MixedSweep(Struct):
 
     def step(self, key: Array, state: State) -> State:
         free, z, n_sweeps = state
-        (k, n), p, is_early = z.shape, len(self.batch.design), n_sweeps < _N_EARLY_SWEEPS
+        (k, n), p, is_early = z.shape, len(self.batch.design), n_sweeps < N_EARLY_SWEEPS
         if self.move_noise is not None:
             key, noise_key = jax.random.split(key)
             free, z = self.move_noise(noise_key, self.layout, self.batch, self._log_prior, free, z)
@@ -66,27 +67,35 @@ class MixedSweep(Struct):
             key, *shapes, *((len(own) + EXTRA_NOISE, own.shape[1]) for own in stacks)
         )
 
+        free, z = self._shift(for_shift, free, self._move_rows(for_rows, free, z, is_early))
+        stretch, prior_root = self.loadings_prior.rescale(for_stretch, z.T, free.loadings, n)
+        inverse_square = small.inverse(small.inverse_root(stretch.T @ stretch))
+        free, z = free._replace(loadings=free.loadings @ stretch @ inverse_square), stretch.T @ z
+        scale = jnp.reshape(self.loadings_prior.scale, (-1, 1))
+        free = self._redraw_level_means(for_levels[:, :p], scale * for_levels[:, p:] @ prior_root.T, free)
+        precisions = small.inverse(small.inverse_root(prior_root @ prior_root.T))[:, :, None] / scale.T[None] ** 2
+        return State(self._move_columns(for_columns, free, z, precisions, is_early), z, n_sweeps + 1)
+
+    def read(self, state: State) -> Parameters:
+        return self.units.to_data(Predictor.of_free(self.layout, state.free)).nonempty_parameters
+
+    def _log_prior(self, free: Free) -> Array:
+        return self.loadings_prior.log_density(free.loadings) + self._log_prior_of_rest(free)
+
+    def _log_prior_of_rest(self, free: Free) -> Array:
+        """Of all but the loadings."""
+        steps = (free.coefficients - self.units.prior_mean) / self.units.prior_scale
+        of_own = sum(_log_own_prior(*pair).sum() for pair in zip(self.layout.families, free.own, strict=True))
+        return of_own - jnp.sum(steps**2) / 2
+
+    def _move_rows(self, noise: Array, free: Free, z: Array, is_early: Array) -> Array:
         likelihood = Predictor.of_free(self.layout, free).given(self.batch)
 
         def measure(z: Array) -> Local:
             value, gradient, precision = likelihood.derivatives(z)
             return Local(value[:, None], gradient, precision)
 
-        z = newton_step(measure, z, for_rows, is_early)
-        free, z = self._shift(for_shift, free, z)
-        stretch, prior_root = self.loadings_prior.rescale(for_stretch, z.T, free.loadings, n)
-        inverse_square = small.inverse(small.inverse_root(stretch.T @ stretch))
-        free, z = free._replace(loadings=free.loadings @ stretch @ inverse_square), stretch.T @ z
-        free = self._redraw_level_means(for_levels, free, prior_root)
-        return State(self._move_columns(for_columns, free, z, prior_root, is_early), z, n_sweeps + 1)
-
-    def read(self, state: State) -> Parameters:
-        return self.units.to_data(Predictor.of_free(self.layout, state.free)).nonempty_parameters
-
-    def _log_prior(self, free: Free) -> Array:
-        steps = (free.coefficients - self.units.prior_mean) / self.units.prior_scale
-        of_own = sum(_log_own_prior(*pair).sum() for pair in zip(self.layout.families, free.own, strict=True))
-        return self.loadings_prior.log_density(free.loadings) - jnp.sum(steps**2) / 2 + of_own
+        return newton_step(measure, z, noise, is_early)
 
     def _shift(self, noise: Array, free: Free, z: Array) -> tuple[Free, Array]:
         """Draw the Δ of z + Δ · design and coefficients − WΔ. An orthogonal design makes its columns independent."""
@@ -97,20 +106,21 @@ class MixedSweep(Struct):
         delta = small.colour(roots, small.whiten(roots, pull) + noise)
         return free._replace(coefficients=free.coefficients - w @ delta), z + delta @ design
 
-    def _redraw_level_means(self, noise: Array, free: Free, prior_root: Array) -> Free:
-        """What a categorical column's levels share cancels in its softmax, and so follows the prior."""
-        p, centred = len(self.batch.design), self.layout.centred
-        coefficients = self.units.prior_mean + self.units.prior_scale * noise[:, :p]
-        loadings = jnp.reshape(self.loadings_prior.scale, (-1, 1)) * noise[:, p:] @ prior_root.T
+    def _redraw_level_means(self, noise: Array, loadings: Array, free: Free) -> Free:
+        """What a categorical column's levels share cancels in its softmax, and so follows the prior.
+
+        `noise` is for the coefficients, and `loadings` are a draw from theirs.
+        """
+        coefficients, centred = self.units.prior_mean + self.units.prior_scale * noise, self.layout.centred
         return free._replace(
             coefficients=centred(free.coefficients) + (coefficients - centred(coefficients)),
             loadings=centred(free.loadings) + (loadings - centred(loadings)),
         )
 
-    def _move_columns(self, noise: list[Array], free: Free, z: Array, prior_root: Array, is_early: Array) -> Free:
+    def _move_columns(self, noise: list[Array], free: Free, z: Array, of_loadings: Array, is_early: Array) -> Free:
+        """`of_loadings` is the (k, k, m) precision of their prior."""
         design, p, m = jnp.vstack([self.batch.design, z]), len(self.batch.design), len(free.loadings)
-        of_loadings = small.inverse(small.inverse_root(prior_root @ prior_root.T))[:, :, None]
-        of_loadings = jnp.pad(of_loadings, ((p, 0), (p, 0), (0, 0))) / (self.loadings_prior.scale**2)[None, None]
+        of_loadings = jnp.pad(of_loadings, ((p, 0), (p, 0), (0, 0)))
         diagonal = jnp.pad(self.units.prior_scale.T**-2, ((0, len(z)), (0, 0)))
         precisions = of_loadings + jnp.eye(len(design))[:, :, None] * diagonal[None]
         means = jnp.hstack([self.units.prior_mean, jnp.zeros((m, len(z)))])
@@ -120,9 +130,13 @@ class MixedSweep(Struct):
         ):
             outputs = family.outputs.ravel()
             prior = take(means, outputs).T, take(precisions.T, outputs).T
-            move: Any = _move_levels if isinstance(family, Categorical) else _move_block
-            parts.append(move(family, cells, design, prior, position, own_noise, is_early))
+            parts.append(self._move_family(family, cells, design, prior, position, own_noise, is_early))
         return free.unstacked(self.layout, parts)
+
+    def _move_family(self, family: Family, cells: Cells, *arguments: Any) -> Array:
+        """One block's next position, from the arguments of `_move_block`."""
+        move: Any = _move_levels if isinstance(family, Categorical) else _move_block
+        return move(family, cells, *arguments)
 
 
 def _log_own_prior(family: Family, own: Array) -> Array:
@@ -192,8 +206,13 @@ def _move_levels(
 
 @kernel()
 def build_sweep(rows: Rows, reference: Any, prior_scale: Any) -> MixedSweep:
-    """A chain that starts from the likelihood's maximum, with each parameter brought within reach of its prior."""
-    near, layout, rows = reference._predictor, reference._layout, dense(rows)
+    """A chain that starts from the likelihood's maximum."""
+    return sweep_near(dense(rows), reference._predictor, lambda own: own.loadings_prior(reference._layout, prior_scale))
+
+
+def sweep_near(rows: Rows, near: Predictor, prior_for: Callable[[Units], Any]) -> MixedSweep:
+    """A chain that starts from these parameters, with each brought within reach of its prior."""
+    layout = near.layout
     units = survey(RowBlocks.of(layout, rows, len(layout.owners))).units
     batch, free = units.apply(layout, layout.batch(rows)), units.to_working(near).free
     reach = _FARTHEST_START * units.prior_scale
@@ -205,5 +224,5 @@ def build_sweep(rows: Rows, reference: Any, prior_scale: Any) -> MixedSweep:
         own.append(jnp.clip(part, low, ends[1]))
     free = Free(coefficients, free.loadings, tuple(own))
     z = find_modes(Predictor.of_free(layout, free), batch, None, 0.1).z.T
-    first, prior = State(free, z, jnp.int32(0)), units.loadings_prior(layout, prior_scale)
-    return MixedSweep(layout, units, prior, batch, first, NoiseMove.at(layout, batch, free, z))
+    first = State(free, z, jnp.int32(0))
+    return MixedSweep(layout, units, prior_for(units), batch, first, NoiseMove.at(layout, batch, free, z))

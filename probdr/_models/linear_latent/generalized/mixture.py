@@ -50,7 +50,10 @@ class MixedMixture(TableMixture):
         return Embedding(*_locate(self.reference, self.draws, rows), self.method)
 
     def impute(self, x: Any, y: Any) -> "MixedPrediction":
-        rows = self.reference._read(x, y)
+        return self.predict(self.reference._read(x, y))
+
+    def predict(self, rows: Rows) -> "MixedPrediction":
+        """`impute`, for checked rows."""
         mean, std, chances = _fill(self.reference, self.draws, rows)
         return MixedPrediction(mean, std, self.reference.columns, self, rows, chances)
 
@@ -63,6 +66,11 @@ class MixedPrediction(Prediction):
     _chances: Any = None
     """For each block that has levels, (n, d, L)."""
 
+    @property
+    def _fit(self) -> Any:
+        """The Fit that names its columns and their levels."""
+        return self._mixture.reference
+
     def interval(self, prob: float = 0.9) -> tuple[Array, Array]:
         """The central interval (low, high) of each cell, within its support.
 
@@ -74,8 +82,10 @@ class MixedPrediction(Prediction):
 
     def probabilities(self, column: Any) -> Array:
         """The (n, levels) probabilities of a column's levels, in the order of `fit.levels`: 1 for an observed one."""
-        fit = self._mixture.reference
-        j = fit._schema.columns.position(column, "probabilities")
+        return self._chances_of(self._fit._schema.columns.position(column, "probabilities"))
+
+    def _chances_of(self, j: int) -> Array:
+        fit = self._fit
         for family, chances in zip(fit._layout.families, self._chances, strict=True):
             if j in family.columns and family.has_levels:
                 return chances[..., family.columns.tolist().index(j), : len(fit._layout.codes[j])]
@@ -88,7 +98,7 @@ class MixedPrediction(Prediction):
 
         Ordered labels are numbered from 0. Unordered ones have no `mean`, `low` or `high`.
         """
-        frame, fit = super().to_frame(prob), self._mixture.reference
+        frame, fit = super().to_frame(prob), self._fit
         levels = np.full(self.mean.shape, None, object)
         for name, labels in fit.levels.items():
             likeliest = np.argmax(self.probabilities(name), axis=1)
@@ -98,7 +108,7 @@ class MixedPrediction(Prediction):
 
     def _covers(self, values: np.ndarray, prob: float) -> np.ndarray:
         """Unordered labels have no interval, so theirs is the fewest levels that hold `prob`."""
-        fit, is_covered = self._mixture.reference, super()._covers(values, prob)
+        fit, is_covered = self._fit, super()._covers(values, prob)
         for j in np.flatnonzero(fit._column_kinds == "unordered").tolist():
             chances = np.asarray(self.probabilities(j if self.columns is None else self.columns[j]))
             own = np.sum(chances * is_level(values[:, j, None], np.array([fit._layout.codes[j]])), 1, keepdims=True)

@@ -13,8 +13,7 @@ from probdr._core.limits import require_memory
 from probdr._core.pytree import static
 from probdr._core.status import Info
 from probdr._data.annotated import Table
-from probdr._data.rows import screen_rows, warn_if_a_matrix
-from probdr._data.schema import Schema, as_table, dense, read_training_table, template_of, with_values
+from probdr._data.schema import Schema, dense, template_of, with_values
 from probdr._models.framework.capabilities import Capabilities
 from probdr._models.framework.earlier_fits import read_init, require_fit
 from probdr._models.framework.generative import GenerativeModel
@@ -138,16 +137,10 @@ class GeneralizedFactorAnalysis(GenerativeModel):
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> MixedRows:
         self._require_single()
-        layout, coding = reading.choose(self.likelihood, table := as_table(x))
-        rows = read_training_table(table, coding, weights, self.n_components)
-        reading.check_support(layout, rows)
-        if gaussian.is_gaussian(layout, rows):
-            warn_if_a_matrix(rows := screen_rows(rows, gaps=True, scaled=True))
-        else:
-            reading.warn_of_strays(layout, rows)
+        layout = (rows := reading.read_mixed_rows(self.likelihood, x, weights, self.n_components)).layout
         if "poisson" not in layout.likelihoods:  # That has no noise of its own to tell from the factors.
             warn_unless_identified(len(layout.owners) - layout.likelihoods.count("categorical"), self.n_components)
-        return MixedRows(**vars(rows), layout=layout)
+        return rows
 
     def _fit(self, data: MixedRows, *arguments: Any, **options: Any) -> GeneralizedFactorAnalysisFit:
         if data.has_gaps and data.is_concrete:

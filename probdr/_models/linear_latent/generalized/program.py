@@ -15,7 +15,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct, static
 from probdr._data.rows import Rows
 from probdr._data.schema import dense
-from probdr._models.framework.site_groups import OrthogonalGroup
+from probdr._models.framework.site_groups import OrthogonalGroup, SiteGroup
 from probdr._models.framework.symmetry import Parameters
 from probdr._models.general.coordinates import LatentDensity, whiten
 from probdr._models.general.program import Program
@@ -35,13 +35,13 @@ class MixedProgram(Struct):
     loadings_prior: Any
     n_components: int = static()
 
-    _symmetry: ClassVar = OrthogonalGroup(("free_loadings",))
+    _symmetry: ClassVar[SiteGroup] = OrthogonalGroup(("free_loadings",))
 
     def prior(self, d: int) -> Parameters:
         coefficients = dist.Normal(self.units.prior_mean, self.units.prior_scale).to_event(2)
         free = Free(
             numpyro.sample("free_coefficients", coefficients),
-            loadings_site("free_loadings", self.loadings_prior, len(self.layout.owners), self.n_components),
+            self._sample_loadings(),
             tuple(
                 numpyro.sample(f"free_block_{i}", _Own(family)) if family.n_free else family.no_free
                 for i, family in enumerate(self.layout.families)
@@ -55,6 +55,9 @@ class MixedProgram(Struct):
 
     def decode(self, parameters: Parameters, z: Array, **context: Array) -> dist.Distribution:
         return _Row(Predictor.of_parameters(self.layout, parameters), z, context)
+
+    def _sample_loadings(self) -> Array:
+        return loadings_site("free_loadings", self.loadings_prior, len(self.layout.owners), self.n_components)
 
     def sites_of(self, free: Free) -> Parameters:
         own = {f"free_block_{i}": part for i, part in enumerate(free.own) if len(part)}

@@ -23,11 +23,13 @@ from probdr._data.coding import (
 )
 from probdr._data.labels import in_order
 from probdr._data.names import Names, listing, name_columns
-from probdr._data.rows import Rows, screen_rows
+from probdr._data.rows import Rows, screen_rows, warn_if_a_matrix
+from probdr._data.schema import as_table, read_training_table
 from probdr._data.screening import is_code, profile_of
 from probdr._data.sparse import SparseRows
 from probdr._data.tables import is_inspectable, refuse_cells
 from probdr._models.linear_latent.families import FAMILIES, Poisson
+from probdr._models.linear_latent.generalized.gaussian import is_gaussian
 from probdr._models.linear_latent.generalized.layout import Layout
 
 Choice = str | tuple[Any, ...] | None
@@ -44,6 +46,18 @@ class MixedRows(Rows):
     """Checked training rows, with the likelihoods that were chosen for them."""
 
     layout: Any = None
+
+
+def read_mixed_rows(choice: Choice, x: Any, weights: Any, k: int) -> MixedRows:
+    """A training table that can be fitted with k components."""
+    layout, coding = choose(choice, table := as_table(x))
+    rows = read_training_table(table, coding, weights, k)
+    check_support(layout, rows)
+    if is_gaussian(layout, rows):
+        warn_if_a_matrix(rows := screen_rows(rows, gaps=True, scaled=True))
+    else:
+        _warn_of_strays(layout, rows)
+    return MixedRows(**vars(rows), layout=layout)
 
 
 def as_likelihoods(argument: str, given: Any) -> Choice:
@@ -216,7 +230,7 @@ def _refuse(family: Any, value: float, row: Any, column: Any, columns: Names | N
     )
 
 
-def warn_of_strays(layout: Layout, rows: Rows) -> None:
+def _warn_of_strays(layout: Layout, rows: Rows) -> None:
     """A far cell rules a normal column. The others allow for those, and are searched only for a code such as −999."""
     if isinstance(rows.values, SparseRows) or not rows.is_concrete:
         return

@@ -142,7 +142,8 @@ class Units(NamedTuple):
             if family.is_continuous:
                 centre, unit = (by_column(take(own, family.outputs)) for own in (self.centre, self.unit))
                 values = cells.masked((cells.values - cells.offset - centre) / unit)
-                cells = cells._replace(values=values, offset=0.0, error_variance=cells.error_variance / unit**2)
+                errors = cells.error_variance / unit**2 if jnp.ndim(cells.error_variance) else 0.0
+                cells = cells._replace(values=values, offset=0.0, error_variance=errors)
                 log_jacobian -= total(cells, jnp.log(unit))[0]
             blocks.append(cells)
         return Batch(tuple(blocks), self.covariates.design(batch), log_jacobian, batch.is_valid)

@@ -157,7 +157,7 @@ class TwoViewMixture(TableMixture):
     def views(self, x: Any, y: Any) -> list[View]:
         fit = self.reference
         places = np.split(fit._owners, [len(fit.mean)])
-        return [View(x, fit.columns, places[0]), View(y, fit.columns_y, places[1])]
+        return [View(x, fit.columns, places[0]), View(y, fit.columns_y, places[1], "y")]
 
     def impute(self, x: Any, y: Any) -> tuple[Prediction, Prediction]:
         fit = self.reference

@@ -1,0 +1,356 @@
+"""What `GroupFactorAnalysis` learned."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.arguments import Key, as_count, as_key
+from probdr._core.devices import gathered
+from probdr._core.kernel import kernel
+from probdr._core.pytree import array_module, is_traced
+from probdr._core.status import DataWarning, warn
+from probdr._data.names import Names, listing
+from probdr._data.observations import Observations
+from probdr._data.padding import over_padded
+from probdr._data.rows import Rows, read_coordinates
+from probdr._data.schema import Schema, dense
+from probdr._data.views import (
+    Samples,
+    as_views,
+    column_spans,
+    join,
+    joined_schema,
+    naming_view,
+    sample_names,
+    spans_of,
+)
+from probdr._models.framework.comparison import Residuals
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.framework.tables import TableFit
+from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
+from probdr._models.linear_latent.generalized.fit import AXES as MIXED_AXES
+from probdr._models.linear_latent.generalized.layout import Layout
+from probdr._models.linear_latent.generalized.predictor import Predictor
+from probdr._models.linear_latent.grouped.prior import ViewPrior
+from probdr._models.linear_latent.grouped.reading import prior_for
+from probdr._models.linear_latent.grouped.symmetry import ACTIVITY, LEAST_SHARE, variance_shares
+
+AXES = {name: axes for name, axes in MIXED_AXES.items() if name not in ("coefficients", "factor_correlation")}
+ByView = dict[Any, Array]
+
+
+class GroupFactorAnalysisFit(TableFit):
+    """The result of `GroupFactorAnalysis.fit`. Its `info.objective` is minus the evidence lower bound.
+
+    Each parameter is a dict with an entry for each view, which is what `GeneralizedFactorAnalysisFit` would hold for
+    that view. `columns` names each column by a pair of its view and itself. A method takes a dict of any of the views,
+    and its rows are their samples, in order of first appearance.
+
+    Attributes:
+        mean: (m,) for a view of m outputs, which are its columns unless one is categorical.
+        loadings: (m, k), in order of the sum of the views' `explained_variance_ratio`. An inactive factor's are zero.
+        noise_variance, dispersion, degrees_of_freedom, thresholds: Zero where a column's likelihood has none.
+    """
+
+    mean: ByView
+    loadings: ByView
+    noise_variance: ByView
+    dispersion: ByView
+    degrees_of_freedom: ByView
+    thresholds: ByView
+    _layouts: dict[Any, Layout]
+    _schemas: dict[Any, Schema]
+    _is_bounded: Array
+    _activity: Array
+    _faint_loadings: Array
+    """(all outputs, k): those that the inactive factors had, from which a sampler or another fit starts."""
+
+    _derived: ClassVar = {
+        "explained_variance_ratio": ("view", "component"),
+        "standardized_loadings": ("output", "component"),
+        "communalities": ("output",),
+    }
+    _unlisted: ClassVar = ("standardized_loadings", "communalities")
+
+    def __post_init__(self) -> None:
+        def as_arrays(name: str, given: Any) -> ByView:
+            if not isinstance(given, Mapping) or given.keys() != self._layouts.keys():
+                raise TypeError(f"{name} must be a dict with an array for each view: {listing(self.views)}.")
+            return {
+                view: own if isinstance(own := given[view], Array) else jnp.asarray(own, float) for view in self.views
+            }
+
+        self._coerce(as_arrays, *AXES)
+
+    @property
+    def views(self) -> list[Any]:
+        """The names of the views, sorted."""
+        return list(self._layouts)
+
+    @property
+    def explained_variance_ratio(self) -> Array:
+        """(views, k): each factor's share of the variance of each view, once that view's columns are standardised.
+
+        For a discrete column, that is the variance of η plus noise, as in `standardized_loadings`.
+        """
+        return _shares(self._joined._parameters, self._prior.sizes)
+
+    @property
+    def n_active(self) -> Any:
+        """The number of factors that explain over 1% of some view: an integer, or an array if stacked or traced."""
+        xp = array_module(shares := self.explained_variance_ratio)
+        counts = xp.any(xp.asarray(shares) > LEAST_SHARE, axis=-2).sum(axis=-1)
+        return counts if xp is jnp or counts.ndim else int(counts)
+
+    @property
+    def standardized_loadings(self) -> ByView:
+        """For each view, (m, k): the loadings of η plus noise, scaled to unit variance."""
+        return self._present("standardized_loadings", self._joined.standardized_loadings)
+
+    @property
+    def communalities(self) -> ByView:
+        """For each view, (m,): all the factors' share of the variance of η plus noise."""
+        return self._present("communalities", self._value("communalities"))
+
+    @property
+    def likelihoods(self) -> dict[Any, dict[Any, str]]:
+        """For each view, the name of each column's likelihood."""
+        return {view: self._view(view).likelihoods for view in self.views}
+
+    @property
+    def levels(self) -> dict[Any, dict[Any, list[Any]]]:
+        """For each view, the levels of each column that has any. A text label's code is its position here."""
+        return {view: self._view(view).levels for view in self.views}
+
+    @property
+    def outputs(self) -> dict[Any, Names]:
+        """For each view, the names of the rows of its `loadings`."""
+        return {view: self._view(view).outputs for view in self.views}
+
+    def impute(self, x: Any) -> ByView:  # type: ignore[override]
+        """For every view of the fit, the (n, d) samples with each gap filled by its expected value.
+
+        A view that x lacks, for all samples or for some, is predicted from the others. For error bars, use
+        `Posterior.impute`.
+        """
+        return self._split(super().impute(x), "column", 1)
+
+    def sample(self, key: Key, n: int, *, offset: Any = None) -> ByView:  # type: ignore[override]
+        """For each view, (n, d) new rows, noise included. `offset` is a dict, for the views that had one."""
+        context = self._read_context(n := as_count("n", n), offset)
+        return self._split(self._simulate(as_key(key), n, context)[1], "column", 1)
+
+    def inverse_transform(self, z: Any, *, offset: Any = None) -> ByView:  # type: ignore[override]
+        """For each view, the (n, d) expected rows at (n, k) coordinates. `offset` is as for `sample`."""
+        z = read_coordinates(z, self.model.n_components)
+        rows = Rows(z, context=self._read_context(len(z), offset))
+        return self._split(over_padded(lambda own: self._decode(own.values, own.context), rows, self), "column", 1)
+
+    # The views side by side are one table of a GeneralizedFactorAnalysis, whose Fit does the work on rows.
+
+    @property
+    def _prior(self) -> ViewPrior:
+        return prior_for(self._layouts)
+
+    @property
+    def _schema(self) -> Schema:
+        return joined_schema(self._schemas, self.columns)
+
+    @property
+    def _joined(self) -> GeneralizedFactorAnalysisFit:
+        fields = {name: self._value(name) for name in AXES}
+        return self._as_mixed(fields, self._prior.layout, self._schema, self._is_bounded)
+
+    @property
+    def _unpruned(self) -> Predictor:
+        """The parameters with the inactive factors' loadings put back."""
+        predictor = self._joined._predictor
+        return predictor.replace(loadings=predictor.loadings + self._faint_loadings)
+
+    def _view(self, view: Any) -> GeneralizedFactorAnalysisFit:
+        fields = {name: getattr(self, name)[view] for name in AXES}
+        return self._as_mixed(fields, self._layouts[view], self._schemas[view], None)
+
+    def _as_mixed(self, fields: Parameters, layout: Layout, schema: Schema, is_bounded: Any) -> Any:
+        k, dtype = self.model.n_components, fields["mean"].dtype
+        fields |= {
+            "coefficients": np.zeros((len(layout.owners), 0), dtype),
+            "factor_correlation": np.eye(k, dtype=dtype),
+        }
+        known = {"info": self.info, "columns": schema.columns.names, "_layout": layout, "_schema": schema}
+        model = GeneralizedFactorAnalysis(k)
+        return GeneralizedFactorAnalysisFit._assemble(model=model, **known, **fields, _is_bounded=is_bounded)
+
+    def _split(self, joined: Any, axis: str, place: int) -> ByView:
+        """An array whose axis at this place runs over all the columns or all the outputs, cut into the views."""
+        return split(joined, self._spans(axis), place)
+
+    def _spans(self, axis: str) -> dict[Any, slice]:
+        sizes = {view: len(own.owners) for view, own in self._layouts.items()}
+        return column_spans(self._schemas) if axis == "column" else spans_of(sizes)
+
+    def _value(self, name: str) -> Array:
+        if name in AXES:
+            views = list(getattr(self, name).values())
+            return views[0] if len(views) == 1 else array_module(views).concatenate(views, -len(AXES[name]))
+        if name == "communalities":
+            return array_module(own := self._joined.standardized_loadings).sum(own**2, axis=-1)
+        return self._joined.standardized_loadings if name == "standardized_loadings" else getattr(self, name)
+
+    def _present(self, name: str, values: Array) -> Any:
+        axes = (AXES | self._derived)[name]
+        return values if axes[0] == "view" else self._split(values, axes[0], -len(axes))
+
+    def _with(self, parameters: Parameters) -> Self:
+        return self.replace(**{name: self._present(name, own) for name, own in parameters.items() if name in AXES})
+
+    @property
+    def _axes(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+        has_thresholds = any(own.n_thresholds for own in self._layouts.values())
+        return {name: axes for name, axes in AXES.items() if has_thresholds or name != "thresholds"}
+
+    @property
+    def _parameters(self) -> Parameters:
+        """Joined, and with what the symmetry needs."""
+        fields = {name: own for name, own in self._joined._parameters.items() if name != "factor_correlation"}
+        xp, shape = array_module(self._activity), (*self._stack_shape, *np.shape(self._activity)[-2:])
+        return fields | {ACTIVITY: xp.broadcast_to(xp.asarray(self._activity), shape)}
+
+    @property
+    def _stack_shape(self) -> tuple[int, ...]:
+        return np.shape(self.mean[self.views[0]])[:-1]
+
+    @property
+    def _width(self) -> int:
+        return sum(own.columns.width for own in self._schemas.values())
+
+    @property
+    def _component_shares(self) -> Any:
+        return np.mean(np.asarray(self.explained_variance_ratio), axis=-2)
+
+    def _monitored(self, draws: Parameters) -> Parameters:
+        """Nothing identifies an inactive factor, so those are left out, and the active shares are added."""
+        xp = array_module(draws, self._activity)
+        activity, shares = xp.asarray(self._activity), xp.asarray(_shares(draws, self._prior.sizes))
+        loadings = xp.asarray(draws["loadings"]) * activity.any(axis=0)[None, None, None]
+        return draws | {"loadings": loadings, "shares": shares * activity[None, None]}
+
+    def _names(self, axis: str) -> Names | None:
+        if axis == "output" and any("categorical" in own.likelihoods for own in self._layouts.values()):
+            return Names((view, name) for view, outputs in self.outputs.items() for name in outputs)
+        return Names(self.views) if axis == "view" else self.columns if axis in ("column", "output") else None
+
+    def _indexes(self, name: str, shape: tuple[int, ...]) -> list[Any]:
+        first, *rest = super()._indexes(name, shape)
+        return [first.set_names(["view", self._public[name][0]]) if first.nlevels == 2 else first, *rest]
+
+    def _is_used(self, name: str) -> Any:
+        return self._joined._is_used(name)
+
+    def _shown(self) -> dict[str, Any]:
+        return {"views": self.views, "n_active": self.n_active, "loadings": self._value("loadings")}
+
+    def _name_rows(self, x: Any, y: Any) -> Any:
+        return sample_names(self._as_views(x))
+
+    def _as_views(self, x: Any) -> dict[Any, Any]:
+        if not isinstance(x, Mapping) and len(self.views) > 1:
+            raise TypeError(f"x must be a dict of tables, under the names of some of the views: {listing(self.views)}.")
+        views = as_views(x, self.views[0])
+        if unknown := [name for name in views if name not in self._schemas]:
+            raise ValueError(f"x has the view {unknown[0]!r}, which the fit does not. It has {listing(self.views)}.")
+        return views
+
+    def _require_usable(self, *tables: Any) -> None:
+        super()._require_usable(*(own for x in tables if x is not None for own in self._as_views(x).values()))
+
+    def _read_x(self, x: Any) -> Rows:
+        parts, samples = self._read_views(x)
+        return join(parts, self._schemas, samples).replace(columns=self.columns)
+
+    def _read_views(self, x: Any) -> tuple[dict[Any, Rows], Samples]:
+        views, parts = self._as_views(x), {}
+        for name, own in views.items():
+            with naming_view(x, name):
+                parts[name] = dense(self._view(name)._read_x(gathered(own)))
+        return parts, Samples.of(views, {name: own.shape[0] for name, own in parts.items()})
+
+    def _read_context(self, n: int, offset: Any) -> dict[str, Any]:
+        offsets, parts = {} if offset is None else self._as_views(offset), {}
+        for name, schema in self._schemas.items():
+            with naming_view(self._schemas, name):
+                context = self._view(name)._read_context(n, offset=offsets.get(name))
+            parts[name] = Rows(np.zeros((n, schema.columns.width)), context=context)
+        return join(parts, self._schemas, Samples(None, n, dict.fromkeys(parts, np.arange(n)))).context
+
+    def _locate(self, rows: Rows) -> tuple[Array, Array]:
+        return self._joined._locate(rows.bare)
+
+    def _fill(self, rows: Rows) -> tuple[Array, Array]:
+        return self._joined._fill(rows.bare)
+
+    def _score(self, rows: Rows) -> Array:
+        return self._joined._score(rows.bare)
+
+    def _simulate(self, key: Array, n: int, context: dict[str, Any] | None = None) -> tuple[Array, Array]:
+        return self._joined._simulate(key, n, context)
+
+    def _decode(self, z: Array, context: dict[str, Any] | None = None) -> Array:
+        return self._joined._decode(z, context)
+
+    def _log_likelihood(self, seen: Observations) -> Array:
+        return self._joined._log_likelihood(seen)
+
+    @property
+    def _column_kinds(self) -> np.ndarray:
+        return self._prior.layout.of_columns("kind")
+
+    @property
+    def _owners(self) -> np.ndarray:
+        return self._prior.layout.owners
+
+    def _draw_coordinates(self, key: Array, rows: Rows) -> Array:
+        return self._joined._draw_coordinates(key, rows)
+
+    def _complete(self, key: Array, rows: Rows) -> Array:
+        return self._joined._complete(key, rows)
+
+    def _score_gaps(self, key: Array, rows: Rows) -> Array:
+        return self._joined._score_gaps(key, rows)
+
+    def _residuals(self, rows: Rows) -> Residuals:
+        return self._joined._residuals(rows)
+
+    def _check_status(self) -> Self:
+        super()._check_status()
+        is_full, k = np.asarray(self._activity).any(axis=-2).all(axis=-1), self.model.n_components
+        if is_full.any():
+            prefix = f"{is_full.sum()} of the stacked fits, first {np.argwhere(is_full)[0]}: " * bool(is_full.ndim)
+            warn(
+                f"{prefix}Every factor is in use, so the bound of {k} may be too low. Raise n_components until "
+                "n_active stays below it.",
+                DataWarning,
+            )
+        return self
+
+    def _degeneracy(self) -> str:
+        return self._joined._degeneracy()
+
+    def _invalidity(self) -> str:
+        return self._joined._invalidity().replace("GeneralizedFactorAnalysis", "GroupFactorAnalysis")
+
+
+def split(joined: Any, spans: Mapping[Any, slice], axis: int) -> ByView:
+    """The parts of an array along an axis. Slicing on a device would compile for each shape, so the host does it."""
+    if isinstance(joined, Array) and list(spans.values()) == [slice(0, joined.shape[axis])]:
+        return dict.fromkeys(spans, joined)
+    values = array_module(joined).asarray(joined)
+    parts = {view: values[(slice(None),) * (axis % values.ndim) + (span,)] for view, span in spans.items()}
+    return parts if is_traced(joined) else jax.device_put(parts)
+
+
+_shares = kernel("sizes")(variance_shares)

@@ -1,0 +1,65 @@
+"""The fit: a start, the variational search, and the factors sorted into those that are in use and the rest."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from probdr._core.control import without_derivative
+from probdr._core.kernel import kernel
+from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.rows import Rows
+from probdr._linalg.eigen import peak_signs
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.linear_latent.generalized.conditional import find_modes
+from probdr._models.linear_latent.generalized.objective import log_noise_floor
+from probdr._models.linear_latent.generalized.predictor import Predictor
+from probdr._models.linear_latent.generalized.units import RowBlocks, survey
+from probdr._models.linear_latent.grouped.prior import ViewPrior
+from probdr._models.linear_latent.grouped.start import first_guess
+from probdr._models.linear_latent.grouped.symmetry import ACTIVITY, LEAST_SHARE, standardized, variance_shares
+from probdr._models.linear_latent.grouped.variational import Problem
+
+FAINT_LOADINGS = "_faint_loadings"
+
+
+@kernel("k")
+def solve(
+    rows: Rows, prior: ViewPrior, init: Predictor | None, k: int, max_iter: int, tol: Any
+) -> tuple[Info, Parameters, Array]:
+    """The joined parameters, and which (d,) columns have their noise at its floor."""
+    message = "GroupFactorAnalysis switches factors on and off, so its fit has no derivative."
+    (rows, init), layout = without_derivative((rows, init), message), prior.layout
+    found = survey(RowBlocks.of(layout, rows, len(layout.owners)))
+    batch = found.units.apply(layout, layout.batch(rows))
+    weights = jnp.ones(rows.shape[0]) if rows.weights is None else rows.weights
+    if init is None:
+        start = first_guess(prior, batch, weights, found, k)
+    else:
+        working = found.units.to_working(init)
+        start = working.free, find_modes(working, batch, None, 0.1).z.T
+    best, info = Problem(prior, found.units, batch, weights).solve(*start, max_iter * found.is_valid, tol)
+
+    pairs = zip(layout.families, best.own, strict=True)
+    is_floored = layout.by_column(
+        [own[0] <= log_noise_floor() if f.is_continuous else jnp.zeros(len(f.columns), bool) for f, own in pairs]
+    )
+    status = flag(Status.INVALID_INPUT, ~found.is_valid, flag(Status.DEGENERATE, is_floored.any(), info.status))
+    parameters = _pruned(found.units.to_data(Predictor.of_free(layout, best)).parameters, prior)
+    return *nan_if_failed(info.replace(status=status), parameters), is_floored.astype(jnp.int32)
+
+
+def _pruned(parameters: Parameters, prior: ViewPrior) -> Parameters:
+    """In order and signed. An inactive factor's loadings are set aside, and a continuous column takes them as noise."""
+    shares, layout = variance_shares(parameters, prior.sizes), prior.layout
+    is_active = jnp.any(shares > LEAST_SHARE, axis=0)
+    order = jnp.lexsort((-shares.sum(axis=0), ~is_active))
+    loadings = (parameters["loadings"] * peak_signs(standardized(parameters))[None])[:, order]
+    faint = jnp.where(is_active[order][None], 0, loadings)
+    extra = jnp.sum(faint**2, axis=1)[layout.owners.searchsorted(range(len(layout.likelihoods)))]
+    return parameters | {
+        "loadings": loadings - faint,
+        "noise_variance": parameters["noise_variance"] + extra * layout.of_columns("is_continuous"),
+        FAINT_LOADINGS: faint,
+        ACTIVITY: (shares[:, order] > LEAST_SHARE).astype(float),
+    }

@@ -1,0 +1,250 @@
+"""Variational Bayes, with a normal for each row's z and for each output's mean and loadings.
+
+The prior's variances and the likelihoods' own parameters are at their modes. Under those normals a cell's η has a mean
+and a variance, and its expected log-likelihood has a slope g and a curvature h in that mean. A sweep treats the cell as
+a normal measurement of η, at the mean + g/h and with the precision h (Knowles and Minka, 2011). For a normal cell that
+is exact.
+
+A factor that only follows the noise is often a local optimum, though the bound is higher without it (Nakajima and
+others, 2013). So once the sweeps have nearly settled, such factors are switched off.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probdr._core.blocks import map_blocks
+from probdr._core.control import iterate
+from probdr._core.pytree import Struct
+from probdr._core.status import Info
+from probdr._linalg import small
+from probdr._models.linear_latent.families import Categorical, Family
+from probdr._models.linear_latent.families.base import Cells
+from probdr._models.linear_latent.generalized.layout import Batch, Layout, take, total
+from probdr._models.linear_latent.generalized.objective import log_noise_floor
+from probdr._models.linear_latent.generalized.predictor import Free
+from probdr._models.linear_latent.generalized.units import Units
+from probdr._models.linear_latent.grouped.frame import change_frame
+from probdr._models.linear_latent.grouped.prior import ViewPrior
+
+_NODES, _NODE_WEIGHTS = (-(3**0.5), 0.0, 3**0.5), (1 / 6, 2 / 3, 1 / 6)
+"""Gauss–Hermite's."""
+_LONGEST_PULL = 3.0
+"""The most that g/h may be for a discrete cell. A surprising one has next to no curvature, and would throw η far."""
+_NEARLY_SETTLED = 3e-5
+"""In nats for each cell and sweep."""
+_SOFTMAX_CURVATURE = 1.5
+"""A contrast of L equal levels has L/(L − 1) times the curvature that each has alone."""
+
+
+class Normals(NamedTuple):
+    """Independent normal vectors: their (p, b) means and (p, p, b) covariances."""
+
+    mean: Array
+    covariance: Array
+
+    @classmethod
+    def of(cls, precision: Array, pull: Array) -> tuple["Normals", Array]:
+        """From their natural parameters; and the (b,) log-determinants of the covariances."""
+        covariance, log_determinant = _invert(precision)
+        return cls(small.whiten(covariance, pull), covariance), -log_determinant
+
+    @property
+    def second_moments(self) -> Array:
+        return self.mean[:, None] * self.mean[None] + self.covariance
+
+
+class Measurements(NamedTuple):
+    """The normal stand-ins for the (m, n) cells: h, and h times the measured η. Both are zero in a gap."""
+
+    precision: Array
+    pull: Array
+
+
+class State(NamedTuple):
+    """`free` holds the means of the outputs' normals, and `z` has a leading 1 for the mean to multiply."""
+
+    free: Free
+    z: Normals
+    variances: Array
+    cells: Measurements
+    elbo: Array
+
+
+class Problem(Struct):
+    """All the rows in working units, with their (n,) weights."""
+
+    prior: ViewPrior
+    units: Units
+    batch: Batch
+    weights: Array
+
+    @property
+    def layout(self) -> Layout:
+        return self.prior.layout
+
+    def solve(self, free: Free, z: Array, max_iter: Any, tol: Any) -> tuple[Free, Info]:
+        """From these parameters and (k, n) coordinates, until a sweep changes the ELBO by `tol` nats for each cell."""
+        n_cells = sum(self.weights @ total(cells, 1.0)[0] for cells in self.batch.cells)
+
+        def advance(state: State) -> tuple[State, Array]:
+            following, evidence = self._sweep(state)
+            change = jnp.abs(following.elbo - state.elbo) / n_cells
+            is_off = (evidence < 0) & (change < jnp.maximum(_NEARLY_SETTLED, tol))
+            is_news = jnp.any(is_off & following.z.mean[1:].any(axis=1))
+            return self._without(following, is_off), jnp.where(is_news, jnp.inf, change)
+
+        last, n_iter, status = iterate(advance, self._start(free, z), max_iter=max_iter, tol=tol)
+        return last.free, Info(status, n_iter, -last.elbo - self.weights @ self.batch.log_jacobian)
+
+    def _start(self, free: Free, z: Array) -> State:
+        design = jnp.vstack([jnp.ones_like(z[:1]), z])
+        eta = jnp.hstack([free.coefficients, free.loadings]) @ design
+        own, cells, _ = self._measure(free.own, eta, jnp.zeros_like(eta))
+        variances = self.prior.likeliest_variances(self.prior.squares(free.loadings)) + 0.1 / self.weights.sum()
+        known = Normals(design, jnp.zeros((len(design), *design.shape)))
+        return State(free._replace(own=own), known, variances, cells, jnp.array(-jnp.inf))
+
+    def _sweep(self, state: State) -> tuple[State, Array]:
+        """The next state, and the `_evidence` for each factor."""
+        (columns, of_columns), n = self._regress(state), self.weights.sum()
+        z, of_rows = self._locate(state.cells, columns)
+        own, cells, log_likelihood = self._measure(state.free.own, columns.mean.T @ z.mean, _variance(columns, z))
+
+        loadings, scatter = columns.mean[1:].T, (z.second_moments @ self.weights)[1:, 1:]
+        doubts = columns.covariance[1:, 1:] @ (self.prior.members.T / self.prior.unit**2)
+        grams = self.prior.grams(loadings) + jnp.moveaxis(doubts, -1, 0)
+        variances = self.prior.likeliest_variances(squares := jnp.diagonal(grams, axis1=1, axis2=2))
+        elbo = log_likelihood + of_columns + of_rows + self.prior.log_density(squares, variances)
+
+        evidence = self._evidence(columns, z, state.variances)
+
+        frame = change_frame(grams, scatter, variances, self.prior.counts, n, None)
+        turn = jnp.eye(len(z.mean)).at[1:, 1:].set(frame.of_coordinates.T)
+        turn = turn.at[1:, 0].set(-turn[1:, 1:] @ (centre := self._best_centre(columns, z)))
+        z = Normals(turn @ z.mean, jnp.einsum("ai,bj,ijn->abn", turn, turn, z.covariance))
+        free = Free((columns.mean[0] + loadings @ centre)[:, None], loadings @ frame.of_loadings, own)
+        return State(free, z, frame.variances, cells, elbo), evidence
+
+    def _evidence(self, columns: Normals, z: Normals, variances: Array) -> Array:
+        """(k,): about how much the bound would fall without each factor.
+
+        That is the Bayes factor of its loadings given z, less the divergence of its z from the prior. A column's noise
+        would take up what the factor explained, so the squared z-score s of a loading counts as n log(1 + s/n).
+        """
+        doubts, n = small.diagonal(columns.covariance)[1:], self.weights.sum()
+        gains = n * jnp.log1p(columns.mean[1:] ** 2 / (n * doubts)) + jnp.log(
+            doubts / self.prior.deviations(variances).T ** 2
+        )
+        spreads = small.diagonal(z.covariance)[1:]
+        return (gains.sum(axis=1) - (z.mean[1:] ** 2 + spreads - 1 - jnp.log(spreads)) @ self.weights) / 2
+
+    def _without(self, state: State, is_off: Array) -> State:
+        """With these factors at zero, where they stay."""
+        kept, lost = jnp.append(1.0, ~is_off), jnp.diag(jnp.append(0.0, is_off))
+        z = Normals(
+            kept[:, None] * state.z.mean, jnp.outer(kept, kept)[:, :, None] * state.z.covariance + lost[:, :, None]
+        )
+        least = jnp.minimum(state.variances, 1 / (self.weights.sum() * self.prior.counts))
+        free = state.free._replace(loadings=state.free.loadings * kept[None, 1:])
+        return state._replace(free=free, z=z, variances=jnp.where(is_off[None], least, state.variances))
+
+    def _regress(self, state: State) -> tuple[Normals, Array]:
+        """Each output's mean and loadings given z; and the ELBO's terms for their entropy and the mean's prior."""
+        (centre, scale), cells = (self.units.prior_mean[:, 0], self.units.prior_scale[:, 0]), state.cells
+        diagonal = jnp.vstack([scale, self.prior.deviations(state.variances).T]) ** -2
+        precision = small.from_triangle(_triangle(state.z.second_moments) * self.weights[None] @ cells.precision.T)
+        pull = ((state.z.mean * self.weights[None]) @ cells.pull.T).at[0].add(centre / scale**2)
+        columns, log_determinant = Normals.of(precision + jnp.eye(len(pull))[:, :, None] * diagonal[None], pull)
+        misfit = ((columns.mean[0] - centre) ** 2 + columns.covariance[0, 0]) / scale**2
+        return columns, jnp.sum(log_determinant + len(pull) - misfit - 2 * jnp.log(scale)) / 2
+
+    def _locate(self, cells: Measurements, columns: Normals) -> tuple[Normals, Array]:
+        """Each row's z given the outputs' normals, and minus the sum of their divergences from the prior."""
+        sums, k = small.from_triangle(_triangle(columns.second_moments) @ cells.precision), len(columns.mean) - 1
+        z, log_determinant = Normals.of(
+            sums[1:, 1:] + jnp.eye(k)[:, :, None], columns.mean[1:] @ cells.pull - sums[0, 1:]
+        )
+        squares = small.add_down(z.mean**2 + small.diagonal(z.covariance))
+        with_ones = jnp.vstack([jnp.ones_like(z.mean[:1]), z.mean]), jnp.pad(z.covariance, ((1, 0), (1, 0), (0, 0)))
+        return Normals(*with_ones), self.weights @ (log_determinant + k - squares) / 2
+
+    def _best_centre(self, columns: Normals, z: Normals) -> Array:
+        """The δ for which z − δ and mean + Wδ suit the priors best."""
+        precisions = self.units.prior_scale[:, 0] ** -2
+        sums = columns._replace(mean=columns.mean.at[0].add(-self.units.prior_mean[:, 0])).second_moments @ precisions
+        root = small.inverse_root(sums[1:, 1:] + self.weights.sum() * jnp.eye(len(sums) - 1))
+        return root.T @ (root @ (z.mean[1:] @ self.weights - sums[0, 1:]))
+
+    def _measure(self, own: tuple[Array, ...], eta: Array, variance: Array) -> tuple[Any, Measurements, Array]:
+        """Step the likelihoods' own parameters, given the (m, n) moments of η. Return those, the cells' stand-ins, and
+        the expected log-likelihood with those parameters' log-prior."""
+        stepped, precisions, pulls, log_likelihood = [], [], [], jnp.zeros(())
+        for family, cells, free in zip(self.layout.families, self.batch.cells, own, strict=True):
+            mean = take(eta, family.outputs)[..., None, :]
+            points = _nodes(family, cells, mean, take(variance, family.outputs)[..., None, :])
+            free = _step_own(family, cells, free, points, self.weights) if family.n_free else free
+            prepared = family.prepare(cells, family.constrain(free))
+            terms = _average([family.log_kernel(prepared, point) for point in points]) + family.log_constant(prepared)
+            log_likelihood += jnp.sum(cells.masked(terms)[:, 0] @ self.weights) + family.log_prior(free).sum()
+            slope, curvature = _average([family.derivatives(prepared, point) for point in points])
+            if not family.is_continuous:
+                curvature *= _SOFTMAX_CURVATURE if isinstance(family, Categorical) else 1
+                curvature = jnp.maximum(curvature, jnp.abs(slope) / _LONGEST_PULL)
+            stepped.append(free)
+            precisions.append(cells.masked(curvature)[..., 0, :])
+            pulls.append(cells.masked(curvature * mean + slope)[..., 0, :])
+        return tuple(stepped), Measurements(*map(self.layout.by_output, (precisions, pulls))), log_likelihood
+
+
+def _invert(matrices: Array) -> tuple[Array, Array]:
+    """The inverses and log-determinants of a (p, p, b) stack, in blocks that stay in the cache."""
+
+    def of_block(block: Array) -> tuple[Array, Array]:
+        inverse, log_determinant = small.invert(jnp.moveaxis(block, 0, -1))
+        return jnp.moveaxis(inverse, -1, 0), log_determinant
+
+    inverse, log_determinant = map_blocks(of_block, jnp.moveaxis(matrices, -1, 0), len(matrices) ** 2)
+    return jnp.moveaxis(inverse, 0, -1), log_determinant
+
+
+def _triangle(matrices: Array) -> Array:
+    return matrices[*np.tril_indices(len(matrices))]
+
+
+def _variance(columns: Normals, z: Normals) -> Array:
+    """(m, n): of each η, as a sum of terms that are not negative, so that nothing cancels."""
+    twice = _triangle(2 - jnp.eye(len(z.mean)))[:, None]
+    from_columns = (twice * _triangle(columns.covariance)).T @ _triangle(z.second_moments)
+    from_rows = (twice * _triangle(columns.mean[:, None] * columns.mean[None])).T @ _triangle(z.covariance)
+    return jnp.maximum(from_columns + from_rows, 0)
+
+
+def _nodes(family: Family, cells: Cells, mean: Array, variance: Array) -> list[Array]:
+    """The values of η at which to average. A softmax ignores a shift of all its levels, so those alternate in sign."""
+    deviation = jnp.sqrt(variance)
+    if isinstance(family, Categorical):
+        deviation *= jnp.expand_dims(1 - 2 * (jnp.arange(len(mean)) % 2), (1, 2, 3))
+    else:
+        mean += cells.offset
+    return [mean + node * deviation for node in _NODES]
+
+
+def _average(values: list[Any]) -> Any:
+    """Over the `_nodes`."""
+    return jax.tree.map(lambda *own: sum(map(math.prod, zip(_NODE_WEIGHTS, own, strict=True))), *values)
+
+
+def _step_own(family: Family, cells: Cells, free: Array, points: list[Array], weights: Array) -> Array:
+    """One step of Fisher scoring for each column's (r,) free coordinates, of at most 1 in each."""
+    terms = _average([family.own_terms(cells, free, point, jnp.ones_like(weights)[None], weights) for point in points])
+    slope, bend = jax.jvp(jax.grad(lambda own: family.log_prior(own).sum()), (free,), (jnp.ones_like(free),))
+    roots = small.inverse_root(
+        terms.information + jnp.eye(len(free))[:, :, None] * jnp.maximum(-bend, 0.25)[None], 0.25
+    )
+    free += jnp.clip(small.colour(roots, small.whiten(roots, terms.gradient + slope)), -1, 1)
+    return free.at[0].max(log_noise_floor()) if family.is_continuous else free
