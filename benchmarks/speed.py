@@ -24,8 +24,9 @@ import objective_jobs
 import pipeline_jobs
 import sparse_jobs
 import transformation_jobs
+import view_jobs
 
-MODULES = jobs, mixed_jobs, sparse_jobs, objective_jobs, map_jobs, pipeline_jobs, transformation_jobs
+MODULES = jobs, mixed_jobs, view_jobs, sparse_jobs, objective_jobs, map_jobs, pipeline_jobs, transformation_jobs
 JOBS = {name: job for module in MODULES for name, job in module.JOBS.items()}
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 

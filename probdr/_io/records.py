@@ -83,7 +83,7 @@ RECORDS = (
     Record(
         "group_factor_analysis_fit",
         GroupFactorAnalysisFit,
-        {name: f"_{name}" for name in ("layouts", "schemas", "is_bounded", "activity", "faint_loadings")},
+        {name: f"_{name}" for name in ("layouts", "schemas", "is_bounded", "activity", "faint_loadings", "doubts")},
     ),
     Record("cca", CCA),
     Record("cca_fit", CCAFit, {"log_wilks": "_log_wilks"}),

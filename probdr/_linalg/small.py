@@ -56,27 +56,27 @@ def inverse_root(matrices: Array, least_pivot: float | Array = 0.0) -> Array:
 
 
 def invert(matrices: Array) -> tuple[Array, Array]:
-    """A⁻¹ and log det A, by Gauss–Jordan elimination. That takes half the work of `inverse(inverse_root(A))`."""
-    k = len(matrices)
-    row, column = (_along(jnp.arange(k), axis, matrices.ndim) for axis in (0, 1))
+    """A⁻¹ and log det A, by Gauss–Jordan elimination, which takes a third of the time of going through the root.
 
-    def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        work, log_determinant = state
-        pivot_row = lax.dynamic_index_in_dim(work, j, 0)
-        pivot = lax.dynamic_index_in_dim(pivot_row, j, 1)
-        pivot_row = jnp.where(column == j, -1, pivot_row)
-        multiples = (pivot_row / pivot).swapaxes(0, 1)
-        work = jnp.where((row == j) | (column == j), 0, work) - multiples * pivot_row
-        return work, log_determinant + jnp.log(pivot[0, 0])
+    With the diagonal scaled to 1, eliminating a row r with the pivot p = rⱼ subtracts uuᵀ, for u = (r − eⱼ)/√p. What is
+    left at the end is 2I − A⁻¹. The loop carries the next u, as XLA can then update the matrices in place.
+    """
+    k, scales = len(matrices), lax.rsqrt(diagonal(matrices))
+    factors, rows = scales[:, None] * scales[None], _along(jnp.arange(k), 0, scales.ndim)
 
-    work, log_determinant = lax.fori_loop(0, k, eliminate, (matrices, jnp.zeros_like(matrices[0, 0])))
-    return -work, log_determinant
+    def update_from(work: Array, j: Any) -> tuple[Array, Array]:
+        row = lax.dynamic_index_in_dim(work, j, 0, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(row, j, 0, allow_negative_indices=False)
+        return (row - (rows == j)) * lax.rsqrt(pivot), jnp.log(pivot[0])
 
+    def eliminate(j: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        work, update, total = state
+        work -= update[:, None] * update[None]
+        update, log_pivot = update_from(work, jnp.minimum(j + 1, k - 1))
+        return work, update, total + jnp.where(j + 1 < k, log_pivot, 0)
 
-def draw_normal(precision: Array, pull: Array, noise: Array) -> Array:
-    """A draw from N(A⁻¹b, A⁻¹), for the precision A and the pull b, from standard normal noise."""
-    roots = inverse_root(precision)
-    return colour(roots, whiten(roots, pull) + noise)
+    work, _, total = lax.fori_loop(0, k, eliminate, (matrices * factors, *update_from(matrices * factors, 0)))
+    return (2 * (rows[:, None] == rows[None]) - work) * factors, total - 2 * add_down(jnp.log(scales))
 
 
 def whiten(roots: Array, vectors: Array) -> Array:

@@ -43,12 +43,17 @@ class Free(NamedTuple):
 
 
 class Predictor(Struct):
-    """The parameters: (m, p) coefficients, of which the first is the mean; (m, k) loadings; and each block's own."""
+    """The parameters: (m, p) coefficients, of which the first is the mean; (m, k) loadings; and each block's own.
+
+    A variational fit also has (m, k) `doubts`: each loading's variance, times the curvature of a typical cell in η. An
+    observed cell adds that to the precision of z.
+    """
 
     layout: Layout
     coefficients: Array
     loadings: Array
     own: tuple[Own, ...]
+    doubts: Array | None = None
 
     @classmethod
     def of_free(cls, layout: Layout, free: Free) -> "Predictor":
@@ -109,7 +114,10 @@ class Predictor(Struct):
                 fixed = (coefficients @ batch.design)[..., None, :]
             loadings = take(self.loadings, family.outputs)
             blocks.append(Block(family, cells, own, family.prepare(cells, own), fixed, loadings))
-        return RowLikelihood(self.layout, tuple(blocks))
+        if self.doubts is None:
+            return RowLikelihood(self.layout, tuple(blocks))
+        seen = self.layout.by_column([cells.masked(jnp.ones_like(cells.values)) for cells in batch.cells])[:, 0]
+        return RowLikelihood(self.layout, tuple(blocks), 1 + self.doubts.T @ take(seen, self.layout.owners))
 
 
 def link_variance(layout: Layout, noise_variance: Any) -> Any:
@@ -139,15 +147,17 @@ class Block(NamedTuple):
 
 
 class RowLikelihood(NamedTuple):
-    """The likelihood of n rows, as a function of their z."""
+    """The likelihood of n rows, as a function of their z. `stiffness` is z's (k, n) prior precision, if not 1."""
 
     layout: Layout
     blocks: tuple[Block, ...]
+    stiffness: Array | None = None
 
     def log_joint(self, z: Array) -> Array:
         """(node, n): log p(x | z) − ‖z‖²/2, without `log_constant`, at (k, node, n) coordinates."""
         terms = (total(own.cells, own.family.log_kernel(own.prepared, own.eta(z))) for own in self.blocks)
-        return sum(terms, start=-small.add_down(z**2) / 2)
+        squares = z**2 if self.stiffness is None else self.stiffness[:, None] * z**2
+        return sum(terms, start=-small.add_down(squares) / 2)
 
     def log_constant(self, *, only_fitted: bool = False) -> Any:
         """(n,): the rest of log p(x | z). A search may leave out the blocks in which no parameter can change it."""
@@ -160,6 +170,8 @@ class RowLikelihood(NamedTuple):
         If `exact`, the curvature is minus the Hessian instead, which differs where a likelihood is not log-concave.
         """
         gradient, precision = -z, jnp.eye(len(z))[:, :, None]
+        if self.stiffness is not None:
+            gradient, precision = gradient * self.stiffness, precision * self.stiffness[None]
         for block, eta, slope, curvature in self._slopes(z, exact):
             gradient += block.loadings.reshape(-1, len(z)).T @ slope.reshape(-1, z.shape[1])
             precision += block.family.row_precision(block.loadings, curvature, eta)

@@ -50,6 +50,9 @@ class GroupFactorAnalysisFit(TableFit):
     that view. `columns` names each column by a pair of its view and itself. A method takes a dict of any of the views,
     and its rows are their samples, in order of first appearance.
 
+    `transform`, `embed` and `impute` give each sample the variational posterior of z, which the uncertainty of the
+    loadings shrinks a little. For regions that can be trusted, use `probdr.infer`.
+
     Attributes:
         mean: (m,) for a view of m outputs, which are its columns unless one is categorical.
         loadings: (m, k), in order of the sum of the views' `explained_variance_ratio`. An inactive factor's are zero.
@@ -68,6 +71,8 @@ class GroupFactorAnalysisFit(TableFit):
     _activity: Array
     _faint_loadings: Array
     """(all outputs, k): those that the inactive factors had, from which a sampler or another fit starts."""
+    _doubts: Array | None
+    """(all outputs, k), as `Predictor` describes them. A draw has none."""
 
     _derived: ClassVar = {
         "explained_variance_ratio": ("view", "component"),
@@ -166,6 +171,10 @@ class GroupFactorAnalysisFit(TableFit):
         return self._as_mixed(fields, self._prior.layout, self._schema, self._is_bounded)
 
     @property
+    def _variational(self) -> "_DoubtfulFit":
+        return _DoubtfulFit._assemble(**vars(self._joined), _doubts=self._doubts)
+
+    @property
     def _unpruned(self) -> Predictor:
         """The parameters with the inactive factors' loadings put back."""
         predictor = self._joined._predictor
@@ -206,7 +215,8 @@ class GroupFactorAnalysisFit(TableFit):
         return values if axes[0] == "view" else self._split(values, axes[0], -len(axes))
 
     def _with(self, parameters: Parameters) -> Self:
-        return self.replace(**{name: self._present(name, own) for name, own in parameters.items() if name in AXES})
+        fields = {name: self._present(name, own) for name, own in parameters.items() if name in AXES}
+        return self.replace(**fields, _doubts=None) if fields else self
 
     @property
     def _axes(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
@@ -288,10 +298,10 @@ class GroupFactorAnalysisFit(TableFit):
         return join(parts, self._schemas, Samples(None, n, dict.fromkeys(parts, np.arange(n)))).context
 
     def _locate(self, rows: Rows) -> tuple[Array, Array]:
-        return self._joined._locate(rows.bare)
+        return self._variational._locate(rows.bare)
 
     def _fill(self, rows: Rows) -> tuple[Array, Array]:
-        return self._joined._fill(rows.bare)
+        return self._variational._fill(rows.bare)
 
     def _score(self, rows: Rows) -> Array:
         return self._joined._score(rows.bare)
@@ -342,6 +352,16 @@ class GroupFactorAnalysisFit(TableFit):
 
     def _invalidity(self) -> str:
         return self._joined._invalidity().replace("GeneralizedFactorAnalysis", "GroupFactorAnalysis")
+
+
+class _DoubtfulFit(GeneralizedFactorAnalysisFit):
+    """The joined views, with the uncertainty of the loadings."""
+
+    _doubts: Array | None
+
+    @property
+    def _predictor(self) -> Predictor:
+        return super()._predictor.replace(doubts=self._doubts)
 
 
 def split(joined: Any, spans: Mapping[Any, slice], axis: int) -> ByView:

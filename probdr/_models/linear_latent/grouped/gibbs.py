@@ -26,6 +26,8 @@ from probdr._models.linear_latent.grouped.frame import change_frame, frame_noise
 from probdr._models.linear_latent.grouped.prior import ViewPrior
 from probdr._models.linear_latent.grouped.symmetry import ACTIVITY
 
+_OVERRELAXATION = 0.85
+
 
 class State(NamedTuple):
     """The working parameters, the (k, n) coordinates, the sweeps so far, and the prior's (views, k) variances."""
@@ -80,7 +82,7 @@ class GroupSweep(gibbs.MixedSweep):
         if not all(map(_is_normal, self.layout.families)):
             return super()._move_rows(noise, free, z, is_early)
         _, gradient, precision = Predictor.of_free(self.layout, free).given(self.batch).derivatives(z)
-        return z + small.draw_normal(precision, gradient, noise[: len(z)])
+        return _overrelax(z, gradient, precision, noise)
 
     def _move_family(self, family: Family, cells: Cells, *arguments: Any) -> Array:
         design, prior, position, noise, is_early = arguments
@@ -125,13 +127,24 @@ def _is_normal(family: Family) -> bool:
     return type(family) in (Normal, LogNormal)
 
 
+def _overrelax(position: Array, gradient: Array, precision: Array, noise: Array) -> Array:
+    """A step that keeps each of many normals, and lands on the far side of its mean (Adler, 1981).
+
+    Where z and the loadings pin each other, plain draws wander at random, and these keep their direction.
+    """
+    roots, spread = small.inverse_root(precision), (1 - _OVERRELAXATION**2) ** 0.5
+    pull = (1 + _OVERRELAXATION) * small.whiten(roots, gradient)
+    return position + small.colour(roots, pull + spread * noise[: len(position)])
+
+
 def _regress(cells: Cells, design: Array, prior: tuple[Array, Array], position: Array, noise: Array) -> Array:
     """Normal columns with no known errors: an exact draw of their coefficients, and then a step of their noise."""
     (size, n), values, variance = design.shape, cells.values[:, 0], jnp.exp(position[-1])
     seen = cells.masked(jnp.ones_like(cells.values))[:, 0]
     scatter = (design @ design.T)[:, :, None] if cells.observed is None else small.weighted_outer(design, seen.T)
-    pull = design @ values.T / variance[None] + small.whiten(prior[1], prior[0])
-    coefficients = small.draw_normal(scatter / variance[None, None] + prior[1], pull, noise[:size])
+    gradient = design @ (seen * (values - position[:size].T @ design)).T / variance[None]
+    gradient += small.whiten(prior[1], prior[0] - position[:size])
+    coefficients = _overrelax(position[:size], gradient, scatter / variance[None, None] + prior[1], noise)
     misfit = (seen * (values - coefficients.T @ design) ** 2) @ jnp.ones(n)
     variance = inverse_gaussian_step(noise[-STEP_NOISE:], variance, 1 - seen @ jnp.ones(n), jnp.ones(()), misfit)
     return jnp.vstack([coefficients, jnp.maximum(jnp.log(variance), log_noise_floor() - 1)])

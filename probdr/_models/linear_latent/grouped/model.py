@@ -31,7 +31,7 @@ from probdr._models.linear_latent.grouped.gibbs import build_sweep
 from probdr._models.linear_latent.grouped.mixture import GroupMixture
 from probdr._models.linear_latent.grouped.symmetry import ACTIVITY, LEAST_SHARE, ViewRotation, variance_shares
 
-_TOLERANCE = 1e-6
+_TOLERANCE = 1e-5
 _COPIES_OF_CELLS, _COPIES_OF_COVARIANCES = 12, 6
 
 
@@ -47,7 +47,7 @@ class GroupFactorAnalysis(GenerativeModel):
         likelihood: One name for every column, or a mapping from some views' names to whatever
             `GeneralizedFactorAnalysis` takes. The rest follow their columns' dtypes.
         max_iter: The most sweeps in `fit`.
-        tol: `fit` stops when a sweep changes its bound by this many nats for each observed cell: 1e-6.
+        tol: `fit` stops when a sweep changes its bound by this many nats for each observed cell: 1e-5.
 
     >>> import numpy as np, probdr
     >>> rng = np.random.default_rng(0)
@@ -173,7 +173,7 @@ class GroupFactorAnalysis(GenerativeModel):
         outputs = spans_of({name: len(own.owners) for name, own in data.layouts.items()})
         spans = {"column": column_spans(data.schemas), "output": outputs}
         own: dict[str, Any] = {name: split(fields[name], spans[axes[0]], 0) for name, axes in AXES.items()}
-        own |= {name: fields[name] for name in (ACTIVITY, solver.FAINT_LOADINGS)}
+        own |= {name: fields.get(name) for name in (ACTIVITY, solver.FAINT_LOADINGS, solver.DOUBTS)}
         return GroupFactorAnalysisFit(
             self, info, data.columns, **own, _layouts=data.layouts, _schemas=data.schemas, _is_bounded=is_bounded
         )

@@ -20,7 +20,7 @@ from probdr._models.linear_latent.grouped.start import first_guess
 from probdr._models.linear_latent.grouped.symmetry import ACTIVITY, LEAST_SHARE, standardized, variance_shares
 from probdr._models.linear_latent.grouped.variational import Problem
 
-FAINT_LOADINGS = "_faint_loadings"
+FAINT_LOADINGS, DOUBTS = "_faint_loadings", "_doubts"
 
 
 @kernel("k")
@@ -40,12 +40,12 @@ def solve(
         start = working.free, find_modes(working, batch, None, 0.1).z.T
     best, info = Problem(prior, found.units, batch, weights).solve(*start, max_iter * found.is_valid, tol)
 
-    pairs = zip(layout.families, best.own, strict=True)
+    pairs = zip(layout.families, best.free.own, strict=True)
     is_floored = layout.by_column(
-        [own[0] <= log_noise_floor() if f.is_continuous else jnp.zeros(len(f.columns), bool) for f, own in pairs]
+        [own[0] < log_noise_floor() + 0.01 if f.is_continuous else jnp.zeros(len(f.columns), bool) for f, own in pairs]
     )
     status = flag(Status.INVALID_INPUT, ~found.is_valid, flag(Status.DEGENERATE, is_floored.any(), info.status))
-    parameters = _pruned(found.units.to_data(Predictor.of_free(layout, best)).parameters, prior)
+    parameters = _pruned(found.units.to_data(best).parameters | {DOUBTS: best.doubts}, prior)
     return *nan_if_failed(info.replace(status=status), parameters), is_floored.astype(jnp.int32)
 
 
@@ -61,5 +61,6 @@ def _pruned(parameters: Parameters, prior: ViewPrior) -> Parameters:
         "loadings": loadings - faint,
         "noise_variance": parameters["noise_variance"] + extra * layout.of_columns("is_continuous"),
         FAINT_LOADINGS: faint,
+        DOUBTS: (parameters[DOUBTS] * is_active[None])[:, order],
         ACTIVITY: (shares[:, order] > LEAST_SHARE).astype(float),
     }

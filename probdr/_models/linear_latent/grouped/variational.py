@@ -22,11 +22,12 @@ from probdr._core.control import iterate
 from probdr._core.pytree import Struct
 from probdr._core.status import Info
 from probdr._linalg import small
+from probdr._linalg.norms import one_if_zero
 from probdr._models.linear_latent.families import Categorical, Family
 from probdr._models.linear_latent.families.base import Cells
 from probdr._models.linear_latent.generalized.layout import Batch, Layout, take, total
 from probdr._models.linear_latent.generalized.objective import log_noise_floor
-from probdr._models.linear_latent.generalized.predictor import Free
+from probdr._models.linear_latent.generalized.predictor import Free, Predictor
 from probdr._models.linear_latent.generalized.units import Units
 from probdr._models.linear_latent.grouped.frame import change_frame
 from probdr._models.linear_latent.grouped.prior import ViewPrior
@@ -35,7 +36,8 @@ _NODES, _NODE_WEIGHTS = (-(3**0.5), 0.0, 3**0.5), (1 / 6, 2 / 3, 1 / 6)
 """Gauss–Hermite's."""
 _LONGEST_PULL = 3.0
 """The most that g/h may be for a discrete cell. A surprising one has next to no curvature, and would throw η far."""
-_NEARLY_SETTLED = 3e-5
+_DRIFT_FOR_A_NAT = 50
+_NEARLY_SETTLED = 5e-5
 """In nats for each cell and sweep."""
 _SOFTMAX_CURVATURE = 1.5
 """A contrast of L equal levels has L/(L − 1) times the curvature that each has alone."""
@@ -66,9 +68,13 @@ class Measurements(NamedTuple):
 
 
 class State(NamedTuple):
-    """`free` holds the means of the outputs' normals, and `z` has a leading 1 for the mean to multiply."""
+    """`free` holds the means of the outputs' normals, and `z` has a leading 1 for the mean to multiply.
+
+    `spreads` are the loadings' (m, k) variances.
+    """
 
     free: Free
+    spreads: Array
     z: Normals
     variances: Array
     cells: Measurements
@@ -87,8 +93,11 @@ class Problem(Struct):
     def layout(self) -> Layout:
         return self.prior.layout
 
-    def solve(self, free: Free, z: Array, max_iter: Any, tol: Any) -> tuple[Free, Info]:
-        """From these parameters and (k, n) coordinates, until a sweep changes the ELBO by `tol` nats for each cell."""
+    def solve(self, free: Free, z: Array, max_iter: Any, tol: Any) -> tuple[Predictor, Info]:
+        """From these parameters and (k, n) coordinates, until a sweep changes the ELBO by `tol` nats for each cell.
+
+        A narrow view counts for little in that, so each view's total prior variance must have settled too.
+        """
         n_cells = sum(self.weights @ total(cells, 1.0)[0] for cells in self.batch.cells)
 
         def advance(state: State) -> tuple[State, Array]:
@@ -96,10 +105,13 @@ class Problem(Struct):
             change = jnp.abs(following.elbo - state.elbo) / n_cells
             is_off = (evidence < 0) & (change < jnp.maximum(_NEARLY_SETTLED, tol))
             is_news = jnp.any(is_off & following.z.mean[1:].any(axis=1))
-            return self._without(following, is_off), jnp.where(is_news, jnp.inf, change)
+            drift = jnp.abs(following.variances.sum(axis=1) - state.variances.sum(axis=1)).max() / _DRIFT_FOR_A_NAT
+            return self._without(following, is_off), jnp.where(is_news, jnp.inf, jnp.maximum(change, drift))
 
         last, n_iter, status = iterate(advance, self._start(free, z), max_iter=max_iter, tol=tol)
-        return last.free, Info(status, n_iter, -last.elbo - self.weights @ self.batch.log_jacobian)
+        curvatures = last.cells.precision @ self.weights / one_if_zero((last.cells.precision > 0) @ self.weights)
+        best = Predictor.of_free(self.layout, last.free).replace(doubts=curvatures[:, None] * last.spreads)
+        return best, Info(status, n_iter, -last.elbo - self.weights @ self.batch.log_jacobian)
 
     def _start(self, free: Free, z: Array) -> State:
         design = jnp.vstack([jnp.ones_like(z[:1]), z])
@@ -107,7 +119,9 @@ class Problem(Struct):
         own, cells, _ = self._measure(free.own, eta, jnp.zeros_like(eta))
         variances = self.prior.likeliest_variances(self.prior.squares(free.loadings)) + 0.1 / self.weights.sum()
         known = Normals(design, jnp.zeros((len(design), *design.shape)))
-        return State(free._replace(own=own), known, variances, cells, jnp.array(-jnp.inf))
+        return State(
+            free._replace(own=own), jnp.zeros_like(free.loadings), known, variances, cells, jnp.array(-jnp.inf)
+        )
 
     def _sweep(self, state: State) -> tuple[State, Array]:
         """The next state, and the `_evidence` for each factor."""
@@ -116,8 +130,8 @@ class Problem(Struct):
         own, cells, log_likelihood = self._measure(state.free.own, columns.mean.T @ z.mean, _variance(columns, z))
 
         loadings, scatter = columns.mean[1:].T, (z.second_moments @ self.weights)[1:, 1:]
-        doubts = columns.covariance[1:, 1:] @ (self.prior.members.T / self.prior.unit**2)
-        grams = self.prior.grams(loadings) + jnp.moveaxis(doubts, -1, 0)
+        spreads = columns.covariance[1:, 1:] @ (self.prior.members.T / self.prior.unit**2)
+        grams = self.prior.grams(loadings) + jnp.moveaxis(spreads, -1, 0)
         variances = self.prior.likeliest_variances(squares := jnp.diagonal(grams, axis1=1, axis2=2))
         elbo = log_likelihood + of_columns + of_rows + self.prior.log_density(squares, variances)
 
@@ -128,7 +142,7 @@ class Problem(Struct):
         turn = turn.at[1:, 0].set(-turn[1:, 1:] @ (centre := self._best_centre(columns, z)))
         z = Normals(turn @ z.mean, jnp.einsum("ai,bj,ijn->abn", turn, turn, z.covariance))
         free = Free((columns.mean[0] + loadings @ centre)[:, None], loadings @ frame.of_loadings, own)
-        return State(free, z, frame.variances, cells, elbo), evidence
+        return State(free, small.diagonal(columns.covariance)[1:].T, z, frame.variances, cells, elbo), evidence
 
     def _evidence(self, columns: Normals, z: Normals, variances: Array) -> Array:
         """(k,): about how much the bound would fall without each factor.
@@ -136,12 +150,10 @@ class Problem(Struct):
         That is the Bayes factor of its loadings given z, less the divergence of its z from the prior. A column's noise
         would take up what the factor explained, so the squared z-score s of a loading counts as n log(1 + s/n).
         """
-        doubts, n = small.diagonal(columns.covariance)[1:], self.weights.sum()
-        gains = n * jnp.log1p(columns.mean[1:] ** 2 / (n * doubts)) + jnp.log(
-            doubts / self.prior.deviations(variances).T ** 2
-        )
-        spreads = small.diagonal(z.covariance)[1:]
-        return (gains.sum(axis=1) - (z.mean[1:] ** 2 + spreads - 1 - jnp.log(spreads)) @ self.weights) / 2
+        of_loadings, of_z = (small.diagonal(own.covariance)[1:] for own in (columns, z))
+        n, of_prior = self.weights.sum(), self.prior.deviations(variances).T ** 2
+        gains = n * jnp.log1p(columns.mean[1:] ** 2 / (n * of_loadings)) + jnp.log(of_loadings / of_prior)
+        return (gains.sum(axis=1) - (z.mean[1:] ** 2 + of_z - 1 - jnp.log(of_z)) @ self.weights) / 2
 
     def _without(self, state: State, is_off: Array) -> State:
         """With these factors at zero, where they stay."""
