@@ -26,7 +26,7 @@ from probdr._models.linear_latent.grouped.frame import change_frame, frame_noise
 from probdr._models.linear_latent.grouped.prior import ViewPrior
 from probdr._models.linear_latent.grouped.symmetry import ACTIVITY
 
-_OVERRELAXATION = 0.85
+_OVERRELAXATION = 0.8
 
 
 class State(NamedTuple):
