@@ -23,6 +23,7 @@ from map_coverage import maps
 from mixed_coverage import errors, likelihoods, nhanes, outliers
 from resampling import bootstraps, mixing
 from sparse_coverage import films, in_band, ratings, topics
+from view_coverage import groups, ranks
 
 import probdr
 
@@ -139,7 +140,9 @@ def imputation():
 LINEAR = defaults, controls, imputation, others, factors, views, bootstraps, mixing
 MIXED = likelihoods, errors, outliers, nhanes
 JOINT = multiple_imputation, centres, p_values, false_alarms, detection
-STUDIES = {function.__name__: function for function in (*LINEAR, *MIXED, *JOINT, topics, ratings, films, maps)}
+STUDIES = {
+    function.__name__: function for function in (*LINEAR, *MIXED, *JOINT, ranks, groups, topics, ratings, films, maps)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -44,7 +44,7 @@ def ranks(n_datasets=100):
     return all(np.mean(own) >= 0.9 for own in found.values())
 
 
-def views(designs=DESIGNS, n_datasets=40):
+def groups(designs=DESIGNS, n_datasets=40):
     """Regions of the six active factors, intervals of their shares of variance, and predictions of an absent view."""
     print("\n| Views | Training rows | New rows | Shares | Absent view | Volume | Warned |\n" + "|---" * 7 + "|")
     passed = []
@@ -86,7 +86,7 @@ def _turn(truth, fit):
     target, turn = np.vstack(list(fit.standardized_loadings.values()))[:, :6], np.zeros((6, 6))
     found = np.asarray(fit.explained_variance_ratio)[:, :6] > 0.01
     for pattern in np.unique(planted.PATTERN, axis=1).T:
-        ours, theirs = (np.flatnonzero(np.all(own.T == pattern, axis=1)) for own in (planted.PATTERN, found))
+        ours, theirs = (np.flatnonzero(np.all(pattern == own.T, axis=1)) for own in (planted.PATTERN, found))
         if len(ours) == len(theirs):  # Otherwise the fit has missed the pattern, and its regions miss the truth.
             turn[np.ix_(ours, theirs)] = orthogonal_procrustes(truth[:, ours], target[:, theirs])[0]
     return turn

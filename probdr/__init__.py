@@ -16,6 +16,7 @@ from probdr._inference.criticism import Criticism, Finding, criticize
 from probdr._inference.default import infer
 from probdr._inference.diagnostics import Diagnostics
 from probdr._inference.mcmc import gibbs, nuts
+from probdr._inference.parallel import ParallelAnalysis, parallel_analysis
 from probdr._inference.posterior import Posterior
 from probdr._inference.prior import sample_prior
 from probdr._inference.resampling import bootstrap
@@ -114,6 +115,7 @@ __all__ = [
     "PCCAFit",
     "PPCAFit",
     "Pairs",
+    "ParallelAnalysis",
     "Posterior",
     "Prediction",
     "PullPush",
@@ -138,6 +140,7 @@ __all__ = [
     "losses",
     "metrics",
     "nuts",
+    "parallel_analysis",
     "plot",
     "sample_prior",
     "save",

@@ -76,6 +76,7 @@ FILES_OF_MODELS = {
         "ppca": "PPCA",
         "factor_analysis": "FactorAnalysis",
         "generalized": "GeneralizedFactorAnalysis",
+        "grouped": "GroupFactorAnalysis",
         "cca": "CCA",
         "pcca": "PCCA",
         "fisher": "FisherDiscriminant",

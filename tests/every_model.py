@@ -23,7 +23,10 @@ SHORT = {
 
 
 def suited(model, x):
-    """The table in float32: as counts for topics, with two sources for ICA, and in three classes for a metric."""
+    """The table in float32: as counts for topics, with two sources for ICA, and in three classes for a metric.
+
+    Where the components are a bound, it has one factor, so that one of two is left over.
+    """
     if isinstance(model, probdr.LatentDirichletAllocation):
         x = np.round(np.maximum(3 * x, 0))
     if isinstance(model, probdr.ICA):
@@ -32,6 +35,8 @@ def suited(model, x):
             @ np.array([[3, 1, 0, 2, -1, 1], [1, -2, 1, 0, 1, 0.5]])[:, : x.shape[-1]]
             + x / 30
         )
+    if isinstance(model, probdr.GroupFactorAnalysis):
+        x = x[..., :1] + np.sin(1000 * x)
     if isinstance(model, METRICS):
         x = x + 2 * np.eye(3, x.shape[-1])[np.arange(x.shape[-2]) % 3]
     return x.astype("f4")

@@ -270,7 +270,7 @@ def test_columns_are_matched_by_name(model, x):
     ],
 )
 def test_bad_input_is_refused(model, x, spoil, error, message):
-    if isinstance(model, probdr.GeneralizedFactorAnalysis) and "text" in message:
+    if isinstance(model, probdr.GeneralizedFactorAnalysis | probdr.GroupFactorAnalysis) and "text" in message:
         error, message = ValueError, "column 'label' has only one level"
     with pytest.raises(error, match=message):
         fit_to(model, spoil(x))

@@ -90,6 +90,13 @@ def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
 
 
 @pytest.mark.optimized
+def test_rna_predicts_the_oestrogen_receptor_of_tumours(run, data_folder):
+    output = run("tumours.py", data_folder / "breast_tcga.npz")
+    assert "mirna + mrna + protein" in output
+    assert float(re.search(r"ER-alpha +(\S+)", output)[1]) > 0.6
+
+
+@pytest.mark.optimized
 def test_film_ratings_are_predicted_with_honest_intervals(run, movielens):
     output = run("films.py")
     fit, posterior = map(float, re.findall(r"RMSE of the \w+: (\S+)", output))

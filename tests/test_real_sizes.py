@@ -72,7 +72,8 @@ def test_a_fit_ends_and_finds_what_was_planted(rng, model):
     assert np.isfinite(z).all()
     assert (np.ptp(z, axis=0) > 0).sum() > 1
     if hasattr(fit, "loadings"):
-        assert np.degrees(subspace_angles(np.asarray(fit.loadings), truth).max()) < (25 if model in OF_COUNTS else 10)
+        loadings = np.vstack(jax.tree.leaves(fit.loadings))
+        assert np.degrees(subspace_angles(loadings, truth).max()) < (25 if model in OF_COUNTS else 10)
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ class Samples(NamedTuple):
 def _check_names(indexes: Mapping[Any, Any]) -> None:
     (first, reference), remedy = next(iter(indexes.items())), "or pass .to_numpy() to match the rows by position"
     for name, index in indexes.items():
-        if (is_blank := index.to_frame(index=False, allow_duplicates=True).isna().any(axis=1)).any():
+        if (is_blank := np.any([index.get_level_values(i).isna() for i in range(index.nlevels)], axis=0)).any():
             raise ValueError(f"The index of the view {name!r} has no name in row {is_blank.argmax()}. Drop that row.")
         if not index.is_unique:
             raise ValueError(

@@ -71,7 +71,7 @@ def doubts_about(post: Any) -> Iterator[Doubt]:
         message = (
             f"The chains mixed poorly: R-hat is {info.r_hat:.3f} (it should be at most {MAX_R_HAT}) and the effective "
             f"sample size is {info.ess:.0f} (at least {MIN_ESS}). Raise n_warmup and n_draws, or thin. If that does "
-            f"not help, ask for fewer components{declared.mixing_advice}."
+            f"not help, {declared.mixing_advice}."
         )
         yield Doubt("mixing", message, ConvergenceWarning)
     share = (info.n_degenerate or 0) / n_draws

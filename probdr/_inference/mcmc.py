@@ -62,14 +62,15 @@ def gibbs(
         n_chains: The chains, which start from dispersed states near the point estimate.
         thin: Keep one draw in this many.
         max_thin: Chains that mixed poorly discard their draws and go on with four times the thinning, up to this.
-            The default is 16, but 1 for `Counts` or `Ratings` of over 5,000 entries, whose sweeps are dear.
+            The default is 16, but 1 where sweeps are dear: for `Counts` or `Ratings` of over 5,000 entries, and for
+            GroupFactorAnalysis of over 50,000 cells.
         init: An earlier Fit, from which the search for the point estimate starts.
         progress: Show a progress bar for a long run.
     """
     schedule = _Schedule(n_draws, n_warmup, n_chains, thin)
     max_thin = None if max_thin is None else as_count("max_thin", max_thin)
     rows, reference = prepare("gibbs", model, x, y, key, init, schedule.n_kept, progress)
-    max_thin = max_thin or (1 if len(rows.values) > model._capabilities.most_entries_to_thin else _MAX_THIN)
+    max_thin = max_thin or (1 if rows.values.size > model._capabilities.most_entries_to_thin else _MAX_THIN)
     chain = cast(HasGibbs, reference.model)._gibbs(rows, reference)
     state = _start(chain, as_key(key), schedule.n_chains)
     while True:

@@ -1,6 +1,7 @@
 """Choosing the number of components by cross-validation."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
@@ -72,10 +73,14 @@ def select(
     model is scored by the log-probability of half of a document given the other half. MatrixFactorization holds
     out single ratings rather than rows, and its score is minus the squared error.
 
+    Prediction gains from every small departure from the model, so on real data it favours more components than a
+    person would interpret. It warns if the best is the largest candidate. `parallel_analysis` counts the clear ones.
+
     Args:
         model: The settings. Its own `n_components` is ignored.
         x, y, key, progress: As for `gibbs`.
-        n_components: The candidates, such as `range(1, 8)`. Each compiles its own fit.
+        n_components: The candidates, such as `range(8)`. Each compiles its own fit. With 0 the columns are
+            independent, or the two views are, and ratings keep their biases. Topics start from 1.
         n_folds: The parts into which the rows are dealt at random, each class evenly.
 
     >>> import numpy as np, probdr
@@ -90,7 +95,7 @@ def select(
     warn_of_overrides("select", model)
     require_host("select", model, x, y, key)
     sizes = _read_candidates(n_components)
-    rows = read_data("select", model.replace(n_components=sizes[-1]), x, y)
+    rows = read_data("select", model.replace(n_components=max(sizes[-1], 1)), x, y)
     key = as_key(key)
     folds = _assign_folds(rows, key, as_count("n_folds", n_folds, minimum=2))
 
@@ -98,8 +103,8 @@ def select(
     degenerate: dict[int, Fit] = {}
     with progress_bar(len(sizes) * n_folds, "select", progress) as bar:
         for own, k in zip(scores, sizes, strict=True):
-            candidate = model.replace(n_components=k)._for_scoring()
-            for fold, (fit, of_rows) in enumerate(_fit_folds(candidate, rows, folds, key)):
+            candidate = model.replace(n_components=max(k, 1))._for_scoring()
+            for fold, (fit, of_rows) in enumerate(_fit_folds(candidate, rows, folds, key, k == 0)):
                 own[folds == fold] = np.asarray(of_rows)[folds == fold]
                 if fit.info.failed or not np.isfinite(own[folds == fold]).all():
                     candidate._solve(rows, key=key).check()  # The fault may not lie with the fold.
@@ -107,7 +112,7 @@ def select(
                     raise ValueError(f"With a fold held out, x cannot be fitted with {k} components. {remedy}")
                 if fit.info.status == int(Status.MAX_ITER):
                     unconverged.add(k)
-                elif fit.info.status == int(Status.DEGENERATE):
+                elif k and fit.info.status == int(Status.DEGENERATE):
                     degenerate[k] = fit
                 bar.update()
     if unconverged:
@@ -116,39 +121,58 @@ def select(
     if result.best in degenerate:
         doubt = degenerate[result.best]._degeneracy()
         warn(f"With {result.best} components, the fit of a fold is degenerate. {doubt}", DataWarning)
+    if result.best == sizes[-1] > sizes[0] and _allows(model.replace(n_components=result.best + 1), x, y):
+        warn(
+            f"The best size is the largest candidate, {result.best}, so a larger one may predict better still. Offer "
+            "larger ones. Prediction favours more components than are worth interpreting, which "
+            "probdr.parallel_analysis counts.",
+            DataWarning,
+        )
     return result
 
 
-def _fit_folds(model: Model, rows: Any, folds: np.ndarray, key: Array) -> Iterator[tuple[Fit, Any]]:
-    """For each fold in turn, the fit that holds it out, and that fit's score of every row."""
+def _allows(model: Model, x: Any, y: Any) -> bool:
+    """Whether the data has room for this many components."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            read_data("select", model, x, y)
+    except ValueError:
+        return False
+    return True
+
+
+def _fit_folds(model: Model, rows: Any, folds: np.ndarray, key: Array, is_empty: bool) -> Iterator[tuple[Fit, Any]]:
+    """For each fold in turn, the fit that holds it out, and that fit's score of every row. `is_empty` is for size 0."""
     n_folds = folds.max() + 1
     is_many = n_folds >= _MANY_FOLDS and isinstance(rows, Rows) and model._capabilities.vectorized_chains
     most = block_entries(_BATCH_CELLS) // (rows.shape[0] * (rows.width + rows.width_y)) if is_many else 0
     if most < _LEAST_BATCH:
-        yield from (_fit_fold(model, rows._keeping(folds != fold), rows, key) for fold in range(n_folds))
+        yield from (_fit_fold(model, rows._keeping(folds != fold), rows, key, is_empty) for fold in range(n_folds))
         return
     size = math.ceil(n_folds / math.ceil(n_folds / most))
     for start in range(0, n_folds, size):  # Past the last fold, nothing is held out.
         weights = (folds != np.arange(start, start + size)[:, None]).astype(float_dtype())
-        batch = _fit_batch(model, rows, weights, key)
+        batch = _fit_batch(model, rows, weights, key, is_empty)
         for _, (fit, scores) in members_of(batch, (min(size, n_folds - start),)):
             yield fit.replace(columns=rows.columns), scores  # A kernel drops the names.
 
 
-def _fit_fold(model: Model, training: Any, rows: Any, key: Array) -> tuple[Fit, Any]:
+def _fit_fold(model: Model, training: Any, rows: Any, key: Array, is_empty: bool) -> tuple[Fit, Any]:
+    if is_empty:
+        return model._without_components(training, rows, key)
     fit = model._solve(training, key=key)
     return fit, cast(Scored, fit)._score(rows)
 
 
-@kernel()
-def _fit_batch(model: Model, rows: Rows, weights: Any, key: Array) -> tuple[Fit, Any]:
-    return jax.vmap(lambda own: _fit_fold(model, rows.replace(weights=own), rows, key))(weights)
+@kernel("is_empty")
+def _fit_batch(model: Model, rows: Rows, weights: Any, key: Array, is_empty: bool) -> tuple[Fit, Any]:
+    return jax.vmap(lambda own: _fit_fold(model, rows.replace(weights=own), rows, key, is_empty))(weights)
 
 
 def _read_candidates(n_components: Any) -> list[int]:
     if not isinstance(n_components, Iterable) or getattr(n_components, "ndim", 1) == 0:
-        raise TypeError(f"n_components must list the candidates, such as range(1, 8), not {n_components!r}.")
-    if not (sizes := sorted({as_count("n_components", k) for k in n_components})):
+        raise TypeError(f"n_components must list the candidates, such as range(8), not {n_components!r}.")
+    if not (sizes := sorted({as_count("n_components", k, minimum=0) for k in n_components})):
         raise ValueError("n_components holds no candidate.")
     return sizes
 

@@ -64,6 +64,8 @@ class Loadings(NamedTuple):
         assert values is not None
         fit = single_fit(result)
         names = fit._names("output" if "output" in fit._public[name] else "column" + suffix) or range(len(values))
+        if fit._names("view"):
+            names = [f"{own}: {column}" for own, column in names]
         quantity = "standardised loading" if name.startswith("standardized") else "loading"
         return cls(values, interval, draws, list(names), quantity)
 

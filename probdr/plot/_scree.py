@@ -21,6 +21,8 @@ def scree(result: Any, *, prob: float = 0.9, ax: "Axes | None" = None) -> "Axes"
     """
     name = first_field(result, "explained_variance_ratio", "correlations")
     sizes, interval = estimate(result, name, prob)
+    if sizes.ndim > 1:
+        raise TypeError("Each view has its own shares of variance. Use probdr.plot.explained_variance.")
     ax = axes_or_new(ax)
     places = np.arange(len(sizes))
     ax.plot(places, sizes, marker="o", markersize=4)

@@ -1,7 +1,11 @@
-"""The held-out score against the number of components."""
+"""The evidence for each number of components."""
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from probdr._core.arguments import as_count
+from probdr._inference.parallel import ParallelAnalysis
 from probdr._inference.selection import Selection
 from probdr.plot._canvas import axes_or_new
 
@@ -28,4 +32,26 @@ def selection(result: Selection, *, ax: "Axes | None" = None) -> "Axes":
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="components", ylabel="mean held-out score")
     ax.legend(fontsize="small", loc="lower center", markerscale=0.7)
+    return ax
+
+
+def parallel_analysis(result: ParallelAnalysis, *, max_components: int = 30, ax: "Axes | None" = None) -> "Axes":
+    """Draw the eigenvalues of the correlations beside what chance gives.
+
+    Args:
+        result: What `probdr.parallel_analysis` returned.
+        max_components: The most to show, unless more than that are beyond chance.
+        ax: The axes to draw on.
+    """
+    if not isinstance(result, ParallelAnalysis):
+        raise TypeError(f"result must come from probdr.parallel_analysis, and not be a {type(result).__name__}.")
+    n_shown, best = max(as_count("max_components", max_components), result.best + 1), result.best
+    eigenvalues, ax = result.eigenvalues[:n_shown], axes_or_new(ax)
+    sizes = np.arange(1, len(eigenvalues) + 1)
+    ax.plot(sizes, eigenvalues, "o-", markersize=5, markerfacecolor="white", label="data")
+    ax.plot(sizes, result.threshold[:n_shown], "--", color="0.4", label=f"{100 * result.prob:g}% of shuffled tables")
+    ax.plot(sizes[:best], eigenvalues[:best], "o", color="tab:red", markersize=6, label=f"beyond chance: {best}")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="components", ylabel="eigenvalue", ylim=(min(0, eigenvalues.min()), None))
+    ax.legend(fontsize="small")
     return ax

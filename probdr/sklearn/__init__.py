@@ -16,7 +16,7 @@ _import_extra("sklearn", "sklearn")
 
 from probdr.sklearn._linear import ICA, PCA, PPCA, FactorAnalysis, RandomProjection
 from probdr.sklearn._maps import LLE, MDS, MVU, TSNE, ClassicalMDS, Isomap
-from probdr.sklearn._mixed import GeneralizedFactorAnalysis
+from probdr.sklearn._mixed import GeneralizedFactorAnalysis, GroupFactorAnalysis
 from probdr.sklearn._supervised import LMNN, MMC, NCA, FeatureSelection, FisherDiscriminant, PullPush
 from probdr.sklearn._topics import LatentDirichletAllocation
 from probdr.sklearn._views import CCA, PCCA
@@ -39,6 +39,7 @@ __all__ = [
     "FeatureSelection",
     "FisherDiscriminant",
     "GeneralizedFactorAnalysis",
+    "GroupFactorAnalysis",
     "Isomap",
     "LatentDirichletAllocation",
     "PullPush",

@@ -40,6 +40,8 @@ def training(name):
             X.to_numpy()[:, [0] * 5] > 2.9
         )
         return [probdr.Table(cells, covariates=LABELS[np.arange(24) // 8], offset=VIEW[:, 0] / 10)]
+    if "views" in name and "moments" not in name:
+        return [{"first": X, "second": pd.DataFrame({"label": LABELS, "size": VIEW[:, 0]})}]
     if "CCA" in name:
         return [X, VIEW]
     return [X, LABELS] if any(own in name for own in ("Fisher", "PullPush", "MMC", "NCA", "LMNN")) else [X]
@@ -80,6 +82,7 @@ def samples():
     yield "posterior-MatrixFactorization-gibbs", probdr.gibbs(probdr.MatrixFactorization(1), RATINGS, **short)
     mixed = probdr.GeneralizedFactorAnalysis(1, likelihood={"a": "negative_binomial", "grade": "ordinal"})
     yield "posterior-mixed-gibbs", probdr.gibbs(mixed, *training("mixed"), **short)
+    yield "posterior-views-gibbs", probdr.gibbs(probdr.GroupFactorAnalysis(2), *training("views"), **short)
     yield "posterior-MDS-nuts", probdr.nuts(probdr.MDS(2), X, **short)
     yield "posterior-PCA-bootstrap", probdr.bootstrap(probdr.PCA(1), X, key=0, n_draws=8)
     yield "fit-own", NormalFactors(1, width=2.0).fit(X, key=0)
@@ -113,7 +116,7 @@ def test_there_is_a_file_of_each_kind():
     kinds = {type(probdr.load(path, models=[NormalFactors])).__name__ for path in current}
     others = {"LatentFit", "PPCA", "Moments", "Posterior", "Embedding", "DirichletRows", "dict"}
     assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | others
-    assert len(MODELS) == 22
+    assert len(MODELS) == 23
 
 
 if __name__ == "__main__":

@@ -201,6 +201,16 @@ def test_generalized_factor_analysis(rng):
     assert_constant(discrepancies(density, read, joint_of(model, table), ["free_loadings", "z"]))
 
 
+def test_group_factor_analysis(rng):
+    model, views = probdr.GroupFactorAnalysis(2), dict(zip("ab", np.hsplit(planted(rng, n=12), 2), strict=True))
+    density = density_of(model, views).density
+
+    def read(position):
+        return density.read(position) | {"z": density.unfold(position)[1]}
+
+    assert_constant(discrepancies(density, read, joint_of(model, views), []))
+
+
 def test_no_model_with_a_density_is_left_out():
     models = [
         own(2)
@@ -208,5 +218,5 @@ def test_no_model_with_a_density_is_left_out():
         if isinstance(own, type) and hasattr(own, "generative") and own is not probdr.LatentModel
     ]
     names = {type(model).__name__ for model in models if "nuts" in model._capabilities.engines}
-    linear = {"PPCA", "FactorAnalysis", "GeneralizedFactorAnalysis", "PCCA"}
+    linear = {"PPCA", "FactorAnalysis", "GeneralizedFactorAnalysis", "GroupFactorAnalysis", "PCCA"}
     assert names == {*linear, "MDS", "MatrixFactorization", "LatentDirichletAllocation"}

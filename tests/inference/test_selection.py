@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from own_models import NormalFactors
+from scipy import stats
 from support import in_classes, planted, punch, two_views
 
 import probdr
@@ -32,7 +34,64 @@ def test_it_finds_a_planted_rank(rng, name):
     assert found.count(2) >= 18
 
 
+def without_components(name, x, y):
+    """Each row's score from the others alone, in closed form."""
+    scores = []
+    for i, row in enumerate(x):
+        others, rest = np.delete(x, i, 0), np.delete(y, i, 0)
+        if name == "PCCA":
+            pairs = [(others, row), (rest, y[i])]
+            scores += [sum(stats.multivariate_normal.logpdf(b, a.mean(0), np.cov(a.T, bias=True)) for a, b in pairs)]
+        elif name == "GeneralizedFactorAnalysis":
+            scores += [stats.poisson.logpmf(row, others.mean(0)).sum()]
+        elif name == "FisherDiscriminant":
+            scores += [np.log(np.mean(rest == y[i]))]
+        else:
+            variances = others.var(0) if name == "FactorAnalysis" else others.var(0).mean()
+            scores += [stats.norm.logpdf(row, others.mean(0), variances**0.5).sum() * (name != "CCA")]
+    return np.mean(scores)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["PCA", "FactorAnalysis", "GeneralizedFactorAnalysis", "CCA", "PCCA", "FisherDiscriminant"]
+)
+def test_no_components_score_as_independence_does(rng, name):
+    model, (x, y) = getattr(probdr, name)(1), two_views(rng, 25, d=4, d_y=3)
+    if name == "GeneralizedFactorAnalysis":
+        model, x = model.replace(likelihood="poisson"), np.round(np.abs(x))
+    y = np.arange(25) % 5 < 2 if name == "FisherDiscriminant" else y
+    result = probdr.select(model, x, *[y] * model._capabilities.takes_y, n_components=[0], key=0, n_folds=25)
+    assert_allclose(result.score, without_components(name, x, y), rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "model",
+    [
+        probdr.PPCA(1),
+        probdr.MatrixFactorization(1),
+        pytest.param(probdr.GroupFactorAnalysis(1), marks=pytest.mark.exhaustive),
+        pytest.param(NormalFactors(1), marks=pytest.mark.exhaustive),
+    ],
+    ids=str,
+)
+def test_noise_has_no_component_and_the_largest_candidate_warns(rng, model):
+    noise = rng.normal(size=(60, 6)) + np.arange(6)
+    assert probdr.select(model, noise, n_components=[0, 1], key=0).best == 0
+    with pytest.warns(probdr.DataWarning, match="largest candidate, 1"):
+        assert probdr.select(model, planted(rng), n_components=[0, 1], key=0).best == 1
+
+
+def test_the_largest_size_that_there_is_does_not_warn_and_topics_start_from_one(rng):
+    x, y = in_classes(rng, sizes=(20, 20))
+    assert probdr.select(probdr.FisherDiscriminant(1), x, y, n_components=[0, 1], key=0).best == 1
+    with pytest.raises(ValueError, match="Leave 0 out"):
+        probdr.select(probdr.LatentDirichletAllocation(1), np.round(np.abs(x)), n_components=[0, 1], key=0)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The best size is the largest")
 def test_leaving_one_out_gives_the_scores_of_separate_fits(rng, monkeypatch):
     """So many folds are fitted in batches: here two of 18, the last with one to spare."""
     monkeypatch.setattr(selection, "_BATCH_CELLS", 20 * 35 * 6)
@@ -57,7 +116,7 @@ def test_bad_calls_are_refused(rng):
         (probdr.RandomProjection(1), {}, TypeError, "no held-out score"),
         (probdr.PPCA(1), {"n_components": 3}, TypeError, "must list the candidates"),
         (probdr.PPCA(1), {"n_components": []}, ValueError, "no candidate"),
-        (probdr.PPCA(1), {"n_components": range(3)}, ValueError, "at least 1"),
+        (probdr.PPCA(1), {"n_components": [-1, 1]}, ValueError, "at least 0"),
         (probdr.PPCA(1), {"n_components": [1, 7]}, ValueError, "only 6 columns"),
         (probdr.PPCA(1), {"n_folds": 61}, ValueError, "only 60 rows"),
         (probdr.PPCA(1), {"y": x}, TypeError, "takes no y"),

@@ -23,6 +23,9 @@ def test_small_systems_agree_with_lapack(rng, k):
     solution = (inverses @ vectors[..., None])[..., 0]
     expected = solution, inverses, np.linalg.slogdet(matrices)[1], np.linalg.cholesky(matrices)
     assert_close(solve(matrices.T, vectors.T), expected, 1e-5)
+    units = np.outer(*[10 ** rng.uniform(-4, 4, k)] * 2)
+    inverse, log_determinant = jax.jit(small.invert)((matrices * units).T)
+    assert_close([inverse.T * units[None], log_determinant - np.log(units.diagonal()).sum()], expected[1:3], 1e-5)
 
 
 @pytest.mark.parametrize("strength", [1.0, 1e3], ids=["noisy", "nearly noiseless"])

@@ -11,6 +11,7 @@ OF_STORED_ENTRIES = Capabilities(
     most_entries_to_thin=5_000,
     n_monitored=500,
     mixing_advice=(
-        ". Text and ratings often allow several sets of components, and intervals span only those the chains found"
+        "ask for fewer components. Text and ratings often allow several sets of components, and intervals span only "
+        "those the chains found"
     ),
 )

@@ -61,5 +61,5 @@ class Capabilities:
     least_datasets_to_batch: float = math.inf
     most_entries_to_thin: float = math.inf
     n_monitored: int | None = None
-    mixing_advice: str = ", standardise the columns, or enable float64"
+    mixing_advice: str = "ask for fewer components, standardise the columns, or enable float64"
     remedies: Remedies = dataclasses.field(default_factory=Remedies)

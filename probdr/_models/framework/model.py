@@ -79,6 +79,10 @@ class Model(Struct, abc.ABC):
         """The model whose fits `select` scores in place of this one's."""
         return self
 
+    def _without_components(self, training: Any, rows: Any, key: Any) -> tuple[Any, Array]:
+        """For `select`, of a model of one component: a Fit of `training`, and each row's score had it none."""
+        raise ValueError(f"{type(self).__name__} has no score with no components. Leave 0 out of n_components.")
+
     def _require_single(self) -> None:
         if any(np.ndim(leaf) for leaf in jax.tree.leaves(self)):
             raise ValueError(f"{self} holds several values of a setting. Give one, or map over them with jax.vmap.")

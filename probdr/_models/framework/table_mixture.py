@@ -60,7 +60,11 @@ class TableMixture(Mixture):
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()))
 
     def impute(self, x: Any, y: Any) -> Any:
-        return Prediction(*mix_fills(self.reference, self.draws, self.reference._read(x, y)), self.reference.columns)
+        return self.impute_rows(self.reference._read(x, y))
+
+    def impute_rows(self, rows: Rows) -> Any:
+        """`impute`, for checked rows."""
+        return Prediction(*mix_fills(self.reference, self.draws, rows), self.reference.columns)
 
     def sample_imputations(self, key: Array, n: int, x: Any, y: Any) -> list[Any]:
         fit, rows = self.reference, self._read_dense(x, y, n)

@@ -1,6 +1,7 @@
 """The base class of a user's own model."""
 
 import abc
+import functools
 from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
@@ -81,7 +82,8 @@ class LatentModel(GenerativeModel):
         observation_axes=("row",),
         mixture=LatentMixture,
         vectorized_chains=False,  # Under `vmap`, every chain would wait for the longest of their trajectories.
-        mixing_advice=", and see that `symmetry` declares every way in which the sites can move with z",
+        mixing_advice="ask for fewer components, and see that `symmetry` declares every way in which the sites can "
+        "move with z",
         remedies=Remedies(
             support="Have decode return a distribution of that shape, such as a Bernoulli, a LogNormal or a Beta.",
             dispersion="Give the counts a dispersion in decode, as NegativeBinomial2 or BetaBinomial has.",
@@ -206,6 +208,11 @@ class LatentModel(GenerativeModel):
         info, sites = solve(program, data, start, jax.random.key(0) if key is None else key, tol)
         return self._as_fit(info, data.columns, sites, data.width, data.schema)
 
+    def _without_components(self, training: Rows, rows: Rows, key: Any) -> tuple[LatentFit, Array]:
+        """`decode` is given a z of zero."""
+        fit = _blind_to_z(type(self))._assemble(**vars(self))._solve(training, key=key)
+        return fit, fit._score(rows)
+
     def _as_fit(
         self, info: Info, columns: Names | None, sites: Parameters, d: int, schema: Schema | None = None
     ) -> LatentFit:
@@ -264,6 +271,14 @@ class LatentModel(GenerativeModel):
         require_fit("truth", truth, LatentFit, layout_of(program).shapes)
         z, x = truth._simulate(rows_key, like.shape[0], like.context)
         return truth, z, [with_values(shape, x, like.schema) if isinstance(shape, Table) else x]
+
+
+@functools.cache
+def _blind_to_z(cls: Any) -> Any:
+    def decode(self: LatentModel, parameters: Any, z: Array, **context: Any) -> Any:
+        return cls.decode(self, parameters, 0 * z, **context)
+
+    return type(cls.__name__, (cls,), {"decode": decode, "__module__": cls.__module__})
 
 
 @kernel()

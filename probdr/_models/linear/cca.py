@@ -67,6 +67,9 @@ class CCA(Model):
         self._require_single()
         return read_views(x, y, weights, self.n_components, gaps=False)
 
+    def _without_components(self, training: Rows, rows: Rows, key: Any) -> tuple["CCAFit", Array]:
+        return self._solve(training), jnp.zeros(rows.shape[0])
+
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "CCAFit":
         info, parameters = _solve(condense(data), self.n_components, self.ridge)
         return CCAFit(self, info, data.columns, data.columns_y, **parameters)

@@ -93,6 +93,11 @@ class FisherDiscriminant(Model):
             )
         return data
 
+    def _without_components(self, training: Rows, rows: Rows, key: Any) -> tuple["FisherDiscriminantFit", Array]:
+        """Only the classes' priors are left."""
+        fit = self._solve(training)
+        return fit, fit.replace(centroids=0 * fit.centroids)._score(rows)
+
     def _solve(self, data: Rows | Moments, init: Any = None, key: Any = None) -> "FisherDiscriminantFit":
         shrinkage: Any = self.shrinkage
         groups = sums_by_class(condense(data))

@@ -71,6 +71,13 @@ class FactorModel(LinearLatentModel):
         self._require_single()
         return read_table(x, weights, self.n_components, gaps=True, scaled=self._scales_columns)
 
+    def _without_components(self, training: Rows, rows: Rows, key: Any) -> tuple[Any, Array]:
+        """The noise takes on the variance that the one component explained."""
+        fit = self._solve(training)
+        squares = fit.loadings[:, 0] ** 2
+        noise_variance = fit.noise_variance + (squares if self._noise_per_column else squares.mean())
+        return fit, fit.replace(loadings=0 * fit.loadings, noise_variance=noise_variance)._score(rows)
+
     @abc.abstractmethod
     def _build_problem(self, rows: Rows, reference: Any) -> FactorProblem:
         """The posterior, with a start near the `reference`."""

@@ -156,6 +156,11 @@ class MatrixFactorization(GenerativeModel):
         known |= fields | ridges._asdict()
         return MatrixFactorizationFit(self, info, None, **known)
 
+    def _without_components(self, training: Ratings, rows: Ratings, key: Any) -> tuple[MatrixFactorizationFit, Array]:
+        """A ridge beyond the largest singular value leaves only the biases."""
+        fit = self.replace(ridge=1 + 2 * np.abs(rows.values).max() * len(rows.values) ** 0.5)._solve(training, key=key)
+        return fit, fit._score(rows)
+
     def _gibbs(self, rows: Ratings, reference: Fit) -> RatingSweep:
         return sweep_near(reference._parameters, rows, self.prior_scale, self.noise_prior_scale, self.biases)
 

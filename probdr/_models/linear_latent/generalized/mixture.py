@@ -36,7 +36,7 @@ from probdr._models.linear_latent.generalized.predictor import RowLikelihood
 
 T = TypeVar("T")
 
-_MAX_DRAWS, _N_NODES, _N_READINGS = 400, 3200, 1200
+MAX_DRAWS, _N_NODES, _N_READINGS = 400, 3200, 1200
 """The last two are shared among the draws."""
 _MODE_TOLERANCE = 0.1
 _READINGS_FOR_A_NUMBER = 32
@@ -49,11 +49,7 @@ class MixedMixture(TableMixture):
     def embed_rows(self, rows: Rows) -> Embedding:
         return Embedding(*_locate(self.reference, self.draws, rows), self.method)
 
-    def impute(self, x: Any, y: Any) -> "MixedPrediction":
-        return self.predict(self.reference._read(x, y))
-
-    def predict(self, rows: Rows) -> "MixedPrediction":
-        """`impute`, for checked rows."""
+    def impute_rows(self, rows: Rows) -> "MixedPrediction":
         mean, std, chances = _fill(self.reference, self.draws, rows)
         return MixedPrediction(mean, std, self.reference.columns, self, rows, chances)
 
@@ -128,7 +124,7 @@ class _Draws(Struct):
 
     @classmethod
     def of(cls, reference: Fit, draws: Parameters) -> "_Draws":
-        thinned = {name: own[:: math.ceil(len(own) / _MAX_DRAWS)] for name, own in merge_chains(draws).items()}
+        thinned = {name: own[:: math.ceil(len(own) / MAX_DRAWS)] for name, own in merge_chains(draws).items()}
         n, k = len(thinned["mean"]), reference.model.n_components
         half = typical_noise(n * k, math.ceil(_N_NODES / n / 2)).reshape(n, k, -1, 1)
         return cls(reference, thinned, jnp.concatenate([half, -half], axis=2))

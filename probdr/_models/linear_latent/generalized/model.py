@@ -76,7 +76,7 @@ class GeneralizedFactorAnalysis(GenerativeModel):
         observation_axes=("row",),
         mixture=MixedMixture,
         vectorized_chains=False,
-        mixing_advice=", or merge levels and drop columns that hardly vary",
+        mixing_advice="ask for fewer components, or merge levels and drop columns that hardly vary",
         remedies=Remedies(
             noise_by_column='See that any known errors are not too large, or try likelihood="student_t".'
         ),
@@ -165,6 +165,14 @@ class GeneralizedFactorAnalysis(GenerativeModel):
         rows = data.bare.replace(weights=data.weights)
         info, fields, is_bounded = solver.solve(rows, data.layout, init, k, self._symmetry, self.max_iter, tol)
         return self._as_fit(info, data, fields, is_bounded)
+
+    def _without_components(self, training: MixedRows, rows: MixedRows, key: Any) -> tuple[Any, Array]:
+        if gaussian.is_gaussian(training.layout, training):
+            return gaussian.plain_model(self)._without_components(*map(gaussian.plain_rows, (training, rows)), key)
+        weighted = training.bare.replace(weights=training.weights)
+        info, fields = solver.solve_without_factors(weighted, training.layout, self.max_iter)
+        fit = self._as_fit(info, training, fields)
+        return fit, fit._score(rows)
 
     def _read_init(self, init: Any, data: MixedRows) -> GeneralizedFactorAnalysisFit | None:
         init = read_init(init, GeneralizedFactorAnalysisFit, self._shapes(data), {"column": data.columns})

@@ -56,6 +56,13 @@ def solve(
     return *nan_if_failed(info, parameters), is_bounded.astype(jnp.int32)
 
 
+@reducing_kernel()
+def solve_without_factors(rows: Rows, layout: Layout, max_iter: int) -> tuple[Info, Parameters]:
+    """The parameters of independent columns, with one factor whose loadings are zero."""
+    best, info, found = search(_in_blocks(rows, layout, 1), None, 1e-6, 1, max_iter, FAINT_PRIOR, has_factors=False)
+    return nan_if_failed(info, found.objective.units.to_data(Predictor.of_free(layout, best)).parameters)
+
+
 def posterior_mode(rows: Rows, layout: Layout, near: Predictor) -> tuple[Free, Units]:
     """Roughly, in working units. Unlike the likelihood's maximum, it is never at the edge of the posterior."""
     k = near.loadings.shape[1]
@@ -69,20 +76,32 @@ def _in_blocks(rows: Rows, layout: Layout, k: int) -> RowBlocks:
 
 
 def search(
-    blocks: RowBlocks, init: Predictor | None, tol: Any, k: int, max_iter: int, strength: float
+    blocks: RowBlocks,
+    init: Predictor | None,
+    tol: Any,
+    k: int,
+    max_iter: int,
+    strength: float,
+    *,
+    has_factors: bool = True,
 ) -> tuple[Free, Info, Findings]:
     """From an earlier fit in the data's units, if there is one. `tol` is in nats for each parameter."""
     found = survey(blocks)
     start = first_guess(blocks, found, k) if init is None else found.units.to_working(init).free
+
+    def movable(free: Free) -> Free:
+        return free if has_factors else free._replace(loadings=0 * free.loadings)
+
+    start = movable(start)
     objective, (origin, unravel) = Objective(blocks, found.units, start.loadings, strength), ravel_pytree(start)
     mode_tol = jnp.clip(100 * tol, finest_mode_tolerance(), 1e-2)
 
     def evaluate(position: Array, last: Curvature) -> Point:
         value, gradient, curvature = objective.evaluate(unravel(position), last.modes, mode_tol)
-        return Point(position, value, ravel_pytree(gradient)[0], curvature)
+        return Point(position, value, ravel_pytree(movable(gradient))[0], curvature)
 
     def precondition(point: Point, vector: Array) -> Array:
-        return ravel_pytree(objective.precondition(unravel(point.position), point.found, unravel(vector)))[0]
+        return ravel_pytree(movable(objective.precondition(unravel(point.position), point.found, unravel(vector))))[0]
 
     roots = [jnp.zeros((len(own), *own.shape)) for own in start.stacked(blocks.layout)]
     shares = [jnp.ones(len(family.columns)) for family in blocks.layout.families]

@@ -33,6 +33,7 @@ from probdr._models.framework.symmetry import Parameters
 from probdr._models.framework.tables import TableFit
 from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, GeneralizedFactorAnalysisFit
 from probdr._models.linear_latent.generalized.fit import AXES as MIXED_AXES
+from probdr._models.linear_latent.generalized.gaussian import plain_fit
 from probdr._models.linear_latent.generalized.layout import Layout
 from probdr._models.linear_latent.generalized.predictor import Predictor
 from probdr._models.linear_latent.grouped.prior import ViewPrior
@@ -171,6 +172,16 @@ class GroupFactorAnalysisFit(TableFit):
         return self._as_mixed(fields, self._prior.layout, self._schema, self._is_bounded)
 
     @property
+    def _is_gaussian(self) -> bool:
+        likelihoods = {name for own in self._layouts.values() for name in own.likelihoods}
+        return likelihoods == {"normal"} and not any(own.parts for own in self._schemas.values())
+
+    @property
+    def _simplest(self) -> Any:
+        """`_joined`, or where that is plain factor analysis, the Fit that has its closed forms."""
+        return plain_fit(self._joined) if self._is_gaussian else self._joined
+
+    @property
     def _variational(self) -> "_DoubtfulFit":
         return _DoubtfulFit._assemble(**vars(self._joined), _doubts=self._doubts)
 
@@ -304,7 +315,7 @@ class GroupFactorAnalysisFit(TableFit):
         return self._variational._fill(rows.bare)
 
     def _score(self, rows: Rows) -> Array:
-        return self._joined._score(rows.bare)
+        return self._simplest._score(rows.bare)
 
     def _simulate(self, key: Array, n: int, context: dict[str, Any] | None = None) -> tuple[Array, Array]:
         return self._joined._simulate(key, n, context)
@@ -313,7 +324,7 @@ class GroupFactorAnalysisFit(TableFit):
         return self._joined._decode(z, context)
 
     def _log_likelihood(self, seen: Observations) -> Array:
-        return self._joined._log_likelihood(seen)
+        return self._simplest._log_likelihood(seen)
 
     @property
     def _column_kinds(self) -> np.ndarray:
@@ -324,16 +335,16 @@ class GroupFactorAnalysisFit(TableFit):
         return self._prior.layout.owners
 
     def _draw_coordinates(self, key: Array, rows: Rows) -> Array:
-        return self._joined._draw_coordinates(key, rows)
+        return self._simplest._draw_coordinates(key, rows)
 
     def _complete(self, key: Array, rows: Rows) -> Array:
-        return self._joined._complete(key, rows)
+        return self._simplest._complete(key, rows)
 
     def _score_gaps(self, key: Array, rows: Rows) -> Array:
-        return self._joined._score_gaps(key, rows)
+        return self._simplest._score_gaps(key, rows)
 
     def _residuals(self, rows: Rows) -> Residuals:
-        return self._joined._residuals(rows)
+        return self._simplest._residuals(rows)
 
     def _check_status(self) -> Self:
         super()._check_status()

@@ -1,5 +1,6 @@
 """What the posterior of `GroupFactorAnalysis` says about samples: GeneralizedFactorAnalysis's answers, by view."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +11,10 @@ from probdr._core.pytree import is_traced, static
 from probdr._data.rows import Rows
 from probdr._data.views import column_spans
 from probdr._models.framework.embedding import Embedding
+from probdr._models.framework.joint import count_draws
+from probdr._models.framework.prediction import Prediction
 from probdr._models.framework.table_mixture import TableMixture, View
-from probdr._models.linear_latent.generalized.mixture import MixedMixture, MixedPrediction
+from probdr._models.linear_latent.generalized.mixture import MAX_DRAWS, MixedMixture, MixedPrediction
 from probdr._models.linear_latent.grouped.fit import split
 
 
@@ -19,23 +22,27 @@ class GroupMixture(TableMixture):
     """The draws of a `GroupFactorAnalysis`."""
 
     @property
-    def _joined(self) -> MixedMixture:
-        return MixedMixture(self.reference._joined, self.draws, self.method)
+    def _joined(self) -> Any:
+        """The mixture for the views side by side. In closed form too, it takes at most `MAX_DRAWS` of the draws."""
+        fit = self.reference
+        if not fit._is_gaussian:
+            return MixedMixture(fit._joined, self.draws, self.method)
+        step = math.ceil(count_draws(self.draws) / MAX_DRAWS)
+        draws = {name: self.draws[name][:, ::step] for name in ("mean", "loadings", "noise_variance")}
+        return TableMixture(fit._simplest, draws, self.method)
 
     def embed_rows(self, rows: Rows) -> Embedding:
         return self._joined.embed_rows(rows.bare)
 
-    def impute(self, x: Any, y: Any) -> dict[Any, "ViewPrediction"]:
-        fit = self.reference
-        whole = self._joined.predict(fit._read(x, y).bare)
+    def impute(self, x: Any, y: Any) -> dict[Any, Prediction]:
+        fit, predictions = self.reference, {}
+        whole = self._joined.impute_rows(fit._read(x, y).bare)
         means, deviations = (fit._split(own, "column", 1) for own in (whole.mean, whole.std))
-        return {
-            name: ViewPrediction(
-                means[name], deviations[name], own.columns, _whole=whole, _own=own, _span=(span.start, span.stop)
-            )
-            for name, span in column_spans(fit._schemas).items()
-            for own in [fit._view(name)]
-        }
+        for name, span in column_spans(fit._schemas).items():
+            own = Prediction(means[name], deviations[name], fit._schemas[name].columns.names)
+            parts = {"_whole": whole, "_own": fit._view(name), "_span": (span.start, span.stop)}
+            predictions[name] = own if fit._is_gaussian else ViewPrediction(**vars(own), **parts)
+        return predictions
 
     def views(self, x: Any, y: Any) -> list[View]:
         fit = self.reference

@@ -72,7 +72,11 @@ class GroupFactorAnalysis(GenerativeModel):
         observation_axes=("row",),
         mixture=GroupMixture,
         vectorized_chains=False,
-        mixing_advice=", or drop columns that hardly vary or that repeat others",
+        most_entries_to_thin=50_000,
+        mixing_advice=(
+            "drop columns that repeat others, or raise n_components if the draws use nearly all of them. "
+            'post.to_frame("explained_variance_ratio") shows which factors have mixed'
+        ),
         remedies=Remedies(
             support='Give those columns a likelihood that suits them, as in likelihood={{"view": "bernoulli"}}, or '
             "transform them, as by a logarithm.",
@@ -147,6 +151,12 @@ class GroupFactorAnalysis(GenerativeModel):
         start, tol = None if init is None else self._read_init(init, data), _TOLERANCE if self.tol is None else self.tol
         rows, prior = data.bare.replace(weights=data.weights), reading.prior_for(data.layouts)
         return self._as_fit(data, *solver.solve(rows, prior, start, self.n_components, self.max_iter, tol))
+
+    def _without_components(self, training: ViewRows, rows: ViewRows, key: Any) -> tuple[Any, Array]:
+        """A search that starts with its factor off keeps it so."""
+        weighted, prior = training.bare.replace(weights=training.weights), reading.prior_for(training.layouts)
+        fit = self._as_fit(training, *solver.solve(weighted, prior, None, 1, self.max_iter, _TOLERANCE, is_off=True))
+        return fit, fit._score(rows)
 
     def _read_init(self, init: Any, data: ViewRows) -> Predictor:
         """Its parameters, with each view's columns in the data's order."""

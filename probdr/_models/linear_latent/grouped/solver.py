@@ -25,16 +25,17 @@ FAINT_LOADINGS, DOUBTS = "_faint_loadings", "_doubts"
 
 @kernel("k")
 def solve(
-    rows: Rows, prior: ViewPrior, init: Predictor | None, k: int, max_iter: int, tol: Any
+    rows: Rows, prior: ViewPrior, init: Predictor | None, k: int, max_iter: int, tol: Any, is_off: Any = False
 ) -> tuple[Info, Parameters, Array]:
-    """The joined parameters, and which (d,) columns have their noise at its floor."""
+    """The joined parameters, and which (d,) columns have their noise at its floor. `is_off` allows no factor."""
     message = "GroupFactorAnalysis switches factors on and off, so its fit has no derivative."
     (rows, init), layout = without_derivative((rows, init), message), prior.layout
     found = survey(RowBlocks.of(layout, rows, len(layout.owners)))
     batch = found.units.apply(layout, layout.batch(rows))
     weights = jnp.ones(rows.shape[0]) if rows.weights is None else rows.weights
     if init is None:
-        start = first_guess(prior, batch, weights, found, k)
+        free, z = first_guess(prior, batch, weights, found, k)
+        start = free._replace(loadings=jnp.where(is_off, 0, free.loadings)), jnp.where(is_off, 0, z)
     else:
         working = found.units.to_working(init)
         start = working.free, find_modes(working, batch, None, 0.1).z.T

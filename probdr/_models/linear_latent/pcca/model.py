@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probdr._core.arguments import Key
@@ -140,6 +141,13 @@ class PCCA(LinearLatentModel):
         else:
             info, parameters = solver.closed_form(condense(data), k)
         return PCCAFit(self, info, data.columns, data.columns_y, **parameters)
+
+    def _without_components(self, training: Rows, rows: Rows, key: Any) -> tuple[PCCAFit, Array]:
+        """The views are then independent, and each keeps its own distribution."""
+        fit, joined = self._solve(training), rows.joined()
+        is_first = np.arange(joined.width)[None] < rows.width
+        first, second = (fit._score(joined.replace(observed=joined.mask & own)) for own in (is_first, ~is_first))
+        return fit, first + second
 
     def _build_problem(self, rows: Rows, reference: PCCAFit) -> TwoViewProblem:
         is_sound = reference.info.status == int(Status.CONVERGED)
