@@ -116,7 +116,23 @@ def counts(n):
     return f"Poisson factors, {n:,} × 2,000, sparse, k = 10", table.nnz, seconds, None, resident("VmHWM"), result
 
 
+def views(d):
+    """Three views of 500 samples, with five shared factors and five in each alone. A tenth of the cells are missing."""
+    rng, tables = np.random.default_rng(0), {}
+    shared = rng.standard_normal((500, 5), "f4")
+    for name, width in {"a": d // 2, "b": d // 3, "c": d // 6}.items():
+        z = np.hstack([shared, rng.standard_normal((500, 5), "f4")])
+        table = z @ rng.standard_normal((10, width), "f4") + 3 * rng.standard_normal((500, width), "f4")
+        tables[name] = np.where(rng.random(table.shape, "f4") < 0.1, np.nan, table)
+    Path("/proc/self/clear_refs").write_text("5")
+    model = probdr.GroupFactorAnalysis(25)
+    fit, seconds = timed(model.fit, tables)
+    peak, result = resident("VmHWM"), f"{fit.info.n_iter} sweeps; {fit.n_active} factors of a true 20"
+    return f"Three views, 500 × {d:,}, k ≤ 25", 500 * d, seconds, sweep_time(model, tables), peak, result
+
+
 JOBS = {
+    "views": (views, [3000, 30_000]),
     "counts": (counts, [10_000, 100_000]),
     "stream": (stream, [2_000_000, 20_000_000]),
     "topics": (topics, [1, 3, 10]),

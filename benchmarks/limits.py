@@ -43,6 +43,12 @@ JOBS = {
     "`Moments` of 40,000 columns": lambda: partial(probdr.Moments.from_data, normal(10, 40_000)),
     "The same, from batches": lambda: partial(probdr.Moments.from_batches, [normal(10, 40_000)]),
     "PCCA of 40,000 columns": lambda: partial(probdr.PCCA(2).fit, normal(10, 20_000), normal(10, 20_000)),
+    "300 factors of views of 40,000 columns": lambda: partial(
+        probdr.GroupFactorAnalysis(300).fit, {"a": normal(400, 20_000), "b": normal(400, 20_000)}
+    ),
+    "`parallel_analysis` of 14,000 × 14,000": lambda: partial(
+        probdr.parallel_analysis, np.broadcast_to(normal(14_000, 1), (14_000, 14_000)), key=0
+    ),
     "A Gaussian map of 10⁶ × 2,000": lambda: partial(probdr.RandomProjection(2000).fit, normal(2, 10**6), key=0),
     "A sparse map's `components`": lambda: partial(
         getattr, probdr.RandomProjection(2000, kind="hadamard").fit(normal(2, 10**6), key=0), "components"

@@ -18,12 +18,13 @@ from probdr._core.pytree import Struct, is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.hiding import with_gaps
 from probdr._data.names import name_columns
-from probdr._data.rows import read_rows, warn_if_a_matrix
+from probdr._data.rows import Rows, read_rows, warn_if_a_matrix
 from probdr._data.training import check_rows
 from probdr._linalg import lapack
 
 _MOST_PAIRWISE = 1000
 """The columns past which a table that is wider than it is long is not correlated pair by pair."""
+_COPIES_OF_CELLS = 6
 _FEWEST_PAIRS = 3
 _MOST_SHOWN = 12
 
@@ -77,10 +78,12 @@ def parallel_analysis(
     prob, n_draws = as_probability("prob", prob), as_count("n_draws", n_draws)
     if (rank := math.ceil(round(prob * (n_draws + 1), 6))) > n_draws:
         raise ValueError(f"A prob of {prob} needs n_draws of at least {math.ceil(round(prob / (1 - prob), 6))}.")
-    columns, observed = _standardized_columns(x)
+    rows = read_rows(gathered(x), gaps=True)
+    n_floats = _COPIES_OF_CELLS * math.prod(rows.shape) + 6 * min(rows.shape[0], rows.shape[1]) ** 2
+    require_memory(n_floats, "The shuffled tables and their correlations", "Use fewer rows or columns")
+    columns, observed = _standardized_columns(check_rows(rows, 1))
     (d, n), rng = columns.shape, np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
     is_pairwise = not observed.all() and d <= max(n, _MOST_PAIRWISE)
-    require_memory(6 * (d if is_pairwise else min(n, d)) ** 2, "The correlations", "Use fewer columns")
     mask, size = jnp.asarray(observed, float) if is_pairwise else None, min(d, n - 1)
     eigenvalues, chance = np.asarray(_spectrum(columns, mask), float)[:size], []
     cells = [column[seen] for column, seen in zip(columns, observed, strict=True)]
@@ -94,9 +97,8 @@ def parallel_analysis(
     return ParallelAnalysis(eigenvalues, threshold, int(np.cumprod(eigenvalues > threshold).sum()), prob)
 
 
-def _standardized_columns(x: Any) -> tuple[np.ndarray, np.ndarray]:
+def _standardized_columns(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     """(d, n): the columns that vary, centred and of unit length, with zero in their gaps; and which cells are seen."""
-    rows = check_rows(read_rows(gathered(x), gaps=True), 1)
     warn_if_a_matrix(rows)
     columns = np.array(with_gaps(rows).T, float, order="C")
     is_constant = np.nanmax(columns, axis=1) == np.nanmin(columns, axis=1)
