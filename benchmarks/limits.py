@@ -3,6 +3,7 @@
 Each job would need over 4 GiB. The time runs from the call to its refusal, and includes any fit that comes first.
 """
 
+import argparse
 import concurrent.futures
 import multiprocessing
 import resource
@@ -93,9 +94,12 @@ def refuse(title):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", default="", help="run only the jobs whose titles have this in them")
+    part = parser.parse_args().part
     print("| Job | Refused in | Peak memory |\n|---|---|---|")
     failures = 0
-    for title in JOBS:
+    for title in (title for title in JOBS if part in title):
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             future = pool.submit(refuse, title)
             failures += future.exception() is not None

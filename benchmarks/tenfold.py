@@ -36,6 +36,12 @@ def gaps(times):
     return partial(probdr.PPCA(10).fit, x)
 
 
+def views(times):
+    x = table(220, 526 * times, 20, noise=3)
+    x[np.random.default_rng(1).random(x.shape, "f4") < 0.1] = np.nan
+    return partial(probdr.GroupFactorAnalysis(25).fit, dict(zip("abc", np.array_split(x, 3, axis=1), strict=True)))
+
+
 def fisher(times):
     y = np.arange(50_000 * times) % 11
     return partial(probdr.FisherDiscriminant(10).fit, table(len(y), 200, 10) + np.eye(11, 200, dtype="f4")[y], y)
@@ -106,6 +112,7 @@ JOBS = {
     "gaps": ("rows", gaps),
     "posterior": ("rows", lambda times: partial(probdr.infer, probdr.PPCA(3), table(500 * times, 20, 3, 0.5), key=0)),
     "factors": ("rows", rows(probdr.FactorAnalysis(10), 50_000, 200)),
+    "views": ("columns", views),
     "cca": ("rows", lambda times: partial(probdr.CCA(10).fit, *np.hsplit(table(50_000 * times, 300, 10, 5), [200]))),
     "fisher": ("rows", fisher),
     **{kind: ("cells", projection(kind)) for kind in ("gaussian", "sparse", "hadamard")},
