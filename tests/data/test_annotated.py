@@ -245,9 +245,10 @@ def test_an_exposure_that_is_not_a_logarithm_is_refused(rng):
         read(Table(rng.poisson(3, (30, 5)), offset=np.full(30, 2000)), "poisson")
 
 
-@pytest.mark.parametrize(
-    "cls", [c for c in MODELS if not issubclass(c, GeneralizedFactorAnalysis | probdr.LatentModel)]
-)
+TAKE_OFFSETS = GeneralizedFactorAnalysis, probdr.GroupFactorAnalysis, probdr.LatentModel
+
+
+@pytest.mark.parametrize("cls", [c for c in MODELS if not issubclass(c, TAKE_OFFSETS)])
 def test_any_other_model_refuses_what_it_cannot_use(cls, rng):
     with pytest.raises(TypeError, match=r"x is a Table.*, which this model cannot use"):
         fit_to(cls(2), Table(suited(cls(2), planted(rng)), offset=np.ones(60)))

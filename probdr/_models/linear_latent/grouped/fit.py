@@ -238,8 +238,10 @@ class GroupFactorAnalysisFit(TableFit):
     def _parameters(self) -> Parameters:
         """Joined, and with what the symmetry needs."""
         fields = {name: own for name, own in self._joined._parameters.items() if name != "factor_correlation"}
-        xp, shape = array_module(self._activity), (*self._stack_shape, *np.shape(self._activity)[-2:])
-        return fields | {ACTIVITY: xp.broadcast_to(xp.asarray(self._activity), shape)}
+        xp, (*outer, n_views, k) = array_module(self._activity), np.shape(self._activity)
+        shared = (1,) * (len(self._stack_shape) - len(outer))  # The draws of one posterior all have its reference's.
+        activity = xp.asarray(self._activity).reshape(*outer, *shared, n_views, k)
+        return fields | {ACTIVITY: xp.broadcast_to(activity, (*self._stack_shape, n_views, k))}
 
     @property
     def _stack_shape(self) -> tuple[int, ...]:
@@ -348,7 +350,7 @@ class GroupFactorAnalysisFit(TableFit):
 
     def _check_status(self) -> Self:
         super()._check_status()
-        is_full, k = np.asarray(self._activity).any(axis=-2).all(axis=-1), self.model.n_components
+        is_full, k = np.any(np.asarray(self._activity) > 0, axis=-2).all(axis=-1), self.model.n_components
         if is_full.any():
             prefix = f"{is_full.sum()} of the stacked fits, first {np.argwhere(is_full)[0]}: " * bool(is_full.ndim)
             warn(
