@@ -32,12 +32,14 @@ shares = fit.to_frame("explained_variance_ratio").iloc[:, : fit.n_active]
 patterns = (shares > 0.01).apply(lambda is_active: " + ".join(shares.index[is_active]))
 print(f"{fit.n_active} factors are active, in these views:\n{patterns.value_counts().to_string()}")
 
-predicted = fit.impute({name: views[name].loc[tested.index] for name in ("mirna", "mrna")})["protein"]
+predicted = np.asarray(fit.impute({name: views[name].loc[tested.index] for name in ("mirna", "mrna")})["protein"])
 explained = 1 - ((tested - predicted) ** 2).mean() / ((tested - views["protein"].mean()) ** 2).mean()
 print(f"\nThe proteins that RNA predicts best, by R²:\n{explained.nlargest(5).round(2).to_string()}")
 
 figure, (top, bottom) = pyplot.subplots(2, figsize=(11, 8), height_ratios=(1, 2.6), layout="constrained")
 probdr.plot.explained_variance(fit, ax=top)
-probdr.plot.embedding(fit.transform(views), color=file["subtype"], components=(0, 2), ax=bottom)
+shared = tuple(np.flatnonzero((shares > 0.01).all())[:2])
+probdr.plot.embedding(fit.transform(views), color=file["subtype"], components=shared, ax=bottom)
+bottom.set_title("The first two factors that all the views share")
 figure.savefig(arguments.picture, dpi=110)
 print(f"\nWrote {arguments.picture}.")

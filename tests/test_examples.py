@@ -93,7 +93,7 @@ def test_news_of_cricket_and_of_the_middle_east_get_their_own_topics(run):
 def test_rna_predicts_the_oestrogen_receptor_of_tumours(run, data_folder):
     output = run("tumours.py", data_folder / "breast_tcga.npz")
     assert "mirna + mrna + protein" in output
-    assert float(re.search(r"ER-alpha +(\S+)", output)[1]) > 0.6
+    assert {"ER-alpha", "GATA3"} <= set(output.split("by R²:")[1].split())  # Both mark the luminal tumours.
 
 
 @pytest.mark.optimized

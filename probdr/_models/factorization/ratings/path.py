@@ -97,7 +97,9 @@ def _search(path: _Path) -> _Stage:
         is_best = (stage.error < best.error) | (given is not None) | (stage.number == 0)
         best = jax.tree.map(lambda new, old: jnp.where(is_best, new, old), stage, best)
         is_past = (stage.ridges.ridge < 0.7 * best.ridges.ridge) & (stage.error > 1.02 * best.error)
-        return (stage, best), jnp.where(is_past if given is None else stage.ridges.ridge <= given, 0.0, 1.0)
+        # A ridge past the heaviest is reached at once, but the biases' ridge still needs the stages to be estimated.
+        is_done = is_past if given is None else (stage.ridges.ridge <= given) & (given < path.heaviest)
+        return (stage, best), jnp.where(is_done, 0.0, 1.0)
 
     return iterate(advance, (path.first, path.first), max_iter=path.n_stages, tol=0.5)[0][1]
 

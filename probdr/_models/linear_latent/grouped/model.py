@@ -74,7 +74,7 @@ class GroupFactorAnalysis(GenerativeModel):
         vectorized_chains=False,
         most_entries_to_thin=50_000,
         mixing_advice=(
-            "drop columns that repeat others, or raise n_components if the draws use nearly all of them. "
+            "the chains have settled on different weak factors. Drop columns that nearly repeat others. "
             'post.to_frame("explained_variance_ratio") shows which factors have mixed'
         ),
         remedies=Remedies(
