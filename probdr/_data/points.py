@@ -111,7 +111,11 @@ def select(points: Points, rows: Any, among: Any) -> Points:
     """Some of the training points, as a map of those `among` them would take them."""
     xp = array_module(points, rows)
     table = xp.asarray(points.values)
-    return points.replace(values=table[rows] if isinstance(points, Rows) else table[xp.ix_(rows, among)], columns=None)
+    return (
+        Rows(table[rows])
+        if isinstance(points, Rows)
+        else points.replace(values=table[xp.ix_(rows, among)], columns=None)
+    )
 
 
 @kernel()
