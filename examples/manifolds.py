@@ -1,4 +1,4 @@
-"""Six maps of one Swiss roll, side by side. Each places 300 points that it has not seen.
+"""Eight maps of one Swiss roll, side by side. Each places 300 points that it has not seen.
 
 python examples/manifolds.py [picture.png]
 """
@@ -14,11 +14,12 @@ rng = np.random.default_rng(0)
 along, across = rng.uniform(1.5 * np.pi, 4.5 * np.pi, 1500), rng.uniform(0, 21, 1500)
 x, new = np.split(np.c_[along * np.cos(along), across, along * np.sin(along)], [1200])
 
-models = probdr.ClassicalMDS(2), probdr.MDS(2), probdr.Isomap(2), probdr.LLE(2), probdr.MVU(2), probdr.TSNE(2)
-figure, panels = pyplot.subplots(2, 3, figsize=(13, 7), layout="constrained")
+models = probdr.ClassicalMDS(2), probdr.MDS(2), probdr.Isomap(2), probdr.LLE(2), probdr.MVU(2)
+models += probdr.KernelPCA(2), probdr.TSNE(2), probdr.UMAP(2)
+figure, panels = pyplot.subplots(2, 4, figsize=(16, 7), layout="constrained")
 print("Trustworthiness, which is 1 if every neighbour in the map is a true one:")
 for model, ax in zip(models, panels.flat, strict=True):
-    fit, name = model.fit(x), type(model).__name__
+    fit, name = model.fit(x, key=0), type(model).__name__
     print(f"  {name:<13} {probdr.metrics.trustworthiness(x, fit.coordinates, n_neighbors=10):.3f}")
     colors = {"cmap": "viridis", "vmin": along.min(), "vmax": along.max()}
     ax.scatter(*fit.coordinates.T, c=along[: len(x)], s=6, **colors)

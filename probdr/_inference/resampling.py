@@ -158,7 +158,7 @@ def _most_points(model: Model, reference: Fit, points: Any, key: Array) -> Refit
     n_kept, order = int(_KEPT_SHARE * points.shape[0]), jax.random.permutation(key, points.shape[0])
     xp = array_module(order)
     kept, others = map(xp.sort, xp.split(xp.asarray(order), [n_kept]))
-    return cast(RefitsSubsets, model)._refit(points, kept, others, reference)
+    return cast(RefitsSubsets, model)._refit(points, kept, others, reference, jax.random.fold_in(key, 1))
 
 
 _RESAMPLERS = {"rows": _with_replacement, "class_halves": _half_of_each_class, "points": _most_points}

@@ -11,7 +11,7 @@ from jax import Array, lax
 from probdr._core.blocks import map_blocks, sum_blocks
 from probdr._core.control import redo_if
 from probdr._core.kernel import epsilon, precise
-from probdr._linalg.norms import safe_sqrt
+from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 _MAX_DIRECT = 3
 _SPARE_NEIGHBORS = 8
@@ -30,6 +30,49 @@ def squared_distances(a: Array, b: Array) -> Array:
     lengths = jnp.sum(a**2, axis=1)[:, None] + jnp.sum(b**2, axis=1)[None]
     squared = lengths + (-2 * a) @ b.T
     return jnp.where(squared <= 4 * epsilon() * lengths, 0, squared)
+
+
+def squared_distances_at(a: Array, b: Array, scale: Any) -> Array:
+    """`squared_distances`, but from the differences themselves if the product's rounding would show at this scale."""
+    if a.shape[1] <= _MAX_DIRECT:
+        return squared_differences(a, b)
+
+    def exactly() -> Array:
+        return map_blocks(jax.checkpoint(lambda block: squared_differences(block, b)), a, b.size)
+
+    blur = 4 * epsilon() * jnp.sum(_centred(b, b) ** 2, axis=1).max()
+    is_blurred = lax.stop_gradient(blur) > _TIE * lax.stop_gradient(scale) ** 2
+    return redo_if(is_blurred, exactly, squared_distances(_centred(a, b), _centred(b, b)))
+
+
+def squared_distances_within(points: Array) -> Array:
+    """(n, n): `squared_distances_at` the scale of most rows, which is their distance from the most central one."""
+    fixed = lax.stop_gradient(points)
+    central = fixed[jnp.argmin(jnp.sum(_centred(fixed, fixed) ** 2, axis=1))]
+    return squared_distances_at(points, points, jnp.median(jnp.sum((fixed - central[None]) ** 2, axis=1)) ** 0.5)
+
+
+def median_distance_of(squared: Array) -> Array:
+    """Over the pairs of (n, n) squared distances. If most are zero it is the least that is not, and if all are, 1.
+
+    A sort of them all is slow. Floats that are not negative have the order of their bits, so this bisects on those.
+    """
+    n, n_bits = len(squared), 8 * squared.dtype.itemsize
+    codes = lax.bitcast_convert_type(lax.stop_gradient(squared), f"int{n_bits}")
+
+    def count_up_to(code: Array) -> Array:
+        return jnp.sum(codes <= code, axis=1, dtype=jnp.int32).sum()
+
+    def refine(i: Array, code: Array) -> Array:
+        trial = code - (jnp.ones_like(code) << (n_bits - 2 - i).astype(code.dtype))
+        return jnp.where(count_up_to(trial) >= half, trial, code)
+
+    half = n + n * (n - 1) // 2  # The diagonal, and half of the other entries.
+    code = lax.fori_loop(0, n_bits - 1, refine, jnp.array(jnp.iinfo(codes.dtype).max, codes.dtype))
+    below = jnp.max(jnp.where(codes <= code, squared, 0))
+    above = jnp.min(jnp.where(codes > code, squared, squared.max()))
+    upper = jnp.where(count_up_to(code) > half, below, above)
+    return one_if_zero(jnp.where(below > 0, (safe_sqrt(below) + safe_sqrt(upper)) / 2, safe_sqrt(above)))
 
 
 def distances_between(a: Array, b: Array) -> Array:
@@ -54,6 +97,11 @@ def all_pairs(n: int) -> tuple[Array, Array]:
 def pair_distances(z: Array, first: Any, second: Any) -> Array:
     """The distances of the listed pairs of rows."""
     return safe_sqrt(jnp.sum((z[first] - z[second]) ** 2, axis=-1))
+
+
+def squared_lengths(z: Array, neighbors: Array) -> Array:
+    """(n, m): of the links from each row of a map to its m `neighbors`. A column at a time is quickest for few."""
+    return functools.reduce(jnp.add, ((column[:, None] - column[neighbors]) ** 2 for column in z.T))
 
 
 def _centred(points: Array, about: Array) -> Array:

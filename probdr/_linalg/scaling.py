@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import eigh_tridiagonal
 
 from probdr._core.kernel import epsilon
 from probdr._core.status import Status, flag
 from probdr._linalg import lapack
-from probdr._linalg.eigen import is_not_positive, symmetric_eigenpairs, with_positive_peaks
+from probdr._linalg.eigen import is_not_positive, peak_signs, symmetric_eigenpairs, top_eigenpairs, with_positive_peaks
 from probdr._linalg.norms import one_if_zero, safe_sqrt
 
 _MAX_SPECTRUM = 2000
 _N_CHECKS = 1000
+_MOST_NEGATIVE = 0.01
 
 
 class Scaling(NamedTuple):
@@ -41,6 +42,27 @@ def classical_scaling(squared: Array, k: int) -> Scaling:
     z = vectors * lengths
     status = flag(Status.DEGENERATE, lost_an_axis(z, lambda first, second: squared[first, second]), status)
     return Scaling(z, values, projection, offset, remainder, n_iter, status)
+
+
+def nystrom_scaling(squared: Array, among: Array, k: int) -> Scaling:
+    """PCA of n points within the span of m landmarks (Williams and Seeger, 2001).
+
+    `squared` holds the (n, m) squared distances to the landmarks, and `among` the (m, m) ones between those. With their
+    inner products B = RᵀR, a point at squared distances s lies at −½ s J R⁻¹ in the span, up to a shift. B gains enough
+    on its diagonal to outweigh rounding. It fails if the landmarks' distances are far from Euclidean.
+    """
+    products = _inner_products(among)
+    spectrum = lapack.eigh(lax.stop_gradient(products))[0]
+    ridge = one_if_zero(16 * epsilon() * spectrum[-1] + 2 * jnp.maximum(-spectrum[0], 0))
+    inverse = lapack.invert_upper(lapack.cholesky(products + ridge * jnp.eye(len(among))))
+    to_span, centre = (inverse.mean(axis=0, keepdims=True) - inverse) / 2, squared.mean(axis=0)
+    within = (squared - centre[None]) @ to_span
+    values, vectors, n_iter, status = top_eigenpairs(within, jnp.ones(len(within)), k)
+    vectors *= ((is_kept := ~is_not_positive(values)) * peak_signs(within @ vectors))[None]
+    projection, values = to_span @ vectors, values * is_kept
+    status = flag(Status.NUMERICAL_FAILURE, spectrum[0] < -_MOST_NEGATIVE * spectrum[-1], status)
+    remainder = jnp.sum(within**2) - values.sum()
+    return Scaling(within @ vectors, values, projection, -centre @ projection, remainder, n_iter, status)
 
 
 def lost_an_axis(z: Array, squared: Callable[[np.ndarray, np.ndarray], Array]) -> Array:

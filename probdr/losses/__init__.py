@@ -13,12 +13,15 @@ from probdr.losses._independence import kurtosis, mutual_information, negentropy
 from probdr.losses._metric import lmnn, mmc, nca, pull_push, target_neighbors
 from probdr.losses._stress import stress
 from probdr.losses._tsne import Affinities, affinities, tsne
+from probdr.losses._umap import Memberships, memberships, umap
 
 __all__ = [
     "Affinities",
+    "Memberships",
     "affinities",
     "kurtosis",
     "lmnn",
+    "memberships",
     "mmc",
     "mutual_information",
     "nca",
@@ -27,4 +30,5 @@ __all__ = [
     "stress",
     "target_neighbors",
     "tsne",
+    "umap",
 ]

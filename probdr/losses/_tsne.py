@@ -13,8 +13,10 @@ from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.pytree import Struct
 from probdr._core.status import nan_unless
-from probdr._data.points import neighbors_within, read_points, unit_of
-from probdr._linalg.distances import sum_over_rows
+from probdr._data.indexes import check_indexes, row_names, with_row_names
+from probdr._data.neighbors import graph_of, read_searchable
+from probdr._data.points import unit_of
+from probdr._linalg.distances import squared_lengths, sum_over_rows
 from probdr._linalg.norms import one_if_zero
 from probdr.losses._stress import read_map
 
@@ -40,13 +42,13 @@ def affinities(x: Any, perplexity: float = 30.0) -> Affinities:
     """What `tsne` compares a map with: Gaussian chances over each point's 3 × `perplexity` nearest others.
 
     Args:
-        x: (n, d) rows, or `Distances`.
+        x: (n, d) rows, their `Neighbors`, or `Distances`.
         perplexity: The exponential of the entropy of each point's chances, which sets its Gaussian's width.
     """
-    points, perplexity = read_points(x, weighted=False), as_perplexity("perplexity", perplexity)
+    points, perplexity = read_searchable(x), as_perplexity("perplexity", perplexity)
     require_perplexity(perplexity, points.shape[0])
-    unit, n = unit_of(points), count_neighbors(perplexity, points.shape[0] - 1)
-    return affinities_among(*neighbors_within(points, unit, n), perplexity, unit)
+    graph = graph_of(points, unit := unit_of(points), count_neighbors(perplexity, points.shape[0] - 1))
+    return with_row_names(affinities_among(graph.squared, graph.found, perplexity, unit), row_names(x))
 
 
 def tsne(z: Any, p: Affinities) -> Array:
@@ -58,7 +60,9 @@ def tsne(z: Any, p: Affinities) -> Array:
     """
     if not isinstance(p, Affinities):
         raise TypeError(f"p must come from probdr.losses.affinities(x), and not be a {type(p).__name__}.")
-    return _tsne(read_map(z, len(p.chances)), p)
+    values = read_map(z, len(p.chances))
+    check_indexes(p, z, "z")
+    return _tsne(values, p)
 
 
 def as_perplexity(name: str, value: Any) -> float:
@@ -118,8 +122,7 @@ def affinities_among(squared: Any, neighbors: Any, perplexity: float, unit: Arra
 
 def attraction(z: Array, p: Affinities) -> Array:
     """Σ P log(1 + ρ²)."""
-    squared = sum((column[:, None] - column[p.neighbors]) ** 2 for column in z.T)
-    return jnp.sum(p.chances * jnp.log1p(squared)) / len(z)
+    return jnp.sum(p.chances * jnp.log1p(squared_lengths(z, p.neighbors))) / len(z)
 
 
 def exact_cauchy_sum(z: Array) -> Array:

@@ -51,15 +51,21 @@ class MapModel(Model):
         n = count_points(x)
         if cost := self._cost(n):
             require_memory(cost[0], f"{self!r} of {n:,} points", cost[1])
-        points = read_points(x, weighted=self._capabilities.takes_gaps)
+        points = self._read_points(x)
         self._require_rows(points.shape[0], "x")
         if isinstance(points, Rows):
-            require_size(self.n_components, points.width, "x", "columns")
+            self._require_columns(points.width)
         return with_row_names(points.replace(), row_names(x))
+
+    def _read_points(self, x: Any) -> Points:
+        return read_points(x, weighted=self._capabilities.takes_gaps)
 
     def _cost(self, n: int) -> tuple[int, str] | None:
         """The size of the largest table that n points need, if it grows faster than they do, and the way round it."""
         return None
+
+    def _require_columns(self, d: int) -> None:
+        require_size(self.n_components, d, "x", "columns")
 
     def _require_rows(self, n: int, subject: str) -> None:
         """Refuse settings that n points cannot support."""
@@ -67,9 +73,9 @@ class MapModel(Model):
             raise ValueError(f"{subject} has only one row; a fit needs at least two.")
         require_size(self.n_components, n, subject, "rows")
 
-    def _refit(self, points: Points, kept: Any, others: Any, reference: Any) -> tuple[Array, Parameters]:
+    def _refit(self, points: Points, kept: Any, others: Any, reference: Any, key: Array) -> tuple[Array, Parameters]:
         self._require_rows(len(kept), "a resample of x")
-        fit: Any = self._solve(select(points, kept, kept))
+        fit: Any = self._solve(select(points, kept, kept), key=key)
         xp = array_module(fit)
         z = xp.vstack([fit.coordinates, fit._locate(select(points, others, kept))[0]])
         coordinates = z[xp.argsort(xp.concatenate([kept, others]))]
@@ -78,8 +84,8 @@ class MapModel(Model):
     def _read_init(self, init: Any, points: Points) -> Any:
         """An earlier map of the same points, in their order, or `None`."""
         shapes = {"coordinates": (points.shape[0], self.n_components)}
-        names = {"point": None if isinstance(points, Rows) else points.columns}
-        return read_init(init, MapFit, shapes, names, "the Fit of an earlier map of the same points")
+        rows, names = (points, {}) if isinstance(points, Rows) else (None, {"point": points.columns})
+        return read_init(init, MapFit, shapes, names, "the Fit of an earlier map of the same points", rows)
 
 
 class MapFit(Fit):

@@ -12,6 +12,7 @@ from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.neighbors import metric_of
 from probdr._data.points import Points, features, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.norms import safe_sqrt
@@ -50,7 +51,7 @@ class Isomap(GraphModel):
             self._coerce(lambda name, value: as_count(name, value, self.n_components + 1), "n_landmarks")
 
     def fit(self, x: Any, *, key: Key | None = None) -> "IsomapFit":
-        """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
+        """Fit (n, d) rows, their `Neighbors`, or complete `Distances`. `key` is unused, as the fit is deterministic."""
         return self._fit(self._read(x))
 
     def _cost(self, n: int) -> tuple[int, str]:
@@ -63,6 +64,7 @@ class Isomap(GraphModel):
         landmarks, paths = jax.device_put(shortest_paths(edges, min(n, self.n_landmarks or n)))
         info, fields = _scale(paths, landmarks, unit, was_split, self.n_components, self.mds)
         kept = {"_unit": unit, "_points": features(data), "landmarks": landmarks, "_paths": paths}
+        kept |= {"_metric": metric_of(data)}
         return IsomapFit(self, info, data.columns, **kept, **fields, _was_split=jnp.asarray(was_split))
 
 

@@ -10,6 +10,7 @@ from probdr._core.arguments import Key
 from probdr._core.blocks import map_blocks
 from probdr._core.kernel import kernel
 from probdr._core.status import Info, Status, flag
+from probdr._data.neighbors import first_copies, search
 from probdr._data.points import Points, unit_of
 from probdr._data.training import require_size
 from probdr._linalg.eigen import with_positive_peaks
@@ -18,9 +19,6 @@ from probdr._models.framework.symmetry import RigidMotion
 from probdr._models.manifold.neighborhoods import (
     GraphModel,
     LocalFit,
-    edges_to,
-    find_neighbors,
-    first_copies,
     mixture_weights,
     shortest_links,
     stored,
@@ -44,7 +42,7 @@ class LLE(GraphModel):
     _symmetry: ClassVar = RigidMotion(scales=True)
 
     def fit(self, x: Any, *, key: Key | None = None) -> "LLEFit":
-        """Fit (n, d) rows, or complete `Distances`. `key` is unused, as the fit is deterministic."""
+        """Fit (n, d) rows, their `Neighbors`, or complete `Distances`. `key` is unused, as the fit is deterministic."""
         return self._fit(self._read(x))
 
     def _require_rows(self, n: int, subject: str) -> None:
@@ -55,10 +53,10 @@ class LLE(GraphModel):
         from scipy.sparse import csr_matrix
 
         n, unit = data.shape[0], unit_of(data)
-        squared, found = find_neighbors(data, unit, self.n_neighbors)
+        graph = search(data, unit, self.n_neighbors)
         # Each part that has no neighbour outside itself could slide freely. So each end of a link between such parts
         # is rebuilt a second time, with the other end in place of its farthest neighbour.
-        edges = edges_to(squared, found)
+        edges, found = graph.edges(), graph.found
         links = shortest_links(data, unit, closed_parts(edges))
         ends, others = np.r_[links.first, links.second], np.r_[links.second, links.first]
         rows, found = np.r_[np.arange(n), ends], np.r_[found, np.c_[found[ends, :-1], others]]

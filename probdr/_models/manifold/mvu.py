@@ -11,6 +11,7 @@ from probdr._core.arguments import Key
 from probdr._core.kernel import kernel
 from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed
+from probdr._data.neighbors import first_copies
 from probdr._data.points import Points, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.scaling import classical_scaling
@@ -21,7 +22,6 @@ from probdr._models.manifold.neighborhoods import (
     GraphModel,
     LocalFit,
     connected_graph,
-    first_copies,
     stored,
 )
 
@@ -51,7 +51,7 @@ class MVU(IterativeModel, GraphModel):
     max_iter: int = static(default=10_000)
 
     def fit(self, x: Any, *, key: Key | None = None, init: Any = None, progress: bool = True) -> "MVUFit":
-        """Fit (n, d) rows, or complete `Distances`.
+        """Fit (n, d) rows, their `Neighbors`, or complete `Distances`.
 
         Args:
             x: The points.

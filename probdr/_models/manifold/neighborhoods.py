@@ -2,12 +2,12 @@
 
 import weakref
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from probdr._core.arguments import as_count
 from probdr._core.kernel import epsilon, where_it_lies
@@ -15,36 +15,48 @@ from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced, static
 from probdr._core.status import DataWarning, warn
 from probdr._data.names import listing
-from probdr._data.points import Points, nearest_impostor, neighbors_of, neighbors_within, own_copy
+from probdr._data.neighbors import Neighbors, metric_of, read_searchable, require_neighbors, search, under_metric
+from probdr._data.points import Points, nearest_impostor, neighbors_of, own_copy
 from probdr._data.rows import Rows
 from probdr._linalg import small
 from probdr._linalg.dense import least_eigenvalue
-from probdr._linalg.graphs import Edges, nearest_by_tree, parts
+from probdr._linalg.graphs import Edges, parts
 from probdr._linalg.norms import one_if_zero
 from probdr._models.manifold.base import MapModel, PointsFit, pinned
 
-_MAX_TREE_WIDTH = 8
 _REGULARIZATION = 1e-3
 _BALLS: weakref.WeakKeyDictionary[Any, tuple[np.ndarray, ...]] = weakref.WeakKeyDictionary()
 """Each Fit's `_enclosing_ball`, which would otherwise cost as much as placing a row."""
 
 
 class HostModel(MapModel):
-    """A map whose fit cannot be traced."""
+    """A map that searches for neighbours on the host, and so cannot be traced, unless it is given them."""
+
+    _traces_given_neighbors: ClassVar = False
 
     def _read(self, x: Any, y: Any = None, weights: Any = None) -> Points:
         self._require_host(x)
         return super()._read(x)
 
-    def _refit(self, points: Points, kept: Any, others: Any, reference: Any) -> Any:
-        self._require_host(kept)
-        return super()._refit(points, kept, others, reference)
+    def _read_points(self, x: Any) -> Points:
+        return read_searchable(x)
+
+    def _refit(self, points: Points, kept: Any, others: Any, reference: Any, key: Array) -> Any:
+        if is_staging() or is_traced((self, kept)):
+            raise TypeError(
+                f"The bootstrap of {type(self).__name__} builds a graph for each resample on the host, so it cannot "
+                "run under jit, vmap or grad."
+            )
+        return super()._refit(points, kept, others, reference, key)
 
     def _require_host(self, x: Any) -> None:
+        if self._traces_given_neighbors and isinstance(x, Neighbors):
+            return
         if is_staging() or is_traced((self, x)):
+            other = " Or build probdr.Neighbors first, and pass those." if self._traces_given_neighbors else ""
             raise TypeError(
                 f"{type(self).__name__}.fit builds its graph of neighbours on the host, so it cannot run under jit, "
-                "vmap or grad. Fit first: the result's transform works under all three."
+                f"vmap or grad. Fit first: the result's transform works under all three.{other}"
             )
 
 
@@ -60,33 +72,45 @@ class GraphModel(HostModel):
 
     def _require_rows(self, n: int, subject: str) -> None:
         super()._require_rows(n, subject)
-        if self.n_neighbors >= n:
-            raise ValueError(
-                f"n_neighbors is {self.n_neighbors}, but {subject} has only {n} rows, which allow at most {n - 1}."
-            )
+        require_neighbors(self.n_neighbors, n, subject)
 
 
 class NeighborFit(PointsFit):
     """A map that places a new point by its nearest training points, and so only near them."""
 
+    _: KW_ONLY
+    _metric: str = static(default="euclidean")
+
     def _read_x(self, x: Any) -> Points:
-        points = super()._read_x(x)
-        if is_traced((self, points)):
-            return points
-        if self._points is None:
-            is_outside = _all_beyond(points.values, 2 * float(self._unit))  # No two training points are so far apart.
-        else:
-            if self not in _BALLS:
-                _BALLS[self] = tuple(map(np.asarray, _enclosing_ball(self._points, self._unit)))
-            is_outside = _outside_ball(points.values, *_BALLS[self])
-        if rows := np.flatnonzero(is_outside).tolist():
-            warn(
-                f"x lies outside the map in row{'s' if len(rows) > 1 else ''} {listing(rows)}, far from every training "
-                f"point. {type(self.model).__name__} places a row by its nearest ones however far they are, so that "
-                "place and any region around it mean nothing. Check its units, or fit again with such rows.",
-                DataWarning,
-            )
+        points = under_metric(super()._read_x(x), self._metric)
+        warn_if_outside(self, points, "places a row by its nearest ones however far they are")
         return points
+
+    def _nearest(self, points: Points, n: int) -> tuple[Array, Array]:
+        """`neighbors_of` new points. Scaling a row to unit length rounds it, so a gap of that size counts as none."""
+        squared, found = neighbors_of(points, self._points, self._unit, n)
+        if self._metric == "cosine":
+            squared -= lax.stop_gradient(jnp.where(squared * self._unit**2 < (4 * epsilon()) ** 2, squared, 0))
+        return squared, found
+
+
+def warn_if_outside(fit: PointsFit, points: Points, habit: str) -> None:
+    """Of new points that are far from all of a map's own. `habit` says what the model does with them."""
+    if is_traced((fit, points)):
+        return
+    if fit._points is None:
+        is_outside = _all_beyond(points.values, 2 * float(fit._unit))  # No two training points are so far apart.
+    else:
+        if fit not in _BALLS:
+            _BALLS[fit] = tuple(map(np.asarray, _enclosing_ball(fit._points, fit._unit)))
+        is_outside = _outside_ball(points.values, *_BALLS[fit])
+    if rows := np.flatnonzero(is_outside).tolist():
+        warn(
+            f"x lies outside the map in row{'s' if len(rows) > 1 else ''} {listing(rows)}, far from every training "
+            f"point. {type(fit.model).__name__} {habit}, so that place and any region around it mean nothing. Check "
+            "its units, or fit again with such rows.",
+            DataWarning,
+        )
 
 
 @where_it_lies
@@ -114,7 +138,7 @@ class GraphFit(NeighborFit):
     model: GraphModel
 
     def _neighbors(self, points: Points) -> tuple[Array, Array]:
-        return neighbors_of(points, self._points, self._unit, self.model.n_neighbors)
+        return self._nearest(points, self.model.n_neighbors)
 
     def _degeneracy(self) -> str:
         return (
@@ -142,7 +166,7 @@ class LocalFit(GraphFit):
 
 def stored(points: Points) -> dict[str, Any]:
     """The fields of a `LocalFit` that keep the training points."""
-    return {"_points": None, "_distances": None} | {
+    return {"_points": None, "_distances": None, "_metric": metric_of(points)} | {
         "_points" if isinstance(points, Rows) else "_distances": own_copy(points.values)
     }
 
@@ -166,30 +190,9 @@ def mixture_weights(points: Points, training: Any, unit: Array, found: Array) ->
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def find_neighbors(points: Points, unit: Array, n: int) -> tuple[np.ndarray, np.ndarray]:
-    """`neighbors_within`, on the host. With few columns, a tree finds them without visiting every pair."""
-    if isinstance(points, Rows) and points.width <= _MAX_TREE_WIDTH:
-        return nearest_by_tree(np.asarray(points.values, float) / float(unit), n)
-    return jax.device_get(neighbors_within(points, unit, n))
-
-
-def edges_to(squared: np.ndarray, found: np.ndarray) -> Edges:
-    """From each point to its neighbours."""
-    n, m = found.shape
-    return Edges(n, np.repeat(np.arange(n), m), found.ravel(), np.sqrt(squared).ravel())
-
-
-def first_copies(edges: Edges) -> np.ndarray | None:
-    """For each point, the first that is equal to it, by the links of no length; or `None` if all points differ."""
-    if not (is_copy := edges.lengths == 0).any():
-        return None
-    groups = parts(Edges(edges.n, edges.first[is_copy], edges.second[is_copy], edges.lengths[is_copy]))
-    return np.unique(groups, return_index=True)[1][groups].astype(np.int32)
-
-
 def connected_graph(points: Points, unit: Array, n_neighbors: int) -> tuple[Edges, bool]:
     """Each pair of which either is among the other's neighbours, and whether parts had to be joined."""
-    edges = edges_to(*find_neighbors(points, unit, n_neighbors))
+    edges = search(points, unit, n_neighbors).edges()
     links = shortest_links(points, unit, parts(edges))
     return edges.plus(links).distinct(), bool(len(links.first))
 

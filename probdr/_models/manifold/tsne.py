@@ -8,23 +8,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probdr._core.arguments import Key
-from probdr._core.control import converge
-from probdr._core.kernel import float_dtype, kernel
+from probdr._core.control import converge, without_derivative
+from probdr._core.kernel import kernel
 from probdr._core.pauses import counted
 from probdr._core.pytree import static
-from probdr._core.status import Info, Status, nan_if_failed
-from probdr._data.points import Points, features, neighbors_of, unit_of
-from probdr._data.rows import Rows
+from probdr._core.status import Info, nan_if_failed
+from probdr._data.neighbors import graph_of, metric_of
+from probdr._data.points import Points, features, unit_of
 from probdr._linalg.distances import squared_differences
-from probdr._linalg.eigen import top_eigenpairs, with_positive_peaks
 from probdr._linalg.grid import cauchy_sum
 from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
-from probdr._linalg.scaling import classical_scaling
 from probdr._models.framework.model import IterativeModel
 from probdr._models.framework.symmetry import RigidMotion
 from probdr._models.manifold.base import pinned, upright
-from probdr._models.manifold.neighborhoods import HostModel, NeighborFit, edges_to, find_neighbors, first_copies
+from probdr._models.manifold.layout import classical_start, together
+from probdr._models.manifold.neighborhoods import HostModel, NeighborFit
 from probdr.losses._tsne import (
     Affinities,
     affinities_among,
@@ -69,13 +68,14 @@ class TSNE(IterativeModel, HostModel):
     max_iter: int = static(default=3000)
 
     _symmetry: ClassVar = RigidMotion(scales=True)
+    _traces_given_neighbors: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._coerce(as_perplexity, "perplexity")
 
     def fit(self, x: Any, *, key: Key | None = None, init: Any = None, progress: bool = True) -> "TSNEFit":
-        """Fit (n, d) rows, or complete `Distances`.
+        """Fit (n, d) rows, their `Neighbors`, or complete `Distances`. Only `Neighbors` pass through `jit` and `vmap`.
 
         Args:
             x: The points.
@@ -94,14 +94,12 @@ class TSNE(IterativeModel, HostModel):
 
     def _solve(self, data: Points, init: Any = None, key: Any = None) -> "TSNEFit":
         n, unit, init = data.shape[0], unit_of(data), self._read_init(init, data)
-        squared, found = find_neighbors(data, unit, count_neighbors(self.perplexity, n - 1))
-        p = affinities_among(squared.astype(float_dtype()), found.astype("int32"), self.perplexity, unit)
-        start = _classical(data, unit, self.n_components) if init is None else init.coordinates
+        graph = graph_of(data, unit, count_neighbors(self.perplexity, n - 1))
+        p = affinities_among(graph.squared, graph.found, self.perplexity, unit)
+        start = classical_start(data, unit, self.n_components) if init is None else init.coordinates
         n_early = 0 if isinstance(init, TSNEFit) else min(_EARLY_STEPS, self.max_iter // 3)
-        info, z = _descend(
-            p, start, first_copies(edges_to(squared, found)), n_early, self.max_iter, float(self.tol or 5e-3)
-        )
-        return TSNEFit(self, info, data.columns, z, unit, features(data), info.objective)
+        info, z = _descend(p, start, graph.copies, n_early, self.max_iter, 5e-3 if self.tol is None else self.tol)
+        return TSNEFit(self, info, data.columns, z, unit, features(data), info.objective, _metric=metric_of(data))
 
 
 class TSNEFit(NeighborFit):
@@ -119,7 +117,7 @@ class TSNEFit(NeighborFit):
         """At a low perplexity, as a point with neighbours in two clusters would otherwise land between them."""
         perplexity = min(self.model.perplexity, _PLACING_PERPLEXITY)
         n = count_neighbors(perplexity, len(self.coordinates))
-        squared, found = neighbors_of(points, self._points, self._unit, n)
+        squared, found = self._nearest(points, n)
         z = jax.vmap(_place, (None, 0, 0))(self.coordinates, found, chances_at(squared, perplexity))
         return pinned(z, squared[:, 0], self.coordinates[found[:, 0]])
 
@@ -139,18 +137,6 @@ def _place(anchors: Array, found: Array, chances: Array) -> Array:
     return origin + lowest_minimum(loss, jnp.zeros((1, len(origin))))
 
 
-@kernel("k")
-def _classical(points: Points, unit: Array, k: int) -> Array:
-    values = points.values / unit
-    if not isinstance(points, Rows):
-        found = classical_scaling(values**2, k)
-        z, is_lost = found.coordinates, (found.status == Status.DEGENERATE) & (found.eigenvalues == 0)
-        # No gradient would move the points off an axis that rounding erased.
-        return jnp.where(is_lost[None], 1e-3 * z.std() * jax.random.normal(jax.random.key(0), z.shape, jnp.float32), z)
-    centred = values - values.mean(axis=0, keepdims=True)
-    return with_positive_peaks(centred @ top_eigenpairs(centred, jnp.ones(len(values)), k).vectors)
-
-
 class _Descent(NamedTuple):
     z: Array
     velocity: Array
@@ -159,24 +145,22 @@ class _Descent(NamedTuple):
 
 
 @kernel()
-def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: int, tol: float) -> tuple[Info, Array]:
+def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: int, tol: Any) -> tuple[Info, Array]:
     """Gradient descent with momentum and a gain for each coordinate, at the rate n of Belkina and others (2019).
 
     `copies` numbers the first row that equals each. Equal rows move as one, by the mean of their gradients.
     """
-    n, k = start.shape
+    message = "t-SNE's descent magnifies any change, so its fit has no derivative. probdr.losses.tsne has one."
+    (p, start), (n, k) = without_derivative((p, start), message), start.shape
     repel = cauchy_sum if n > _MAX_EXACT and k <= 2 else jax.value_and_grad(exact_cauchy_sum)
-
-    def together(values: Array) -> Array:
-        if copies is None:
-            return values
-        return jax.ops.segment_sum(values, copies, n)[copies] / jnp.bincount(copies, length=n)[copies, None]
 
     def step(i: Array, now: _Descent) -> _Descent:
         z = now.z + now.velocity
         z -= z.mean(axis=0, keepdims=True)
         normalizer, push = repel(z)
-        slope = together(jax.grad(attraction)(z, p) + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1))
+        slope = together(
+            jax.grad(attraction)(z, p) + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1), copies
+        )
         gains = jnp.where(slope * now.velocity < 0, now.gains + 0.2, 0.8 * now.gains + 0.01)
         velocity = _MOMENTUM * now.velocity - n / 4 * gains * slope
         velocity /= jnp.maximum(jnp.sqrt(jnp.sum(velocity**2, axis=1, keepdims=True)) / _MAX_STEP, 1)
@@ -194,7 +178,7 @@ def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: i
         error = jnp.abs(before - divergence) / jnp.maximum(divergence, 0.1)
         return (now, stop, divergence), jnp.where((done > n_early) & (stop == done + _WINDOW), error, jnp.inf)
 
-    start = together(start) / jnp.where(n_early > 0, one_if_zero(jnp.abs(start).max()), 1)
+    start = together(start, copies) / jnp.where(n_early > 0, one_if_zero(jnp.abs(start).max()), 1)
     first = _Descent(start, jnp.zeros_like(start), jnp.ones_like(start), jnp.ones(())), jnp.int32(0), jnp.zeros(())
     n_runs = (n_early > 0) + -(-(max_iter - n_early) // _WINDOW)
     (last, n_iter, divergence), _, status = converge(run, first, max_iter=n_runs, tol=tol)
