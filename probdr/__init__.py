@@ -9,6 +9,7 @@ from probdr._data.distances import Distances
 from probdr._data.labels import Labels
 from probdr._data.masked import Masked
 from probdr._data.moments import Moments
+from probdr._data.neighbors import Neighbors
 from probdr._data.pairs import Pairs
 from probdr._data.ratings import Ratings
 from probdr._inference.calibration import Calibration, calibrate
@@ -32,6 +33,7 @@ from probdr._models.framework.model import Model
 from probdr._models.framework.prediction import Prediction
 from probdr._models.general.fit import LatentFit
 from probdr._models.general.model import LatentModel
+from probdr._models.gplvm import GPLVM, GPLVMFit
 from probdr._models.linear.cca import CCA, CCAFit, Significance
 from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
 from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
@@ -45,10 +47,12 @@ from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
 from probdr._models.manifold.isomap import Isomap, IsomapFit
+from probdr._models.manifold.kernel_pca import KernelPCA, KernelPCAFit
 from probdr._models.manifold.lle import LLE, LLEFit
 from probdr._models.manifold.mds import MDS, MDSFit
 from probdr._models.manifold.mvu import MVU, MVUFit
 from probdr._models.manifold.tsne import TSNE, TSNEFit
+from probdr._models.manifold.umap import UMAP, UMAPFit
 from probdr._models.metric.mmc import MMC, MMCFit
 from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
 from probdr._models.metric.pull_push import PullPush, PullPushFit
@@ -57,6 +61,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CCA",
+    "GPLVM",
     "ICA",
     "LLE",
     "LMNN",
@@ -68,6 +73,7 @@ __all__ = [
     "PCCA",
     "PPCA",
     "TSNE",
+    "UMAP",
     "CCAFit",
     "Calibration",
     "ClassicalMDS",
@@ -87,6 +93,7 @@ __all__ = [
     "FisherDiscriminant",
     "FisherDiscriminantFit",
     "Fit",
+    "GPLVMFit",
     "GeneralizedFactorAnalysis",
     "GeneralizedFactorAnalysisFit",
     "GroupFactorAnalysis",
@@ -95,6 +102,8 @@ __all__ = [
     "Info",
     "Isomap",
     "IsomapFit",
+    "KernelPCA",
+    "KernelPCAFit",
     "LLEFit",
     "LMNNFit",
     "Labels",
@@ -111,6 +120,7 @@ __all__ = [
     "Model",
     "Moments",
     "NCAFit",
+    "Neighbors",
     "PCAFit",
     "PCCAFit",
     "PPCAFit",
@@ -128,6 +138,7 @@ __all__ = [
     "Status",
     "TSNEFit",
     "Table",
+    "UMAPFit",
     "Validation",
     "bootstrap",
     "calibrate",

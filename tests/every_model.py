@@ -12,7 +12,7 @@ import probdr
 MODELS = [*BUILT_IN_MODELS, NormalFactors]
 SPARSE = probdr.LatentDirichletAllocation, probdr.MatrixFactorization
 METRICS = probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
-GRAPHS = probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
+GRAPHS = probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE, probdr.UMAP
 SHORT = {
     "gibbs": {"n_warmup": 5, "n_draws": 4, "n_chains": 2},
     "nuts": {"n_warmup": 10, "n_draws": 4, "n_chains": 2},
@@ -20,6 +20,11 @@ SHORT = {
     "laplace": {"n_draws": 4},
     "bootstrap": {"n_draws": 4},
 }
+
+
+def of_two(cls):
+    """The model of two components, with its defaults. But GPLVM's take thousands of steps, each of a real size."""
+    return cls(2, n_inducing=6, tol=0.01) if cls is probdr.GPLVM else cls(2)
 
 
 def suited(model, x):
@@ -76,9 +81,14 @@ def fit_to(model, x, key=0):
 
 def in_few_steps(model):
     """A long search amplifies rounding. The metric learners' own file compares the losses that whole ones reach."""
-    return model.replace(tol=1) if isinstance(model, probdr.MMC | probdr.NCA | probdr.LMNN) else model
+    return model.replace(tol=1) if isinstance(model, probdr.MMC | probdr.NCA | probdr.LMNN | probdr.GPLVM) else model
 
 
 def agreement(model, usual):
-    """Two searches that each stop 1e-5 nats short can be 2√(2e-5) posterior deviations apart, and those are under 1."""
+    """Two searches that each stop 1e-5 nats short can be 2√(2e-5) posterior deviations apart, and those are under 1.
+
+    GPLVM takes at least 200 random steps of 0.1, which magnify rounding. Two runs must agree to a tenth of one step.
+    """
+    if isinstance(model, probdr.GPLVM):
+        return 0.01
     return 2 * 2e-5**0.5 if isinstance(model, probdr.LatentModel) else usual

@@ -12,7 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from every_model import GRAPHS, METRICS, MODELS, SHORT, SPARSE, agreement, fit_to, in_few_steps, named, suited, y_for
+from every_model import (
+    GRAPHS,
+    METRICS,
+    MODELS,
+    SHORT,
+    SPARSE,
+    agreement,
+    fit_to,
+    in_few_steps,
+    named,
+    of_two,
+    suited,
+    y_for,
+)
 from own_models import NormalFactors
 from support import assert_close, assert_identical, batched_lapack_calls, parameters, planted, punch
 
@@ -31,7 +44,7 @@ load = functools.partial(probdr.load, models=[NormalFactors])
 @pytest.fixture(params=MODELS, ids=lambda cls: cls.__name__)
 def model(request):
     y_for(request.param)
-    return request.param(2)
+    return of_two(request.param)
 
 
 @pytest.fixture
@@ -57,7 +70,8 @@ def test_transform_gives_k_columns(fit, x):
 
 @pytest.mark.parametrize("model", GRAPHS, indirect=True)
 def test_a_fit_on_the_host_says_so_and_its_result_can_be_traced(model, fit, x):
-    for traced in (jax.jit(model.fit), jax.vmap(model.fit), jax.jit(lambda _: model.fit(x))):
+    fit_it = functools.partial(model.fit, key=0)
+    for traced in (jax.jit(fit_it), jax.vmap(fit_it), jax.jit(lambda _: fit_it(x))):
         with pytest.raises(TypeError, match="on the host, so it cannot run under jit"):
             traced(x[None])
     new = (x[:30] + x[30:]) / 2
@@ -111,7 +125,7 @@ def test_a_new_number_of_rows_compiles_nothing(fit, x, compilations):
         assert_identical(part, np.asarray(full)[:47])
 
 
-@pytest.mark.parametrize("model", [c for c in MODELS if hasattr(c, "max_iter")], indirect=True)
+@pytest.mark.parametrize("model", [c for c in MODELS if hasattr(c, "max_iter") or c is probdr.UMAP], indirect=True)
 def test_an_iterative_fit_reports_its_steps_and_can_stop_between_them(model, x, bars):
     x = punch(np.random.default_rng(1), x, 0.1) if isinstance(model, probdr.PPCA | probdr.PCCA) else x
     fit = fit_to(model, x)
@@ -149,7 +163,7 @@ def test_new_rows_are_independent(fit, x):
 def test_transform_has_a_gradient(fit, x):
     row, step = x[0], np.float32(0.01) * x[1]
     if isinstance(
-        fit.model, (*GRAPHS, probdr.MDS)
+        fit.model, (*GRAPHS, probdr.MDS, probdr.GPLVM)
     ):  # A rule is smooth away from the training rows, while the neighbours stay.
         row, step = (x[0] + x[2]) / 2, step / 10
     jacobian = jax.jacrev(lambda row: fit.transform(row[None])[0])(row)
@@ -208,7 +222,7 @@ def test_what_is_declared_has_its_hooks_and_other_engines_are_refused(model, fit
 
 
 def test_printing_is_short(model, fit):
-    assert repr(model) == f"{type(model).__name__}(n_components=2)"
+    assert repr(type(model)(2)) == f"{type(model).__name__}(n_components=2)"
     assert repr(model) in repr(fit)
     assert "CONVERGED" in repr(fit)
     assert len(repr(fit)) < 500
@@ -272,6 +286,8 @@ def test_columns_are_matched_by_name(model, x):
 def test_bad_input_is_refused(model, x, spoil, error, message):
     if isinstance(model, probdr.GeneralizedFactorAnalysis | probdr.GroupFactorAnalysis) and "text" in message:
         error, message = ValueError, "column 'label' has only one level"
+    if isinstance(model, probdr.KernelPCA) and "n_components" in message:
+        model = model.replace(kernel="linear")  # The others may have more components than there are columns.
     with pytest.raises(error, match=message):
         fit_to(model, spoil(x))
 

@@ -205,7 +205,7 @@ def _hide(key: Array, views: list[Array], new_views: list[Array], share: float) 
 
 
 def _hide_cells(key: Array, views: list[Any], new_views: list[Any], share: float) -> list[Any]:
-    cells = _hide(key, *([table.values for table in tables] for tables in (views, new_views)), share)
+    cells = _hide(key, [table.values for table in views], [table.values for table in new_views], share)
     pairs = zip((views, new_views), cells, strict=True)
     return [[table.replace(values=own) for table, own in zip(*pair, strict=True)] for pair in pairs]
 

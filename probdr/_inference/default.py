@@ -20,7 +20,10 @@ _ENGINES: dict[str, Callable[..., Posterior]] = {
 
 
 def infer(model: Model, x: Any, y: Any = None, *, key: Key, **options: Any) -> Posterior:
-    """Draw a posterior by the model's best engine: `nuts` for MDS, `gibbs` if it is generative, or else `bootstrap`.
+    """Draw a posterior by the model's best engine.
+
+    That is `nuts` for MDS and a `LatentModel`, `svi` for GPLVM, `gibbs` for the other generative models, and otherwise
+    `bootstrap`.
 
     `options`, such as `n_draws` and `progress`, go to that engine. `Posterior` has an example.
     """

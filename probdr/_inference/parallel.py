@@ -85,13 +85,13 @@ def parallel_analysis(
     (d, n), rng = columns.shape, np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
     is_pairwise = not observed.all() and d <= max(n, _MOST_PAIRWISE)
     mask, size = jnp.asarray(observed, float) if is_pairwise else None, min(d, n - 1)
-    eigenvalues, chance = np.asarray(_spectrum(columns, mask), float)[:size], []
+    eigenvalues, chance = np.array(_spectrum(columns, mask)).astype(float)[:size], []
     cells = [column[seen] for column, seen in zip(columns, observed, strict=True)]
     with progress_bar(n_draws, "parallel_analysis", progress) as bar:
         for _ in range(n_draws):
             shuffled = np.zeros_like(columns)
             shuffled[observed] = np.concatenate(list(map(rng.permutation, cells)))
-            chance.append(np.asarray(_spectrum(shuffled, mask), float)[:size])
+            chance.append(np.array(_spectrum(shuffled, mask)).astype(float)[:size])
             bar.update()
     threshold = np.sort(chance, axis=0)[rank - 1]
     return ParallelAnalysis(eigenvalues, threshold, int(np.cumprod(eigenvalues > threshold).sum()), prob)
@@ -115,7 +115,7 @@ def _standardized_columns(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel()
-def _spectrum(columns: Array, mask: Array | None) -> Array:
+def _spectrum(columns: Any, mask: Array | None) -> Array:
     """The falling eigenvalues of the correlations. A pair of columns that hardly overlap counts as uncorrelated."""
     if mask is None:
         matrix = columns @ columns.T if len(columns) <= columns.shape[1] else columns.T @ columns

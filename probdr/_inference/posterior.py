@@ -149,7 +149,7 @@ class Posterior(Struct):
         """The coordinates of (n, d) rows, with the uncertainty of the parameters as well as their own.
 
         PCCA places a row from either view or both, and CCA from either. With no argument, the posterior of a map,
-        such as MDS or TSNE, gives its training points.
+        such as MDS or TSNE, or of GPLVM, gives its training points.
         """
         points = self._ask("embed", x, y)
         self._warn_if_narrow()
@@ -258,6 +258,8 @@ class Posterior(Struct):
         if name not in (names := list(self.draws._public)):
             raise ValueError(f"{name!r} is not a fitted parameter. Choose from {names}.")
         self._warn_if_narrow()
+        if self.method == "svi" and name in self.model._capabilities.fixed_by_svi:
+            warn(f"svi has only a point estimate of {name}, so its interval has no width.", DataWarning)
         if name in (corrected := self._corrected):
             return central_quantiles(corrected[name], prob)
         draws = self.draws._value(name)

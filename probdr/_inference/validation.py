@@ -20,6 +20,7 @@ from probdr._inference.prepare import read_data, require_host, require_model
 from probdr._models.framework.comparison import HeldOut
 from probdr._models.framework.frames import axis_index, long_frame
 from probdr._models.framework.model import Model
+from probdr._models.framework.table_mixture import TableMixture
 
 _SCORES = ("coverage", "rmse", "log_score")
 _MOST_SHOWN = 30
@@ -83,7 +84,7 @@ def validate(
     as long as `infer`. A fold has fewer cells than the whole table, so its predictions err a little more.
 
     Args:
-        model: A factor model, PCCA, a `LatentModel`, MatrixFactorization, or MDS with `Distances`.
+        model: A factor model, PCCA, GPLVM, a `LatentModel`, MatrixFactorization, or MDS with `Distances`.
         x, y, key, progress: As for `gibbs`.
         n_folds: The parts into which each column's cells are dealt at random.
         prob: The probability that each interval holds.
@@ -102,7 +103,7 @@ def validate(
         raise TypeError(f"{type(model).__name__} does not predict a hidden cell, so it cannot be validated. {hint}")
     require_host("validate", model, x, y, key)
     prob, n_folds = as_probability("prob", prob), as_count("n_folds", n_folds, minimum=2)
-    data, is_of_rows = read_data("validate", model, x, y), model._capabilities.observation_axes == ("row",)
+    data, is_of_rows = read_data("validate", model, x, y), issubclass(model._capabilities.mixture, TableMixture)
     if isinstance(data, Rows) and not is_of_rows:
         raise TypeError("A distance cannot be hidden in rows of features. Pass probdr.Distances(pdist(x)).")
     data = dense(data) if is_of_rows else data

@@ -42,7 +42,8 @@ def svi(
 
     The approximation is independent normals, in the coordinates that `nuts` uses. Its regions can be too wide or
     too narrow where rows are few; check them with `calibrate`. A topic model has Dirichlet distributions instead,
-    which NumPyro's SVI fits in minibatches. Its intervals are too narrow, so use `gibbs` for error bars.
+    which NumPyro's SVI fits in minibatches. Its intervals are too narrow, so use `gibbs` for error bars. GPLVM's fit
+    is variational already, so this draws from that, and takes no further step.
 
     Args:
         model, x, y, key, init, progress: As for `gibbs`.
@@ -111,7 +112,7 @@ def _train(family: Approximation, state: Any, key: Array, n_steps: int) -> Any:
 @kernel("n_draws", "size")
 def _finish(
     family: Approximation, state: Any, check_key: Array, draw_key: Array, n_checks: Any, n_draws: int, size: int
-) -> tuple[Parameters, Array]:
+) -> tuple[Parameters, Array | None]:
     draws = map_blocks(jax.vmap(lambda key: family.draw(key, state)), jax.random.split(draw_key, n_draws), size)
     return jax.tree.map(lambda values: values[None], draws), family.drift(check_key, state, n_checks)
 

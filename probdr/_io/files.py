@@ -14,6 +14,7 @@ import numpy as np
 
 from probdr._core.status import DataWarning, warn
 from probdr._data.moments import Moments
+from probdr._data.neighbors import Neighbors
 from probdr._inference.posterior import Posterior
 from probdr._io.migrations import FORMAT_VERSION, migrate
 from probdr._io.nodes import Decoder, ModelMismatchError, encode
@@ -21,7 +22,7 @@ from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.fit import Fit
 from probdr._models.framework.model import Model
 
-_SAVED = (Model, Fit, Posterior, Embedding, Moments)
+_SAVED = (Model, Fit, Posterior, Embedding, Moments, Neighbors)
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -36,9 +37,9 @@ _DAMAGE = (
 
 
 def save(path: str | os.PathLike[str], obj: Any) -> None:
-    """Write a Model, Fit, Posterior, `Embedding` or `Moments`, or a dict, list or tuple of them, to exactly `path`.
+    """Write a Model, Fit, Posterior, `Embedding`, `Moments` or `Neighbors`, or a dict, list or tuple of them.
 
-    The file is replaced whole or not at all, and holds no pickle.
+    The file has exactly this path, is replaced whole or not at all, and holds no pickle.
 
     >>> import pathlib, tempfile, probdr
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -48,8 +49,8 @@ def save(path: str | os.PathLike[str], obj: Any) -> None:
     """
     if not _holds_any(obj):
         raise TypeError(
-            f"save(path, obj) takes a Model, Fit, Posterior or Moments, or an Embedding, not {type(obj).__name__}. A "
-            "dict, list or tuple is saved only if it holds one of those."
+            "save(path, obj) takes a Model, Fit, Posterior or Moments, or an Embedding or Neighbors, not "
+            f"{type(obj).__name__}. A dict, list or tuple is saved only if it holds one of those."
         )
     arrays: dict[str, Any] = {}
     header = {"format": "probdr", "version": FORMAT_VERSION, "object": encode(obj, "object", arrays)}

@@ -15,7 +15,6 @@ from probdr._data.names import Names
 from probdr._io.records import BY_CLASS, BY_TAG
 from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.model import Model
-from probdr._models.framework.site_symmetries import SiteSymmetry
 
 
 class ModelMismatchError(Exception):
@@ -99,7 +98,7 @@ class Decoder:
                 record = BY_TAG[tag]
                 is_setting = issubclass(record.cls, Model)
                 fields = {record.fields[name]: self.decode(part, is_setting) for name, part in parts.items()}
-                build = record.cls._of if issubclass(record.cls, SiteSymmetry) else record.cls
+                build = getattr(record.cls, "_of", record.cls)  # For a constructor that does not take the fields.
                 return _with_labels(build(**fields), node)
             case {"model": str(name), "fields": dict(parts)}:
                 return self._users_model(name, {field: self.decode(part, True) for field, part in parts.items()})

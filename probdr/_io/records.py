@@ -13,6 +13,7 @@ from probdr._core.status import Info
 from probdr._data.coding import Coding
 from probdr._data.groups import Groups
 from probdr._data.moments import Moments
+from probdr._data.neighbors import Neighbors
 from probdr._data.observations import Observations
 from probdr._data.schema import Schema
 from probdr._inference.diagnostics import Diagnostics, Transitions
@@ -23,6 +24,7 @@ from probdr._models.framework.embedding import Embedding
 from probdr._models.framework.proportions import DirichletRows, SampledRows
 from probdr._models.framework.site_symmetries import Identity, Rotation, SignedPermutation, Signs
 from probdr._models.general.fit import LatentFit
+from probdr._models.gplvm import GPLVM, GPLVMFit
 from probdr._models.linear.cca import CCA, CCAFit
 from probdr._models.linear.features import FeatureSelection, FeatureSelectionFit
 from probdr._models.linear.fisher import FisherDiscriminant, FisherDiscriminantFit
@@ -38,10 +40,12 @@ from probdr._models.linear_latent.pcca import PCCA, PCCAFit
 from probdr._models.linear_latent.ppca import PPCA, PPCAFit
 from probdr._models.manifold.classical import ClassicalMDS, ClassicalMDSFit
 from probdr._models.manifold.isomap import Isomap, IsomapFit
+from probdr._models.manifold.kernel_pca import KernelPCA, KernelPCAFit
 from probdr._models.manifold.lle import LLE, LLEFit
 from probdr._models.manifold.mds import MDS, MDSFit
 from probdr._models.manifold.mvu import MVU, MVUFit
 from probdr._models.manifold.tsne import TSNE, TSNEFit
+from probdr._models.manifold.umap import UMAP, UMAPFit
 from probdr._models.metric.mmc import MMC, MMCFit
 from probdr._models.metric.neighbors import LMNN, NCA, LMNNFit, NCAFit
 from probdr._models.metric.pull_push import PullPush, PullPushFit
@@ -66,6 +70,11 @@ class Record(NamedTuple):
         return {stored.get(field.name, field.name): field.name for field in dataclasses.fields(self.cls)}
 
 
+def _private(*names: str) -> dict[str, str]:
+    """For fields whose Python names are the stored ones with an underscore in front."""
+    return {name: f"_{name}" for name in names}
+
+
 RECORDS = (
     Record("pca", PCA),
     Record("pca_fit", PCAFit),
@@ -83,8 +92,10 @@ RECORDS = (
     Record(
         "group_factor_analysis_fit",
         GroupFactorAnalysisFit,
-        {name: f"_{name}" for name in ("layouts", "schemas", "is_bounded", "activity", "faint_loadings", "doubts")},
+        _private("layouts", "schemas", "is_bounded", "activity", "faint_loadings", "doubts"),
     ),
+    Record("gplvm", GPLVM),
+    Record("gplvm_fit", GPLVMFit, _private("weights", "covariances")),
     Record("cca", CCA),
     Record("cca_fit", CCAFit, {"log_wilks": "_log_wilks"}),
     Record("pcca", PCCA),
@@ -127,14 +138,19 @@ RECORDS = (
             "paths": "_paths",
             "projection": "_projection",
             "was_split": "_was_split",
+            "metric": "_metric",
         },
     ),
     Record("lle", LLE),
-    Record("lle_fit", LLEFit, {"unit": "_unit", "points": "_points", "distances": "_distances"}),
+    Record("lle_fit", LLEFit, _private("unit", "points", "distances", "metric")),
     Record("mvu", MVU),
-    Record("mvu_fit", MVUFit, {"unit": "_unit", "points": "_points", "distances": "_distances"}),
+    Record("mvu_fit", MVUFit, _private("unit", "points", "distances", "metric")),
     Record("tsne", TSNE),
-    Record("tsne_fit", TSNEFit, {"unit": "_unit", "points": "_points"}),
+    Record("tsne_fit", TSNEFit, _private("unit", "points", "metric")),
+    Record("umap", UMAP),
+    Record("umap_fit", UMAPFit, _private("unit", "points", "metric", "curve")),
+    Record("kernel_pca", KernelPCA),
+    Record("kernel_pca_fit", KernelPCAFit, _private("unit", "points", "projection", "offset")),
     Record(
         "latent_fit",
         LatentFit,
@@ -152,6 +168,7 @@ RECORDS = (
         {"transitions": "_transitions", "observations": "_observations", "chosen_symmetry": "_chosen_symmetry"},
     ),
     Record("moments", Moments, {"origin": "_origin", "offset": "_offset", "root": "_root", "by_class": "_by_class"}),
+    Record("neighbors", Neighbors, _private("squared", "unit", "copies")),
     Record("embedding", Embedding),
     Record("dirichlet_rows", DirichletRows),
     Record("sampled_rows", SampledRows),

@@ -14,8 +14,9 @@ from probdr._core.extras import import_extra as _import_extra
 
 _import_extra("sklearn", "sklearn")
 
+from probdr.sklearn._curves import GPLVM
 from probdr.sklearn._linear import ICA, PCA, PPCA, FactorAnalysis, RandomProjection
-from probdr.sklearn._maps import LLE, MDS, MVU, TSNE, ClassicalMDS, Isomap
+from probdr.sklearn._maps import LLE, MDS, MVU, TSNE, UMAP, ClassicalMDS, Isomap, KernelPCA
 from probdr.sklearn._mixed import GeneralizedFactorAnalysis, GroupFactorAnalysis
 from probdr.sklearn._supervised import LMNN, MMC, NCA, FeatureSelection, FisherDiscriminant, PullPush
 from probdr.sklearn._topics import LatentDirichletAllocation
@@ -23,6 +24,7 @@ from probdr.sklearn._views import CCA, PCCA
 
 __all__ = [
     "CCA",
+    "GPLVM",
     "ICA",
     "LLE",
     "LMNN",
@@ -34,6 +36,7 @@ __all__ = [
     "PCCA",
     "PPCA",
     "TSNE",
+    "UMAP",
     "ClassicalMDS",
     "FactorAnalysis",
     "FeatureSelection",
@@ -41,6 +44,7 @@ __all__ = [
     "GeneralizedFactorAnalysis",
     "GroupFactorAnalysis",
     "Isomap",
+    "KernelPCA",
     "LatentDirichletAllocation",
     "PullPush",
     "RandomProjection",

@@ -1,15 +1,16 @@
 """The estimators that map their training points, and place new ones among them."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.metrics import pairwise_distances
 from sklearn.utils import Tags
 
+from probdr._core.arguments import as_positive
 from probdr._core.limits import require_memory
 from probdr._data.distances import Distances
 from probdr._data.rows import read_rows
-from probdr._models.manifold import classical, isomap, lle, mds, mvu, tsne
+from probdr._models.manifold import classical, isomap, kernel_pca, lle, mds, mvu, tsne, umap
 from probdr.sklearn._adapter import Adapter, Iterative, field, result
 
 
@@ -98,3 +99,37 @@ class TSNE(_Map, Iterative, model=tsne.TSNE, perplexity=None):
 
     def _resolved(self, x: Any, y: Any) -> dict[str, Any]:
         return {"perplexity": float(np.clip((x.shape[0] - 1) / 3, 1, 30))} if self.perplexity is None else {}
+
+
+class UMAP(_Map, model=umap.UMAP, n_neighbors=None):
+    """`probdr.UMAP`, in place of umap-learn's. Any `metric` but "euclidean" and "cosine" holds a table of all pairs.
+
+    `n_neighbors=None` is 15, or all the rows if they are fewer.
+    """
+
+    n_neighbors: Any
+    _is_random: ClassVar = True
+
+    def _as_input(self, x: Any, *, training: bool) -> Any:
+        return x if self.metric == "cosine" else super()._as_input(x, training=training)
+
+    def _resolved(self, x: Any, y: Any) -> dict[str, Any]:
+        n_neighbors = min(15, x.shape[0]) if self.n_neighbors is None else self.n_neighbors
+        return {"n_neighbors": n_neighbors, "metric": "cosine" if self.metric == "cosine" else "euclidean"}
+
+
+class KernelPCA(Adapter, model=kernel_pca.KernelPCA, gamma=None):
+    """`probdr.KernelPCA`, in place of scikit-learn's. `gamma` is another way to give the length scale: 1 / 2ℓ²."""
+
+    gamma: Any
+    length_scale: Any
+
+    eigenvalues_ = field("eigenvalues")
+    length_scale_ = field("length_scale")
+
+    def _resolved(self, x: Any, y: Any) -> dict[str, Any]:
+        if (gamma := as_positive("gamma", self.gamma)) is None:
+            return {}
+        if self.length_scale is not None:
+            raise ValueError("gamma and length_scale set the same thing. Give only one of them.")
+        return {"length_scale": (2 * gamma) ** -0.5}

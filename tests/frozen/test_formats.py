@@ -56,6 +56,8 @@ def use(name, obj):
         return jax.tree.leaves(obj)
     if isinstance(obj, probdr.Moments):
         return obj.merge(obj).covariance
+    if isinstance(obj, probdr.Neighbors):
+        return obj.distances + obj.indices
     if isinstance(obj, probdr.Embedding):
         assert obj.to_frame().index[2] == ("row 1", 0)
         return obj.interval(0.8)
@@ -67,12 +69,15 @@ def use(name, obj):
 
 def samples():
     for cls in MODELS:
-        model = cls(2, perplexity=5) if cls is probdr.TSNE else cls(2)
+        model = cls(2, **{probdr.TSNE: {"perplexity": 5}, probdr.GPLVM: {"n_inducing": 6}}.get(cls, {}))
         yield f"fit-{cls.__name__}", model.fit(*training(cls.__name__), key=0)
     for kind in ("sparse", "hadamard"):
         yield f"fit-RandomProjection-{kind}", probdr.RandomProjection(2, kind=kind).fit(X, key=0)
     for model in (probdr.ClassicalMDS(2), probdr.MDS(2, kind="ordinal"), probdr.LLE(2)):
         yield f"fit-{type(model).__name__}-distances", model.fit(*training("distances"))
+    yield "fit-KernelPCA-landmarks", probdr.KernelPCA(2, n_landmarks=8).fit(X)
+    yield "neighbors", (near := probdr.Neighbors(X, 10, metric="cosine"))
+    yield "fit-Isomap-cosine", probdr.Isomap(2).fit(near)
     yield "fit-stack", jax.vmap(lambda ridge: probdr.CCA(1, ridge=ridge).fit(X, VIEW))(np.array([0.0, 0.5]))
     yield "model", probdr.PPCA(2, standardize=True, prior_scale=0.5)
     for name, y in [("rows", None), ("views", VIEW), ("labels", LABELS)]:
@@ -83,6 +88,7 @@ def samples():
     mixed = probdr.GeneralizedFactorAnalysis(1, likelihood={"a": "negative_binomial", "grade": "ordinal"})
     yield "posterior-mixed-gibbs", probdr.gibbs(mixed, *training("mixed"), **short)
     yield "posterior-views-gibbs", probdr.gibbs(probdr.GroupFactorAnalysis(2), *training("views"), **short)
+    yield "posterior-GPLVM-svi", probdr.svi(probdr.GPLVM(1, n_inducing=6), X.mask(X > 2.9), key=0, n_draws=4)
     yield "posterior-MDS-nuts", probdr.nuts(probdr.MDS(2), X, **short)
     yield "posterior-PCA-bootstrap", probdr.bootstrap(probdr.PCA(1), X, key=0, n_draws=8)
     yield "fit-own", NormalFactors(1, width=2.0).fit(X, key=0)
@@ -114,9 +120,9 @@ def test_a_released_file_opens_whole_and_gives_its_results(path):
 def test_there_is_a_file_of_each_kind():
     current = HERE.glob(f"format_{probdr._io.FORMAT_VERSION}/*.npz")
     kinds = {type(probdr.load(path, models=[NormalFactors])).__name__ for path in current}
-    others = {"LatentFit", "PPCA", "Moments", "Posterior", "Embedding", "DirichletRows", "dict"}
+    others = {"LatentFit", "PPCA", "Moments", "Neighbors", "Posterior", "Embedding", "DirichletRows", "dict"}
     assert kinds == {f"{cls.__name__}Fit" for cls in MODELS} | others
-    assert len(MODELS) == 23
+    assert len(MODELS) == 26
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def criticize(post: Posterior, x: Any, y: Any = None, *, key: Key) -> Criticism:
     model did generate seldom has one, however many rows there are.
 
     Args:
-        post: The posterior of a factor model, PCCA, a `LatentModel`, topics, ratings or MDS.
+        post: The posterior of a factor model, PCCA, GPLVM, a `LatentModel`, topics, ratings or MDS.
         x, y: The data that it was fitted to, with the rows in their own order.
         key: A JAX key or an integer seed.
 

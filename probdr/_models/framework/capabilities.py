@@ -33,6 +33,7 @@ class Capabilities:
             `RefitsSubsets`.
         refits_from_estimate: Whether each of those refits starts from the fit of all the rows.
         own_approximation: Whether "svi" has a better family for it than independent normals, as `HasApproximation`.
+        fixed_by_svi: The parameters of which "svi" has only a point estimate, so that their intervals warn.
         narrow_engines: The engines whose regions are known to be too small for it, and so warn.
         vectorized_chains: Whether its chains run faster together, under `vmap`, than one after another on a CPU.
         least_datasets_to_batch: From how many small tables `calibrate` gains by running `gibbs` on them under `vmap`.
@@ -56,6 +57,7 @@ class Capabilities:
     resampling: Literal["rows", "class_halves", "points"] = "rows"
     refits_from_estimate: bool = True
     own_approximation: bool = False
+    fixed_by_svi: tuple[str, ...] = ()
     narrow_engines: tuple[str, ...] = ()
     vectorized_chains: bool = True
     least_datasets_to_batch: float = math.inf

@@ -8,6 +8,7 @@ import numpy as np
 
 from probdr._core.kernel import in_working_precision
 from probdr._core.pytree import is_traced
+from probdr._data.indexes import index_of, row_names
 from probdr._data.names import Names, column_order
 from probdr._models.framework.fit import Fit
 
@@ -35,17 +36,35 @@ def require_fit(argument: str, fit: Any, kind: type[F], shapes: Shapes, noun: st
 
 
 def read_init(
-    init: Any, kind: type[F], shapes: Shapes, names: Mapping[str, Names | None], noun: str | None = None
+    init: Any,
+    kind: type[F],
+    shapes: Shapes,
+    names: Mapping[str, Names | None],
+    noun: str | None = None,
+    rows: Any = None,
 ) -> F | None:
-    """The Fit to start from, if one is given, with its parameters in the order of the data's `names` on each axis."""
+    """The Fit to start from, if one is given, with its parameters in the order of the data's `names` on each axis.
+
+    A Fit that holds its training points follows the row names of `rows`.
+    """
     if init is None:
         return None
-    fit = require_fit("init", init, kind, shapes, noun)
+    fit = _in_order_of(require_fit("init", init, kind, shapes, noun), rows)
     for axis, given in names.items():
         own = fit._names(axis)
         if given and own and (order := column_order(given, len(given), own, len(own))) is not None:
             fit = fit._reordered(axis, np.array(order))
     return in_working_precision(fit)
+
+
+def _in_order_of(fit: F, points: Any) -> F:
+    """A Fit of training points, in the order of these if both have the same row names, each once."""
+    if row_names(fit) is None or row_names(points) is None:
+        return fit
+    ours, theirs = index_of(fit), index_of(points)
+    if ours.equals(theirs) or not (ours.is_unique and theirs.is_unique and theirs.isin(ours).all()):
+        return fit
+    return fit._reordered("point", ours.get_indexer(theirs))
 
 
 def _matches(shape: tuple[int, ...], pattern: tuple[int | None, ...]) -> bool:

@@ -50,8 +50,11 @@ class Approximation(Protocol):
     def step(self, key: Array, state: Any, rate: Array) -> Any:
         """A step up the ELBO. `rate` falls from 1 to 0 over a run."""
 
-    def drift(self, key: Array, state: Any, n_checks: Array) -> Array:
-        """How far the optimum still is, in the approximation's own deviations, for about the work of so many steps."""
+    def drift(self, key: Array, state: Any, n_checks: Array) -> Array | None:
+        """How far the optimum still is, in the approximation's own deviations, for about the work of so many steps.
+
+        It is `None` where the fit itself found that optimum, and its status tells.
+        """
 
     def draw(self, key: Array, state: Any) -> Parameters:
         """One draw of the Fit's parameters."""
@@ -81,7 +84,7 @@ class HasApproximation(Protocol):
 class RefitsSubsets(Protocol):
     """A model whose `resampling` is "points"."""
 
-    def _refit(self, points: Any, kept: Any, others: Any, reference: Any) -> tuple[Array, Parameters]:
+    def _refit(self, points: Any, kept: Any, others: Any, reference: Any, key: Array) -> tuple[Array, Parameters]:
         """The status of a fit of the rows numbered `kept`, and the parameters once it has placed the `others`."""
 
 

@@ -103,9 +103,12 @@ class TableMixture(Mixture):
         filled = filled.values() if isinstance(filled, dict) else filled if isinstance(filled, tuple) else [filled]
         pairs = list(zip(filled, self.views(x, y), strict=True))
         is_covered = np.hstack([own._covers(values[:, view.places], prob) for own, view in pairs])
+        return HeldOut(np.hstack([own.mean for own, _ in pairs]), is_covered, np.asarray(self.score_gaps(key, rows)))
+
+    def score_gaps(self, key: Array, rows: Rows) -> Array:
+        """The (n, d) log predictive density of each cell of `rows.y`, given the row's observed cells."""
         chosen = self.choose(key, _N_SCORING_DRAWS)
-        scores = log_mean_under_each(type(self.reference)._score_gaps, self.reference, self.draws, chosen, rows)
-        return HeldOut(np.hstack([own.mean for own, _ in pairs]), is_covered, np.asarray(scores))
+        return log_mean_under_each(type(self.reference)._score_gaps, self.reference, self.draws, chosen, rows)
 
     @property
     def labels(self) -> list[Any]:

@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,16 @@ _LEAST_CURVATURE = 0.5
 _NODES_PER_AXIS = {1: 21, 2: 7, 3: 5}
 _LEAST_RANDOM_NODES = 128
 N_OWN_NODES = 32
+
+
+class RowModel(Protocol):
+    """What the search for a mode needs of a `Likelihood`."""
+
+    def log_joint(self, z: Array, row: Rows) -> Array:
+        """log p(x | z) − ‖z‖²/2, for one row."""
+
+    def fixed(self) -> Self:
+        """The same, with no derivative."""
 
 
 class Modes(NamedTuple):
@@ -56,7 +66,7 @@ def finest_mode_tolerance() -> float:
     return (15_600 * epsilon()) ** 2
 
 
-def find_modes(likelihood: Likelihood, rows: Rows, starts: Array) -> Modes:
+def find_modes(likelihood: RowModel, rows: Rows, starts: Array) -> Modes:
     """From (n, k) starts. It has no derivative."""
     likelihood, (rows, starts) = likelihood.fixed(), lax.stop_gradient((rows, starts))
 
@@ -116,7 +126,7 @@ def best_starts(likelihood: Likelihood, rows: Rows, guesses: Array | None) -> Ar
     return jnp.take_along_axis(candidates, best[:, None, None], axis=1)[:, 0]
 
 
-def _differentiable(likelihood: Likelihood, rows: Rows, modes: Modes, order: int = 1) -> Modes:
+def differentiable(likelihood: RowModel, rows: Rows, modes: Modes, order: int = 1) -> Modes:
     """The modes and their curvatures again, with derivatives in the parameters and the rows.
 
     One more Newton step from a mode hardly moves it, and has the derivative that the implicit function theorem gives.
@@ -174,7 +184,7 @@ class Conditional(NamedTuple):
 def condition(likelihood: Likelihood, rows: Rows, guesses: Array | None = None) -> Conditional:
     """The posterior of a block of rows, from (n, k) guesses at their modes if there are any."""
     found = find_modes(likelihood, rows, best_starts(likelihood, rows, guesses))
-    return _on_shared_nodes(likelihood, rows, _differentiable(likelihood, rows, found))
+    return _on_shared_nodes(likelihood, rows, differentiable(likelihood, rows, found))
 
 
 def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_numbers: Array, order: int) -> Array:
@@ -183,7 +193,7 @@ def evidence_to_maximize(likelihood: Likelihood, rows: Rows, found: Modes, row_n
     If the rows shared them, their errors would add up, and an optimiser would turn the loadings to exploit that. This
     is simulated maximum likelihood (Train, 2009, chapter 10).
     """
-    modes = _differentiable(likelihood, rows, found, order)
+    modes = differentiable(likelihood, rows, found, order)
     if has_grid(k := found.z.shape[1]):
         return _on_shared_nodes(likelihood, rows, modes).log_evidence
     return on_nodes(likelihood, rows, modes, own_nodes(row_numbers, k))[1].log_evidence
@@ -238,11 +248,17 @@ def quadrature(k: int) -> tuple[np.ndarray, np.ndarray]:
         nodes, weights = np.polynomial.hermite_e.hermegauss(_NODES_PER_AXIS[k])
         grid = np.array(list(itertools.product(range(len(nodes)), repeat=k)))
         return nodes[grid], np.log(weights[grid] / weights.sum()).sum(axis=1)
-    half = np.random.default_rng(0).normal(size=(n_nodes(k) // 2, k))
+    return balanced_nodes(n_nodes(k), k), np.full(n_nodes(k), -math.log(n_nodes(k)))
+
+
+@functools.cache
+def balanced_nodes(n: int, k: int) -> np.ndarray:
+    """(n, k) fixed random points, with the standard normal's mean and covariance. Each half is minus the other."""
+    half = np.random.default_rng(0).normal(size=(n // 2, k))
     for j in range(k):  # Gram–Schmidt, which makes the covariance exactly the identity.
         half[:, j] -= half[:, :j] @ (half[:, j] @ half[:, :j]) / len(half)
         half[:, j] /= np.sqrt(np.mean(half[:, j] ** 2))
-    return np.vstack([half, -half]), np.full(n_nodes(k), -math.log(n_nodes(k)))
+    return np.vstack([half, -half])
 
 
 def n_nodes(k: int) -> int:
@@ -260,7 +276,7 @@ def _at_points(likelihood: Likelihood, rows: Rows, points: Array) -> Array:
     return jax.vmap(jax.vmap(likelihood.log_joint, (0, None)))(points, rows)
 
 
-def _derivatives(likelihood: Likelihood, rows: Rows, z: Array) -> tuple[Array, Array, Array]:
+def _derivatives(likelihood: RowModel, rows: Rows, z: Array) -> tuple[Array, Array, Array]:
     """Each row's (n,) log-joint, its (n, k) gradient, and its (k, k, n) curvature, which is minus the Hessian."""
 
     def gradient(z: Array, row: Rows) -> tuple[Array, tuple[Array, Array]]:

@@ -1,0 +1,79 @@
+"""The distribution of a row given its z, under the fitted Gaussian process."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.stats import norm
+
+from probdr._core.pytree import Struct
+from probdr._data.rows import Rows
+from probdr._linalg.distances import squared_differences
+from probdr._models.framework.symmetry import Parameters
+from probdr._models.gplvm.bound import whitener
+
+
+class Decoder(Struct):
+    """In working units, where the signal has variance 1, cell j is normal with the mean φ·vⱼ and the variance
+
+        noise + (1 − ‖φ‖²) + φᵀSⱼφ.
+
+    The second term is what the inducing points leave open at z, and the third is the uncertainty of the weights vⱼ.
+
+    Attributes:
+        origin, unit: (d,): a row of the data is `origin + unit *` a working one.
+        roots: (k,), of the relevance.
+        inducing: (m, k), multiplied by those.
+        to_features: Their `whitener`.
+        weights: (m, d).
+        covariances: The Sⱼ, as (d, m, m), or (1, m, m) if the columns share one.
+    """
+
+    origin: Array
+    unit: Array
+    roots: Array
+    inducing: Array
+    to_features: Array
+    weights: Array
+    covariances: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, parameters: Parameters, covariances: Array | None) -> "Decoder":
+        """From a Fit's parameters. With no covariances, the weights are known."""
+        signal, roots = parameters["signal_variance"], jnp.sqrt(parameters["relevance"])
+        inducing = roots[None] * parameters["inducing_points"]
+        covariances = jnp.zeros((1, len(inducing), len(inducing))) if covariances is None else covariances
+        units = parameters["mean"], parameters["scale"] * jnp.sqrt(signal)
+        noise = parameters["noise_variance"] / signal
+        return cls(*units, roots, inducing, whitener(inducing), parameters["_weights"], covariances, noise)
+
+    def working(self, values: Array) -> Array:
+        return (values - self.origin[None]) / self.unit[None]
+
+    def to_data(self, means: Array, variances: Array) -> tuple[Array, Array]:
+        """The (n, d) means and deviations in the data's units."""
+        return self.origin[None] + self.unit[None] * means, self.unit[None] * jnp.sqrt(variances)
+
+    def moments(self, z: Array) -> tuple[Array, Array]:
+        """The (n, d) working means and variances at (n, k) points."""
+        features = jnp.exp(-squared_differences(self.roots[None] * z, self.inducing) / 2) @ self.to_features
+        means, unexplained = features @ self.weights, jnp.maximum(1 - jnp.sum(features**2, axis=1, keepdims=True), 0)
+        doubts = jnp.sum(jnp.einsum("na,cab->ncb", features, self.covariances) * features[:, None], axis=2)
+        return means, jnp.broadcast_to(self.noise + unexplained + doubts, means.shape)
+
+    def log_joint(self, z: Array, row: Rows) -> Array:
+        """log p(x | z) − ‖z‖²/2, for one working row."""
+        return log_likelihoods(*self.moments(z[None]), row)[0] - z @ z / 2
+
+    def fixed(self) -> "Decoder":
+        """The same, with no derivative."""
+        return lax.stop_gradient(self)
+
+    def pooled(self) -> "Decoder":
+        """With one covariance for all the columns, which is cheaper, and near enough to search by."""
+        return self.replace(covariances=self.covariances.mean(axis=0, keepdims=True))
+
+
+def log_likelihoods(means: Array, variances: Array, row: Rows) -> Array:
+    """(q,): of one row's observed cells, under each of the (q, d) moments."""
+    terms = norm.logpdf(row.values[None], means, jnp.sqrt(variances))
+    return jnp.sum(terms, axis=1, where=None if row.observed is None else row.observed[None])

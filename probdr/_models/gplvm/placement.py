@@ -1,0 +1,155 @@
+"""The posterior of a new row's z, which may have several modes, or be a ridge if the row has few cells.
+
+Newton's method climbs from several starts. Fixed nodes are then spread over the normal at each mode, and over the
+prior, and weighted as draws from the mixture of all those (Veach and Guibas, 1995). A sharp posterior is resolved by
+the modes' nodes, and a vague one by the prior's.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from probdr._core.blocks import map_blocks
+from probdr._core.status import nan_unless
+from probdr._data.rows import Rows
+from probdr._linalg import lapack
+from probdr._linalg.distances import squared_differences
+from probdr._linalg.norms import one_if_zero
+from probdr._models.general.conditional import Modes, balanced_nodes, differentiable, find_modes
+from probdr._models.gplvm.decoder import Decoder, log_likelihoods
+
+T = TypeVar("T")
+
+N_STARTS = 4
+_N_PRIOR_NODES, _N_MODE_NODES, _MOST_ANCHORS = 512, 32, 512
+_APART = 0.5
+"""The least distance between two starts, along the most relevant axis."""
+
+
+class Placement(NamedTuple):
+    """The posterior of one row's z, as q weighted points.
+
+    Attributes:
+        mode: (k,), the highest that was found.
+        curved: (k, k), the covariance of Laplace's approximation there.
+        points, weights: (q, k) and (q,).
+        means, variances: (q, d), of the working cells at each point.
+        log_evidence: The log-density of the row's observed cells, in the data's units.
+    """
+
+    mode: Array
+    curved: Array
+    points: Array
+    weights: Array
+    means: Array
+    variances: Array
+    log_evidence: Array
+
+    @property
+    def covariance(self) -> Array:
+        """The second moment about the mode. Where few points count, it is shrunk towards Laplace's."""
+        steps, k = self.points - self.mode[None], len(self.mode)
+        shrinkage = 4 * k / (4 * k + 1 / jnp.sum(self.weights**2))
+        return shrinkage * self.curved + (1 - shrinkage) * (self.weights[None] * steps.T) @ steps
+
+    @property
+    def predictive(self) -> tuple[Array, Array]:
+        """The (d,) working mean and variance of a fresh reading of each cell."""
+        mean = self.weights @ self.means
+        return mean, self.weights @ (self.variances + (self.means - mean[None]) ** 2)
+
+
+class Placer(NamedTuple):
+    """A decoder, and the (n, k) coordinates of its training rows, among which the searches start."""
+
+    decoder: Decoder
+    coordinates: Array
+
+    def each(self, summarize: Callable[[Placement, Rows], T], rows: Rows) -> T:
+        """What `summarize` makes of each row's posterior and that row, a block at a time. NaN for an invalid row."""
+        decoder, k = self.decoder, self.coordinates.shape[1]
+        of_prior, nodes = jnp.asarray(_prior_nodes(k), float), jnp.asarray(_mode_nodes(k), float)
+        shared, search = decoder.moments(of_prior), self._searcher(N_STARTS)
+
+        def place(row: Rows, mode: Array, root: Array, modes: Array, roots: Array) -> Placement:
+            own = (modes[:, None] + nodes @ roots).reshape(-1, k)
+            pairs = zip((own, *decoder.moments(own)), (of_prior, *shared), strict=True)
+            points, means, variances = map(jnp.vstack, pairs)
+            logs = log_likelihoods(means, variances, row) + _log_shares(points, modes, roots, nodes.shape[1])
+            evidence = jax.nn.logsumexp(logs) - jnp.sum(jnp.log(decoder.unit), where=row.observed)
+            return Placement(mode, root.T @ root, points, jax.nn.softmax(logs), means, variances, evidence)
+
+        def of_block(block: Rows) -> T:
+            working = self._working(block)
+            best, found = search(working)
+            placed = jax.vmap(place)(working, best.z, jnp.moveaxis(best.roots, -1, 0), *found)
+            return nan_unless(block.finite & jnp.isfinite(best.z).all(axis=1), jax.vmap(summarize)(placed, block))
+
+        width = (rows.width + k) * _N_PRIOR_NODES + nodes[..., 0].size * decoder.covariances[..., 0].size
+        return map_blocks(of_block, rows.bare.replace(y=rows.y), width // 4)
+
+    def modes(self, rows: Rows, n_starts: int = N_STARTS) -> Array:
+        """(n, k): each row's highest mode. NaN for an invalid row."""
+        search, (m, k) = self._searcher(n_starts), self.decoder.inducing.shape
+        z = map_blocks(lambda block: search(self._working(block))[0].z, rows.bare, n_starts * k * (m + rows.width))
+        return nan_unless(rows.finite, z)
+
+    def _working(self, rows: Rows) -> Rows:
+        values = self.decoder.working(rows.values)
+        return Rows(jnp.where(rows.finite[:, None] & rows.mask, values, 0), rows.observed)
+
+    def _searcher(self, n_starts: int) -> Callable[[Rows], tuple[Modes, tuple[Array, Array]]]:
+        """For working rows: the highest modes; and all (n, starts, k) modes, with the roots of their covariances."""
+        decoder, (n, k) = self.decoder.pooled(), self.coordinates.shape
+        anchors = self.coordinates[np.linspace(0, n - 1, min(n, _MOST_ANCHORS)).astype(int)]
+        anchors = lax.stop_gradient(jnp.vstack([anchors, _prior_nodes(k)[: _N_PRIOR_NODES // 8]]))
+        fixed = decoder.fixed()
+        moments, scaled = fixed.moments(anchors), anchors * (fixed.roots / one_if_zero(fixed.roots.max()))[None]
+        is_near = squared_differences(scaled, scaled) < _APART**2
+
+        def starts_of(row: Rows) -> Array:
+            scores, chosen = log_likelihoods(*moments, row) - jnp.sum(anchors**2, axis=1) / 2, []
+            for _ in range(n_starts):
+                chosen.append(scores.argmax())
+                scores = jnp.where(is_near[chosen[-1]], -jnp.inf, scores)
+            return anchors[jnp.stack(chosen)]
+
+        def search(rows: Rows) -> tuple[Modes, tuple[Array, Array]]:
+            repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, n_starts, axis=0), lax.stop_gradient(rows))
+            found = find_modes(fixed, repeated, jax.vmap(starts_of)(lax.stop_gradient(rows)).reshape(-1, k))
+            heights = jax.vmap(fixed.log_joint)(found.z, repeated).reshape(-1, n_starts)
+            # Rounding must not decide between two searches that found one mode.
+            is_highest = heights >= heights.max(axis=1, keepdims=True) - 1e-2
+            best = n_starts * jnp.arange(len(heights)) + is_highest.argmax(axis=1)
+            highest = differentiable(decoder, rows, Modes(found.z[best], found.roots[:, :, best]))
+            roots = jnp.moveaxis(found.roots, -1, 0).reshape(-1, n_starts, k, k)
+            return highest._replace(roots=found.roots[:, :, best]), (found.z.reshape(-1, n_starts, k), roots)
+
+        return search
+
+
+def _prior_nodes(k: int) -> np.ndarray:
+    return balanced_nodes(max(_N_PRIOR_NODES, 4 * k), k)
+
+
+def _mode_nodes(k: int) -> np.ndarray:
+    """(starts, q, k), in opposite pairs. Starts that reach one mode pool theirs, which are then balanced."""
+    nodes = balanced_nodes(N_STARTS * max(_N_MODE_NODES, 2 * k), k)
+    return nodes.reshape(2, N_STARTS, -1, k).swapaxes(0, 1).reshape(N_STARTS, -1, k)
+
+
+def _log_shares(points: Array, modes: Array, roots: Array, n_each: int) -> Array:
+    """(q,): the prior's log-density at each point, less that of all the nodes together.
+
+    Each (k, k) root T is lower triangular, with the covariance TᵀT, so a point at m + eT has the whitened step e.
+    """
+    whitened = (points[None] - modes[:, None]) @ jax.vmap(lapack.invert_upper)(roots.mT).mT
+    log_volumes = jnp.log(jnp.diagonal(roots, axis1=1, axis2=2)).sum(axis=1, keepdims=True)
+    of_modes = math.log(n_each) - log_volumes - jnp.sum(whitened**2, axis=2) / 2
+    of_prior, n_prior = -jnp.sum(points**2, axis=1) / 2, len(points) - n_each * len(modes)
+    return of_prior - jax.nn.logsumexp(jnp.vstack([of_modes, of_prior[None] + math.log(n_prior)]), axis=0)
