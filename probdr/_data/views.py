@@ -9,7 +9,7 @@ import numpy as np
 
 from probdr._core.kernel import float_dtype
 from probdr._core.pytree import array_module
-from probdr._core.status import warn
+from probdr._core.status import DataWarning, warn
 from probdr._data.annotated import PARTS, Table
 from probdr._data.coding import Coding
 from probdr._data.indexes import check_indexes, index_of, row_names, with_row_names
@@ -19,6 +19,8 @@ from probdr._data.schema import Schema
 
 ONLY_VIEW = "x"
 _AMOUNTS = PARTS[1:]
+_BY_POSITION = "or pass .to_numpy() to match the rows by position"
+_LEAST_OVERLAP = 0.1
 _KINDS = {"integer": "numbers", "floating": "numbers", "mixed-integer-float": "numbers", "string": "text"}
 
 
@@ -63,9 +65,16 @@ def naming_view(x: Any, name: Any) -> Iterator[None]:
 
 
 def sample_names(views: Mapping[Any, Any]) -> Any:
-    """Every name in the views' indexes, in order of first appearance; or `None` if they name no rows."""
+    """Every name in the views' indexes, or `None` if they name no rows.
+
+    They have the order of the first view that holds them all, which is the one that a user expects. If none does, they
+    come in order of first appearance.
+    """
     first, *rest = [index_of(own) for own in views.values() if row_names(own) is not None] or [None]
-    return first if first is None or all(map(first.equals, rest)) else first.append(rest).unique()
+    if first is None or all(map(first.equals, rest)):
+        return first
+    names = first.append(rest).unique()
+    return next((own for own in (first, *rest) if len(own) == len(names)), names)
 
 
 class Samples(NamedTuple):
@@ -81,11 +90,16 @@ class Samples(NamedTuple):
     places: dict[Any, np.ndarray]
 
     @classmethod
-    def of(cls, views: Mapping[Any, Any], sizes: Mapping[Any, int]) -> "Samples":
-        """Match views that have an index of names by it, and any others by position."""
+    def of(cls, views: Mapping[Any, Any], sizes: Mapping[Any, int], *, training: bool = False) -> "Samples":
+        """Match views that have an index of names by it, and any others by position.
+
+        Training views must share samples, as nothing else relates them.
+        """
         indexes = {name: index_of(own) for name, own in views.items() if row_names(own) is not None}
         if len(indexes) > 1:
             _check_names(indexes)
+        if len(indexes) > 1 and training:
+            _check_overlap(indexes)
         names = sample_names(views)
         if len(indexes) == len(views) > 1:
             return cls(names, len(names), {name: names.get_indexer(own) for name, own in indexes.items()})
@@ -95,14 +109,14 @@ class Samples(NamedTuple):
 
 
 def _check_names(indexes: Mapping[Any, Any]) -> None:
-    (first, reference), remedy = next(iter(indexes.items())), "or pass .to_numpy() to match the rows by position"
+    first, reference = next(iter(indexes.items()))
     for name, index in indexes.items():
         if (is_blank := np.any([index.get_level_values(i).isna() for i in range(index.nlevels)], axis=0)).any():
             raise ValueError(f"The index of the view {name!r} has no name in row {is_blank.argmax()}. Drop that row.")
         if not index.is_unique:
             raise ValueError(
                 f"The index of the view {name!r} repeats the name {plain(index[index.duplicated()][0])!r}, so its rows "
-                f"cannot be matched. Keep one row for each sample, {remedy}."
+                f"cannot be matched. Keep one row for each sample, {_BY_POSITION}."
             )
         if _kind_of(index) != _kind_of(reference):
             raise TypeError(
@@ -110,7 +124,10 @@ def _check_names(indexes: Mapping[Any, Any]) -> None:
                 f"{plain(reference[0])!r}, and {name!r} has {_kind_of(index)}, such as {plain(index[0])!r}. Give them "
                 "one type, as by index.astype(str)."
             )
-    apart = dict(indexes)
+
+
+def _check_overlap(indexes: Mapping[Any, Any]) -> None:
+    (first, reference), apart = next(iter(indexes.items())), dict(indexes)
     linked = [apart.pop(first)]
     for index in linked:
         linked += [apart.pop(name) for name, own in list(apart.items()) if own.isin(index).any()]
@@ -118,8 +135,17 @@ def _check_names(indexes: Mapping[Any, Any]) -> None:
         raise ValueError(
             f"The indexes of the views {first!r} and {name!r} share no name, even through another view, so nothing "
             f"relates them. They start with {plain(reference[0])!r} and {plain(index[0])!r}. Name each sample alike in "
-            f"every view, {remedy}."
+            f"every view, {_BY_POSITION}."
         )
+    for name, index in indexes.items():
+        n_shared = np.any([index.isin(own) for other, own in indexes.items() if other != name], axis=0).sum()
+        if n_shared < _LEAST_OVERLAP * min(map(len, indexes.values())):
+            warn(
+                f"Only {n_shared} of the {len(index)} samples of the view {name!r} are in another view, so little "
+                "relates it to them. See that each sample is spelt alike in every view.",
+                DataWarning,
+            )
+            return
 
 
 def _kind_of(index: Any) -> str:

@@ -63,7 +63,7 @@ class Loadings(NamedTuple):
         values, interval, draws = (own.mT if name == "components" and own is not None else own for own in arrays)
         assert values is not None
         fit = single_fit(result)
-        names = fit._names("output" if "output" in fit._public[name] else "column" + suffix) or range(len(values))
+        names: Any = fit._names("output" if "output" in fit._public[name] else "column" + suffix) or range(len(values))
         if fit._names("view"):
             names = [f"{own}: {column}" for own, column in names]
         quantity = "standardised loading" if name.startswith("standardized") else "loading"

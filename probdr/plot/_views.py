@@ -21,7 +21,7 @@ def explained_variance(result: Any, *, prob: float = 0.9, ax: "Axes | None" = No
     """
     fit = single_fit(result)
     if "view" not in fit._public.get("explained_variance_ratio", ()):
-        raise TypeError(f"{type(fit).__name__} has no views to compare. Use scree, or fit GroupFactorAnalysis.")
+        raise TypeError(f"{type(fit).__name__} has no views to compare. Fit GroupFactorAnalysis.")
     shares, interval = estimate(result, "explained_variance_ratio", prob)
     k, views = max(fit.n_active, 1), fit.views
     percentages, step = 100 * shares[:, :k], 0.42 if interval is None else 0.62

@@ -127,6 +127,28 @@ def test_views_are_matched_by_their_indexes(rng, views, frames, fit):
     assert len(points) == 101
 
 
+def test_rows_follow_the_view_that_holds_every_sample_and_new_views_need_share_none(frames, fit):
+    partial = {"a": frames["a"].iloc[20:], "b": frames["b"]}
+    assert fit.row_names(partial).equals(frames["b"].index)
+    assert_close(fit.impute(partial)["b"], frames["b"].fillna(0).to_numpy(), 1e-6)
+    apart = {"a": frames["a"].iloc[:5], "b": frames["b"].iloc[-10:]}
+    assert_close(fit.transform(apart)[5:], fit.transform({"b": apart["b"]}), 1e-5)
+
+
+def test_views_that_share_hardly_a_sample_warn(frames):
+    respelt = frames["b"].rename(index=lambda name: name if name == "s1" else name.upper())
+    with pytest.raises(probdr.DataWarning, match="Only 1 of the 150 samples of the view 'a'"):
+        MODEL.fit({"a": frames["a"], "b": respelt})
+
+
+@pytest.mark.slow
+def test_a_strong_factor_of_a_few_columns_is_not_dropped_in_silence(rng):
+    x = rng.normal(size=(200, 1000))
+    x[:, :8] += 3 * rng.normal(size=(200, 1))
+    with pytest.warns(probdr.DataWarning, match="most of 8 columns of the view 'x'"):
+        assert GroupFactorAnalysis(2).fit(x).n_active == 0
+
+
 def test_tables_are_named_by_view(fit):
     assert fit.to_frame("loadings").loc[("b", "b3"), 0] == fit.loadings["b"][3, 0]
     assert fit.to_frame("noise_variance").index.names == ["view", "column"]

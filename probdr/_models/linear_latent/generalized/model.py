@@ -168,7 +168,8 @@ class GeneralizedFactorAnalysis(GenerativeModel):
 
     def _without_components(self, training: MixedRows, rows: MixedRows, key: Any) -> tuple[Any, Array]:
         if gaussian.is_gaussian(training.layout, training):
-            return gaussian.plain_model(self)._without_components(*map(gaussian.plain_rows, (training, rows)), key)
+            plain_training, plain_rows = map(gaussian.plain_rows, (training, rows))
+            return gaussian.plain_model(self)._without_components(plain_training, plain_rows, key)
         weighted = training.bare.replace(weights=training.weights)
         info, fields = solver.solve_without_factors(weighted, training.layout, self.max_iter)
         fit = self._as_fit(info, training, fields)

@@ -35,13 +35,14 @@ from probdr._models.linear_latent.generalized import GeneralizedFactorAnalysis, 
 from probdr._models.linear_latent.generalized.fit import AXES as MIXED_AXES
 from probdr._models.linear_latent.generalized.gaussian import plain_fit
 from probdr._models.linear_latent.generalized.layout import Layout
-from probdr._models.linear_latent.generalized.predictor import Predictor
+from probdr._models.linear_latent.generalized.predictor import LINK_VARIANCE, Predictor
 from probdr._models.linear_latent.grouped.prior import ViewPrior
 from probdr._models.linear_latent.grouped.reading import prior_for
 from probdr._models.linear_latent.grouped.symmetry import ACTIVITY, LEAST_SHARE, variance_shares
 
 AXES = {name: axes for name, axes in MIXED_AXES.items() if name not in ("coefficients", "factor_correlation")}
 ByView = dict[Any, Array]
+_MOST_OF_A_COLUMN, _FEW_COLUMNS = 0.5, 4
 
 
 class GroupFactorAnalysisFit(TableFit):
@@ -49,7 +50,7 @@ class GroupFactorAnalysisFit(TableFit):
 
     Each parameter is a dict with an entry for each view, which is what `GeneralizedFactorAnalysisFit` would hold for
     that view. `columns` names each column by a pair of its view and itself. A method takes a dict of any of the views,
-    and its rows are their samples, in order of first appearance.
+    and its rows are their samples, in the order of `row_names`.
 
     `transform`, `embed` and `impute` give each sample the variational posterior of z, which the uncertainty of the
     loadings shrinks a little. For regions that can be trusted, use `probdr.infer`.
@@ -137,6 +138,13 @@ class GroupFactorAnalysisFit(TableFit):
         """For each view, the names of the rows of its `loadings`."""
         return {view: self._view(view).outputs for view in self.views}
 
+    def row_names(self, x: Any) -> Any:
+        """The pandas index of the rows that `transform`, `impute` and `log_prob` give for these views, or `None`.
+
+        It is that of the first of `views` that holds every sample. If none does, samples come as they first appear.
+        """
+        return self._read_views(x)[1].names
+
     def impute(self, x: Any) -> ByView:  # type: ignore[override]
         """For every view of the fit, the (n, d) samples with each gap filled by its expected value.
 
@@ -195,7 +203,7 @@ class GroupFactorAnalysisFit(TableFit):
         fields = {name: getattr(self, name)[view] for name in AXES}
         return self._as_mixed(fields, self._layouts[view], self._schemas[view], None)
 
-    def _as_mixed(self, fields: Parameters, layout: Layout, schema: Schema, is_bounded: Any) -> Any:
+    def _as_mixed(self, fields: dict[str, Any], layout: Layout, schema: Schema, is_bounded: Any) -> Any:
         k, dtype = self.model.n_components, fields["mean"].dtype
         fields |= {
             "coefficients": np.zeros((len(layout.owners), 0), dtype),
@@ -358,7 +366,23 @@ class GroupFactorAnalysisFit(TableFit):
                 "n_active stays below it.",
                 DataWarning,
             )
+        if not is_full.ndim:
+            self._warn_of_dropped_factors()
         return self
+
+    def _warn_of_dropped_factors(self) -> None:
+        """In a view of thousands of columns, a factor can explain most of a few, and still be under 1% of them all."""
+        joined = jax.device_get(self._joined._parameters)
+        totals = joined[LINK_VARIANCE] + np.sum(joined["loadings"] ** 2, axis=1)
+        shares = np.asarray(self._faint_loadings) ** 2 / totals[:, None]
+        for view, span in self._spans("output").items():
+            if (n_columns := np.sum(shares[span] > _MOST_OF_A_COLUMN, axis=0).max()) >= _FEW_COLUMNS:
+                warn(
+                    f"A factor that explains most of {n_columns} columns of the view {view!r} is under 1% of that "
+                    "view, so it counts as inactive, and is dropped. To keep it, fit only the columns that matter, or "
+                    "cut the view into narrower ones.",
+                    DataWarning,
+                )
 
     def _degeneracy(self) -> str:
         return self._joined._degeneracy()

@@ -155,4 +155,5 @@ def build_sweep(rows: Rows, near: Predictor, prior: ViewPrior, activity: Array) 
     """A chain that starts from these parameters."""
     sweep = gibbs.sweep_near(rows, near, lambda _: prior)
     variances = prior.likeliest_variances(prior.squares(sweep.first.free.loadings)) + 1 / rows.shape[0]
-    return GroupSweep(**vars(sweep) | {"first": State(*sweep.first, variances)}, activity=activity)
+    fields: dict[str, Any] = vars(sweep) | {"first": State(*sweep.first, variances)}
+    return GroupSweep(**fields, activity=activity)

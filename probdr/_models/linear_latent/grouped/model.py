@@ -111,7 +111,7 @@ class GroupFactorAnalysis(GenerativeModel):
                 errors or levels. If each has an index of names, they are matched by it, and may lack samples. Otherwise
                 they go by position, as they always do under `jit` and `vmap`.
             key: Unused, as the fit is deterministic.
-            weights: (n,) counts, for the samples in order of first appearance. A weight of 2 equals a repeated sample.
+            weights: (n,) counts, for the samples in the order of `row_names`. A weight of 2 equals a repeated sample.
             init: An earlier fit to start from.
             progress: Show a progress bar for a long fit.
         """

@@ -28,7 +28,7 @@ def as_view_likelihoods(argument: str, given: Any) -> ViewChoices:
             f'{argument} must be one name, or a mapping from the views\' names, such as {{"x": {given!r}}} for one '
             "plain table."
         )
-    return reading.as_likelihoods(argument, given)  # type: ignore[return-value]
+    return reading.as_likelihoods(argument, given)
 
 
 def choices_of(choices: ViewChoices, views: Mapping[Any, Any]) -> dict[Any, reading.Choice]:
@@ -50,7 +50,7 @@ def read_training_views(choices: ViewChoices, x: Any, weights: Any, k: int) -> V
         with naming_view(x, name):
             refuse_covariates(views[name])
             parts[name] = dense(reading.read_mixed_rows(choice, gathered(views[name]), None, 1))
-    samples = Samples.of(views, {name: own.shape[0] for name, own in parts.items()})
+    samples = Samples.of(views, {name: own.shape[0] for name, own in parts.items()}, training=True)
     rows = as_view_rows(parts, samples)
     if weights is not None:
         rows = rows.replace(weights=read_weights(gathered(weights), samples.n))

@@ -50,7 +50,7 @@ def solve(
     return *nan_if_failed(info.replace(status=status), parameters), is_floored.astype(jnp.int32)
 
 
-def _pruned(parameters: Parameters, prior: ViewPrior) -> Parameters:
+def _pruned(parameters: dict[str, Any], prior: ViewPrior) -> Parameters:
     """In order and signed. An inactive factor's loadings are set aside, and a continuous column takes them as noise."""
     shares, layout = variance_shares(parameters, prior.sizes), prior.layout
     is_active = jnp.any(shares > LEAST_SHARE, axis=0)
