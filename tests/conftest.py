@@ -20,7 +20,7 @@ matplotlib.use("Agg")
 
 def pytest_configure(config):
     """Compile quickly, as that is nearly all of the tests' time, unless they are to run as users do."""
-    if config.option.markexpr == "real_size":
+    if config.option.markexpr.startswith("real_size"):
         return
     if jax.__version__.startswith("0.10."):  # Its older code generator takes half the time.
         os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false " + os.environ.get("XLA_FLAGS", "")
@@ -82,6 +82,9 @@ FILES_OF_MODELS = {
         "fisher": "FisherDiscriminant",
         "ica": "ICA",
         "manifolds": "Isomap LLE MVU TSNE",
+        "gplvm": "GPLVM",
+        "umap": "UMAP",
+        "kernel_pca": "KernelPCA",
         "mds": "MDS ClassicalMDS",
         "topics": "LatentDirichletAllocation",
         "ratings": "MatrixFactorization",

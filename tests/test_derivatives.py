@@ -160,9 +160,9 @@ CASES = [
     sammon_of_weighted_distances,
     ratings_with_components_that_the_ridge_has_zeroed,
     ratings_that_choose_their_ridges,
-    a_model_of_counts,
+    pytest.param(a_model_of_counts, marks=pytest.mark.exhaustive),
     a_model_of_normal_cells,
-    a_mixed_table_in_its_offsets_and_weights,
+    pytest.param(a_mixed_table_in_its_offsets_and_weights, marks=pytest.mark.exhaustive),
 ]
 
 

@@ -133,12 +133,21 @@ def test_a_city_placed_afterwards_lands_where_it_would_have_been(run, data_folde
 
 @pytest.mark.optimized
 def test_the_manifold_methods_keep_more_neighbours_than_the_linear_one(run):
-    linear, *others = map(float, re.findall(r"\d\.\d+", run("manifolds.py")))
-    assert len(others) == 5
-    assert linear < min(others[1:])
+    scores = dict(re.findall(r"(\w+) +(\d\.\d+)", run("manifolds.py")))
+    assert len(scores) == 8
+    assert float(scores["ClassicalMDS"]) < min(float(scores[name]) for name in ("Isomap", "LLE", "MVU", "TSNE", "UMAP"))
 
 
 @pytest.mark.optimized
+def test_gplvm_parts_the_regimes_of_the_oil_flow_and_predicts_lost_readings(run, data_folder):
+    output = run("oil_flow.py", data_folder / "oil_flow.csv")
+    linear, curved = map(int, re.findall(r"(\d+) rows have", output))
+    assert curved <= 5 < 100 < linear
+    assert 85 <= int(re.search(r"hold (\d+)%", output)[1]) <= 95
+
+
+@pytest.mark.optimized
+@pytest.mark.exhaustive
 def test_a_horseshoe_finds_the_planted_pattern(run):
     output = run("sparse_loadings.py")
     assert sorted(re.findall(r"factor \d touches (.*)", output)) == sorted(
@@ -148,6 +157,7 @@ def test_a_horseshoe_finds_the_planted_pattern(run):
 
 
 @pytest.mark.optimized
+@pytest.mark.exhaustive
 def test_a_neural_decoder_fills_what_a_line_cannot(run):
     output = run("neural_decoder.py")
     linear, neural = map(float, re.findall(r": (\d\.\d+)", output))
@@ -156,12 +166,14 @@ def test_a_neural_decoder_fills_what_a_line_cannot(run):
 
 
 @pytest.mark.optimized
+@pytest.mark.exhaustive
 def test_a_study_in_one_call_finds_that_only_the_posterior_covers(run):
     posterior, conditional = map(float, re.findall(r"cover (\d\.\d+)", run("coverage_study.py")))
     assert conditional < 0.6 < 0.87 <= posterior <= 0.93
 
 
 @pytest.mark.optimized
+@pytest.mark.exhaustive
 def test_tuning_the_ridges_by_their_gradient_lowers_the_test_error(run):
     before, after = map(float, re.findall(r"test error (\S+)", run("tuned_ridge.py")))
     assert 1 < after < before - 0.05

@@ -23,6 +23,7 @@ K = 16
 MODELS = [*BUILT_IN_MODELS, CountFactors]
 OF_COUNTS = probdr.GeneralizedFactorAnalysis, CountFactors
 MAPS = probdr.ClassicalMDS, probdr.MDS, probdr.Isomap, probdr.LLE, probdr.MVU, probdr.TSNE
+MAPS += probdr.UMAP, probdr.KernelPCA
 LABELLED = probdr.FisherDiscriminant, probdr.PullPush, probdr.MMC, probdr.NCA, probdr.LMNN
 SHORT = {
     "gibbs": {"n_warmup": 10, "n_draws": 10},
@@ -58,6 +59,8 @@ def data_for(cls, rng):
 
 
 def settings(cls):
+    if cls is probdr.GPLVM:
+        return cls(K, max_iter=200)
     if cls is probdr.GeneralizedFactorAnalysis:
         return cls(K, likelihood="poisson")
     return cls(K, n_neighbors=2 * K) if cls is probdr.LLE else cls(K, max_iter=200) if cls is probdr.MVU else cls(K)
@@ -76,9 +79,15 @@ def test_a_fit_ends_and_finds_what_was_planted(rng, model):
         assert np.degrees(subspace_angles(loadings, truth).max()) < (25 if model in OF_COUNTS else 10)
 
 
-@pytest.mark.parametrize(
-    ("model", "engine"), [(cls, engine) for cls in MODELS for engine in cls(K)._capabilities.engines]
-)
+ENGINES = [
+    pytest.param(cls, engine, marks=[pytest.mark.exhaustive] * (place > 0 and cls is not probdr.PPCA))
+    for cls in MODELS
+    for place, engine in enumerate(cls(K)._capabilities.engines)
+]
+"""CI runs each model's default engine, and all of PPCA's."""
+
+
+@pytest.mark.parametrize(("model", "engine"), ENGINES)
 def test_an_engine_ends_with_draws_that_vary(rng, model, engine):
     data, _ = data_for(model, rng)
     chosen = CountFactors(K, max_iter=30) if (model, engine) == (CountFactors, "bootstrap") else settings(model)

@@ -14,11 +14,20 @@ each_estimator = pytest.mark.parametrize("name", probdr.sklearn.__all__)
 _WEIGHTS = "check_sample_weight_equivalence_on_dense_data"
 EXCEPTIONS = {
     "PCCA": {_WEIGHTS: "The noise covariance is singular, so the likelihood has no maximum, and a floor sets the fit."},
+    "GroupFactorAnalysis": {_WEIGHTS: "Many of its factors nearly tie, so it agrees only to about 1e-6."},
     "PullPush": {_WEIGHTS: "The similar pairs' scatter is singular, and its floor leaves the later axes nearly tied."},
     "MMC": {
         _WEIGHTS: "The optimum has rank one, which a search only approaches, so the other axes are not quite zero."
     },
 }
+
+COSTLY = "GPLVM", "GeneralizedFactorAnalysis", "GroupFactorAnalysis", "ICA", "LMNN", "MMC"
+"""Their full checks take a minute or two each."""
+
+
+def estimator(name):
+    """With its defaults. But GPLVM's take thousands of steps for each of the checks' many fits."""
+    return getattr(probdr.sklearn, name)(**{"n_inducing": 6, "tol": 0.01} if name == "GPLVM" else {})
 
 
 def test_every_model_but_one_has_an_estimator():
@@ -27,14 +36,19 @@ def test_every_model_but_one_has_an_estimator():
 
 
 def test_the_api_checks_pass():
-    """The slow tests below include these, for every estimator."""
+    """The tests below include these, for every estimator."""
     checks.check_estimator(probdr.sklearn.PCA(), legacy=False)
 
 
-@pytest.mark.slow
-@each_estimator
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(own, marks=pytest.mark.exhaustive if own in COSTLY else pytest.mark.slow)
+        for own in probdr.sklearn.__all__
+    ],
+)
 def test_all_checks_pass_but_the_listed_ones(name):
-    results = checks.check_estimator(getattr(probdr.sklearn, name)(), on_fail=None, on_skip=None)
+    results = checks.check_estimator(estimator(name), on_fail=None, on_skip=None)
     failures = {own["check_name"]: own["exception"] for own in results if own["status"] == "failed"}
     assert len(results) > 40
     assert {check: error for check, error in failures.items() if check not in EXCEPTIONS.get(name, {})} == {}
@@ -54,4 +68,4 @@ def test_the_checks_of_names_and_output_tables_pass(name):
         checks.check_global_output_transform_pandas,
         checks.check_set_output_transform_polars,
     ]:
-        check(name, getattr(probdr.sklearn, name)())
+        check(name, estimator(name))

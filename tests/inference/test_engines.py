@@ -178,7 +178,7 @@ def test_a_bar_shows_only_on_a_terminal(x, monkeypatch, terminal, progress):
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("share", [0, 0.2])
+@pytest.mark.parametrize("share", [0, pytest.param(0.2, marks=pytest.mark.exhaustive)])
 def test_gradient_engines_survive_one_huge_column_in_float32(rng, share):
     x = punch(rng, planted(rng), share) * [1e4, 1, 1, 1, 1, 1]
     expected = probdr.gibbs(PPCA(2), x, key=0, thin=4).draws.noise_variance.mean()

@@ -174,6 +174,7 @@ def test_joint_draws_keep_each_views_own_rows(views, post):
 
 
 @pytest.mark.optimized
+@pytest.mark.exhaustive
 def test_criticism_passes_the_truth_and_names_a_view_and_a_column(views, post):
     assert probdr.criticize(post, views, key=0).passed
     spoiled = views | {"b": views["b"].assign(b4=1.0 * (views["b"]["b4"] > 0))}

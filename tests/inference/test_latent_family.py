@@ -64,6 +64,7 @@ def test_gibbs_targets_the_posterior_of_generative(rng, x64, model):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [FactorAnalysis(2, rotation="promax"), PCCA(2)], ids=str)
 @pytest.mark.parametrize("engine", [ENGINES[0], *(pytest.param(e, marks=pytest.mark.optimized) for e in ENGINES[1:])])
+@pytest.mark.exhaustive
 def test_with_many_rows_every_engine_gives_the_large_sample_errors(rng, model, engine):
     views = [1e3 * view + 1e4 for view in views_for(model, rng, 4000)]
     post = engine(model, *views, key=0, **({"target_accept_prob": 0.95} if engine is probdr.nuts else {}))

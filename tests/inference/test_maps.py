@@ -115,7 +115,10 @@ def test_nuts_agrees_with_numpyros_own_where_the_slices_jacobian_matters(rng, k)
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     ("engine", "noise"),
-    [pytest.param(probdr.infer, 0.05, marks=pytest.mark.exhaustive), (probdr.infer, 0.4), (probdr.svi, 0.05)],
+    [
+        (probdr.infer, 0.4),
+        *(pytest.param(own, 0.05, marks=pytest.mark.exhaustive) for own in (probdr.infer, probdr.svi)),
+    ],
 )
 def test_regions_cover_the_truth(rng, engine, noise):
     sites = {"z": rng.normal(size=(40, N, 2)), "noise_variance": np.full(40, noise**2)}

@@ -67,6 +67,7 @@ def on_grids(post, table, i):
         yield list(own.distributions(z, **parts)), z[:, 0], weights
 
 
+@pytest.mark.exhaustive
 def test_regions_probabilities_and_intervals_are_those_of_a_mixture_of_grids(mixed):
     """The row has only its lognormal and its Bernoulli cell left."""
     _, post = mixed
@@ -90,6 +91,7 @@ def test_regions_probabilities_and_intervals_are_those_of_a_mixture_of_grids(mix
     assert ({low[4], high[4]}, low[6], high[6] % 1) == ({LEVELS["ordinal"][0], LEVELS["ordinal"][-1]}, 0, 0)
 
 
+@pytest.mark.exhaustive
 def test_a_posterior_is_summarised_exported_and_saved_by_its_outputs(mixed, tmp_path):
     table, post = mixed
     assert post.interval("coefficients")[0].shape == (10, 1)
@@ -155,6 +157,7 @@ def test_generative_simulates_each_likelihood_within_its_support():
     assert not np.any(drawn["x"][..., 2] % 1)
 
 
+@pytest.mark.exhaustive
 def test_joint_draws_agree_with_each_rows_own_posterior(mixed):
     table, post = mixed
     points, z = post.embed(table), np.asarray(post.sample_coordinates(0, 1000, table))
@@ -173,6 +176,7 @@ def test_joint_draws_agree_with_each_rows_own_posterior(mixed):
     assert named["mean"].isna().all()
 
 
+@pytest.mark.exhaustive
 def test_counts_that_vary_too_much_are_found(mixed, rng):
     table, post = mixed
     counts = rng.poisson(np.nan_to_num(table.data["poisson"] + 2) * rng.gamma(0.5, 2, 60))

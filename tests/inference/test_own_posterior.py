@@ -116,7 +116,8 @@ def test_numpyros_draws_of_generative_come_back_aligned(post, counts):
 @pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning")
 def test_select_finds_the_rank_and_regions_cover(counts, rng):
     x = planted_counts(rng, n=150, d=10)[0]
-    assert probdr.select(CountFactors(1), x, n_components=[1, 2], key=0).best == 2
+    with pytest.warns(probdr.DataWarning, match="largest candidate"):
+        assert probdr.select(CountFactors(1), x, n_components=[1, 2], key=0).best == 2
     result = probdr.calibrate(CountFactors(2, mean_scale=1.0), shape=(60, 6), key=0, missing=0.1, n_datasets=12)
     assert abs(result.coverage - 0.9) < 3 * result.standard_error < 0.1
     assert abs(result.new_coverage - 0.9) < 3 * result.new_standard_error < 0.1

@@ -70,6 +70,7 @@ def test_gibbs_and_nuts_agree_on_topics_and_their_learned_prior(corpus, topic_dr
     assert_same_distribution(*(features(post, "topics", "doc_topic_prior") for post in (topic_draws, other)))
 
 
+@pytest.mark.exhaustive
 def test_svi_in_minibatches_finds_the_topics_but_is_too_sure_of_them(corpus, topic_draws):
     draws = probdr.svi(TOPICS.replace(batch_size=16), corpus, key=0).draws.topics
     assert_close(draws.mean(axis=(0, 1)), topic_draws.draws.topics.mean(axis=(0, 1)), 0.1)
@@ -108,6 +109,7 @@ def test_an_empty_document_gets_the_spread_of_the_prior(corpus, topic_draws):
 
 
 @pytest.mark.filterwarnings("ignore::probdr.ConvergenceWarning", "ignore:.*closer to another topic")
+@pytest.mark.exhaustive
 def test_intervals_of_proportions_cover_and_conditional_ones_do_not(topic_draws):
     options = {"shape": (40, 12, 40), "truth": topic_draws.reference, "n_datasets": 20, "joint": False, "key": 0}
     sampled = probdr.calibrate(TOPICS, engine=SHORT_GIBBS, **options)
@@ -162,6 +164,7 @@ def test_a_user_with_no_ratings_gets_the_baseline_with_the_spread_of_the_prior(r
     assert np.all(unknown.std > known.std)
 
 
+@pytest.mark.exhaustive
 def test_regions_of_users_cover():
     """The users of one table share most of their error, so it takes 300 tables to bring the standard error to 0.01."""
     model = MatrixFactorization(2, prior_scale=1, noise_prior_scale=0.5)

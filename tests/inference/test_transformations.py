@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from every_model import GRAPHS, MODELS, SHORT, in_few_steps, suited, y_for
+from every_model import GRAPHS, MODELS, SHORT, agreement, in_few_steps, of_two, suited, y_for
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from support import (
     assert_close,
@@ -36,14 +36,15 @@ def member(stack, i):
 
 
 def is_run_by_ci(cls, engine):
-    """Each model's default engine, and each engine once."""
-    return engine in (cls(2)._capabilities.engines[0], "laplace") or cls is PPCA
+    """Each engine once, and each model's default one, unless that compiles for long or is much like another's."""
+    is_left = cls.__name__ in ("NormalFactors", "LatentDirichletAllocation", "PCCA", "MMC", "LMNN", "PullPush")
+    return cls is PPCA or (engine in (cls(2)._capabilities.engines[0], "laplace") and not is_left)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("model", "engine"), [case for case in CASES if not is_run_by_ci(*case)])
 def test_the_other_engines_can_be_traced_on_a_stack_with_no_batched_lapack_call(model, engine, rng):
-    y, model = y_for(model)(60), model(2)
+    y, model = y_for(model)(60), of_two(model)
     mapped = jax.vmap(lambda key, x: getattr(probdr, engine)(model, x, *y, key=key, **SHORT[engine]))
     program, stack = jax.make_jaxpr(mapped, return_shape=True)(np.arange(2), np.zeros((2, 60, 6), "f4"))
     assert list(batched_lapack_calls(program.jaxpr)) == []
@@ -56,7 +57,7 @@ def test_the_other_engines_can_be_traced_on_a_stack_with_no_batched_lapack_call(
     [pytest.param(*case, marks=pytest.mark.slow if is_run_by_ci(*case) else pytest.mark.exhaustive) for case in CASES],
 )
 def test_each_engine_runs_on_a_stack_and_an_invalid_table_spoils_only_itself(model, engine, rng):
-    y, model = y_for(model)(60), in_few_steps(model(2))
+    y, model = y_for(model)(60), in_few_steps(of_two(model))
     tables = suited(model, np.stack([planted(rng), planted(rng)]))
     tables[1, 4, 2] = np.nan
     is_default = engine == model._capabilities.engines[0]
@@ -79,7 +80,8 @@ def test_each_engine_runs_on_a_stack_and_an_invalid_table_spoils_only_itself(mod
             assert np.abs(ours.draws._parameters[name]).max() < 1e-6
             continue
         difference = np.mean(ours.draws._parameters[name], axis=(0, 1)) - np.mean(theirs, axis=(0, 1))
-        spread = np.linalg.norm(np.std(theirs, axis=(0, 1))) + 1e-4 * np.abs(theirs).max()
+        least = agreement(model, 1e-4) if name in model._capabilities.fixed_by_svi else 1e-4  # It has no spread.
+        spread = np.linalg.norm(np.std(theirs, axis=(0, 1))) + least * np.abs(theirs).max()
         assert np.linalg.norm(difference) <= 3 * spread
     if is_default:
         assert np.isnan(points.mean[1]).all()
