@@ -26,9 +26,16 @@ def news():
 def digits(n=5000):
     """MNIST's digits (LeCun, Cortes and Burges) in 50 components, and labels. Past 5,000 come shifted copies."""
     file = np.load(find("mnist5k.npz"))
-    moves = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1), (0, 2)][: n // 5000]
+    moves = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1), (0, 2)]
+    moves = (moves + [(i, j) for i in range(-2, 3) for j in range(-2, 3) if (i, j) not in moves])[: n // 5000]
     images = np.concatenate([np.roll(file["X"].reshape(-1, 28, 28), move, (1, 2)) for move in moves])
     return PCA(50, random_state=0).fit_transform(images.reshape(n, -1).astype("f4")), np.resize(file["y"], n)
+
+
+def oil_flow():
+    """Bishop and James's (1993) 1,000 rows of 12 readings, and the regime of each."""
+    table = np.loadtxt(find("oil_flow.csv"), delimiter=",", skiprows=1)
+    return table[:, :12], table[:, 12].astype(int)
 
 
 def films():

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from scipy import linalg, sparse, stats
 from sklearn.datasets import make_swiss_roll
+from sklearn.neighbors import NearestNeighbors
 from speed import resident
 
 import probdr
@@ -85,6 +86,30 @@ def tsne(n):
     return f"t-SNE, {n:,} digits", 90 * n, seconds, None, resident("VmHWM"), f"{fit.info.n_iter} steps"
 
 
+def umap(n):
+    """The entries are the neighbours."""
+    x = data.digits(n)[0]
+    Path("/proc/self/clear_refs").write_text("5")
+    fit, seconds = timed(probdr.UMAP(2).fit, x, key=0)
+    return f"UMAP, {n:,} digits", 14 * n, seconds, None, resident("VmHWM"), f"{fit.info.n_iter} steps"
+
+
+def search(kind):
+    """The recall is that of 1,000 rows, against scikit-learn's exact search."""
+    rng, n = np.random.default_rng(0), 100_000
+    if kind == "digits":
+        x = data.digits(n)[0]
+    else:
+        x = np.tanh(rng.standard_normal((n, 20), "f4") @ rng.standard_normal((20, 384), "f4") / 20**0.5)
+        x += 0.05 * rng.standard_normal(x.shape, "f4")
+    Path("/proc/self/clear_refs").write_text("5")
+    near, seconds = timed(probdr.Neighbors, x, 15)
+    peak, some = resident("VmHWM"), rng.choice(n, 1000, replace=False)
+    true = NearestNeighbors(n_neighbors=16).fit(x).kneighbors(x[some])[1]
+    recall = np.mean(np.any(near.indices[some, :, None] == true[:, None], axis=2))
+    return f"15 `Neighbors`, {n:,} × {x.shape[1]}, {kind}", 15 * n, seconds, None, peak, f"recall {recall:.3f}"
+
+
 def stream(n):
     """Batches of 10,000 float32 rows near 1,000. The time includes making them, and their sums in float64."""
     rng, sums, deviations = np.random.default_rng(0), np.zeros((2, 20)), np.geomspace(0.1, 10, 20, dtype="f4")
@@ -140,6 +165,8 @@ JOBS = {
     "neighbors": (neighbors, [5000, 20_000]),
     "landmarks": (landmarks, [10_000, 100_000]),
     "tsne": (tsne, [5000, 50_000]),
+    "umap": (umap, [10_000, 100_000]),
+    "search": (search, ["digits", "near a surface of 20 dimensions"]),
     "engines": (engine, ["svi", "gibbs"]),
 }
 

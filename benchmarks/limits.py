@@ -61,6 +61,9 @@ JOBS = {
     "MDS of 50,000 points": many_points(probdr.MDS(2)),
     "Isomap of 50,000 points": many_points(probdr.Isomap(2)),
     "MVU of 50,000 points": many_points(probdr.MVU(2)),
+    "KernelPCA of 50,000 points": many_points(probdr.KernelPCA(2)),
+    "1,000 neighbours of 10⁶ rows": lambda: partial(probdr.Neighbors, normal(10**6, 3), 1000),
+    "GPLVM with 5,000 inducing points": many_points(probdr.GPLVM(2, n_inducing=5000)),
     "t-SNE of 50,000 points in 3-D": many_points(probdr.TSNE(3)),
     "The stress of 50,000 points": lambda: partial(probdr.losses.stress, normal(50_000, 2), normal(50_000, 3)),
     "`Distances` of 50,000 points' pairs": lambda: partial(

@@ -92,7 +92,7 @@ def tsne(n, target):
 
     def quality(ours, peer):
         a, b = (divergence(z, peer.affinities.P.tocoo()) for z in (ours.coordinates, peer))
-        return a < 1.02 * b, f"divergence {a:.3f} in {ours.info.n_iter} steps, peer {b:.3f}"
+        return a < (1.02 if n <= 5000 else 1) * b, f"divergence {a:.3f} in {ours.info.n_iter} steps, peer {b:.3f}"
 
     sides = lambda: probdr.TSNE(2).fit(x), lambda: openTSNE.TSNE(n_jobs=2, random_state=0).fit(x)
     return Job(f"t-SNE, {n:,} digits", "openTSNE", target, *sides, quality, rounds=1)
@@ -105,5 +105,5 @@ JOBS = {
     "lle": functools.partial(on_a_roll, probdr.LLE, manifold.LocallyLinearEmbedding),
     "mvu": mvu,
     "tsne": functools.partial(tsne, 5000, 1.5),
-    "tsne-large": functools.partial(tsne, 50_000, None),
+    "tsne-large": functools.partial(tsne, 50_000, 2),
 }

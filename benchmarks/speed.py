@@ -16,6 +16,7 @@ import sys
 import time
 from pathlib import Path
 
+import curve_jobs
 import jax
 import jobs
 import map_jobs
@@ -26,7 +27,8 @@ import sparse_jobs
 import transformation_jobs
 import view_jobs
 
-MODULES = jobs, mixed_jobs, view_jobs, sparse_jobs, objective_jobs, map_jobs, pipeline_jobs, transformation_jobs
+MODULES = jobs, mixed_jobs, view_jobs, sparse_jobs, objective_jobs, map_jobs, curve_jobs
+MODULES += pipeline_jobs, transformation_jobs
 JOBS = {name: job for module in MODULES for name, job in module.JOBS.items()}
 HEADER = ["Job", "probdr", "Peer", "Ratio", "Target", "First call", "Extra memory: first, warm, peer", "Quality"]
 

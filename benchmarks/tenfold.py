@@ -133,6 +133,10 @@ JOBS = {
     "isomap": ("pairs", roll(probdr.Isomap(2), partial(side, 3000))),
     "lle": ("rows", roll(probdr.LLE(2), lambda times: 3000 * times)),
     "mvu": ("pairs", roll(probdr.MVU(2), partial(side, 1500))),
+    "gplvm": ("rows", lambda times: partial(probdr.GPLVM(3).fit, np.tanh(table(500 * times, 20, 3, 0.3)))),
+    "kernel-pca": ("pairs", lambda times: partial(probdr.KernelPCA(10).fit, table(int(2000 * times**0.5), 50, 10))),
+    "landmarks": ("rows", rows(probdr.KernelPCA(10, n_landmarks=300), 20_000, 50)),
+    "umap": ("rows", lambda times: partial(probdr.UMAP(2).fit, data.digits(10_000 * times)[0], key=0)),
     "tsne": ("rows", lambda times: partial(probdr.TSNE(2).fit, data.digits(5000 * times)[0])),
 }
 

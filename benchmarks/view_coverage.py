@@ -44,11 +44,11 @@ def ranks(n_datasets=100):
     return all(np.mean(own) >= 0.9 for own in found.values())
 
 
-def groups(designs=DESIGNS, n_datasets=40):
+def groups():
     """Regions of the six active factors, intervals of their shares of variance, and predictions of an absent view."""
     print("\n| Views | Training rows | New rows | Shares | Absent view | Volume | Warned |\n" + "|---" * 7 + "|")
     passed = []
-    for design in designs:
+    for design, n_datasets in zip(DESIGNS, (24, 24, 24, 12), strict=True):  # Discrete views take five times as long.
         rng = np.random.default_rng(2)
         *shares, volumes, doubts = np.transpose([_trial(design, rng, key) for key in range(n_datasets)])
         cells = design, *map(mean_and_error, shares), f"{volumes.mean():.1e}", f"{doubts.sum():.0f} of {n_datasets}"
