@@ -64,6 +64,13 @@ class Decoder(Struct):
         """log p(x | z) − ‖z‖²/2, for one working row."""
         return log_likelihoods(*self.moments(z[None]), row)[0] - z @ z / 2
 
+    def information(self, z: Array, rows: Rows) -> Array:
+        """(k, k, n): Gauss–Newton's curvature of `log_joint` at each row's (n, k) point, which is always definite."""
+        steps = self.inducing.T[None] - (self.roots[None] * z)[:, :, None]
+        slopes = self.roots[None, :, None] * steps * jnp.exp(-jnp.sum(steps**2, axis=1, keepdims=True) / 2)
+        jacobians = slopes @ (self.to_features @ self.weights) * jnp.sqrt(rows.mask / self.moments(z)[1])[:, None]
+        return jnp.moveaxis(jacobians @ jacobians.mT, 0, -1) + jnp.eye(len(self.roots))[:, :, None]
+
     def fixed(self) -> "Decoder":
         """The same, with no derivative."""
         return lax.stop_gradient(self)

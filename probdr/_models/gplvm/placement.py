@@ -1,6 +1,6 @@
 """The posterior of a new row's z, which may have several modes, or be a ridge if the row has few cells.
 
-Newton's method climbs from several starts. Fixed nodes are then spread over the normal at each mode, and over the
+Gauss–Newton steps climb from several starts. Fixed nodes are then spread over the normal at each mode, and over the
 prior, and weighted as draws from the mixture of all those (Veach and Guibas, 1995). A sharp posterior is resolved by
 the modes' nodes, and a vague one by the prior's.
 """
@@ -20,13 +20,15 @@ from probdr._data.rows import Rows
 from probdr._linalg import lapack
 from probdr._linalg.distances import squared_differences
 from probdr._linalg.norms import one_if_zero
-from probdr._models.general.conditional import Modes, balanced_nodes, differentiable, find_modes
+from probdr._models.general.conditional import Modes, balanced_nodes, differentiable, find_modes, search_modes
 from probdr._models.gplvm.decoder import Decoder, log_likelihoods
 
 T = TypeVar("T")
 
 N_STARTS = 4
 _N_PRIOR_NODES, _N_MODE_NODES, _MOST_ANCHORS = 512, 32, 512
+_ROUGH_TOLERANCE = 1e-2
+"""In nats. Only the highest of the modes is then found precisely."""
 _APART = 0.5
 """The least distance between two starts, along the most relevant axis."""
 
@@ -121,12 +123,18 @@ class Placer(NamedTuple):
 
         def search(rows: Rows) -> tuple[Modes, tuple[Array, Array]]:
             repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, n_starts, axis=0), lax.stop_gradient(rows))
-            found = find_modes(fixed, repeated, jax.vmap(starts_of)(lax.stop_gradient(rows)).reshape(-1, k))
+
+            def derivatives(z: Array) -> tuple[Array, Array, Array]:
+                values, gradients = jax.vmap(jax.value_and_grad(fixed.log_joint))(z.T, repeated)
+                return values, gradients.T, fixed.information(z.T, repeated)
+
+            starts = jax.vmap(starts_of)(lax.stop_gradient(rows)).reshape(-1, k)
+            found = search_modes(derivatives, starts.T, _ROUGH_TOLERANCE, is_concave=True)
             heights = jax.vmap(fixed.log_joint)(found.z, repeated).reshape(-1, n_starts)
             # Rounding must not decide between two searches that found one mode.
-            is_highest = heights >= heights.max(axis=1, keepdims=True) - 1e-2
+            is_highest = heights >= heights.max(axis=1, keepdims=True) - 10 * _ROUGH_TOLERANCE
             best = n_starts * jnp.arange(len(heights)) + is_highest.argmax(axis=1)
-            highest = differentiable(decoder, rows, Modes(found.z[best], found.roots[:, :, best]))
+            highest = differentiable(decoder, rows, find_modes(fixed, rows, found.z[best]))
             roots = jnp.moveaxis(found.roots, -1, 0).reshape(-1, n_starts, k, k)
             return highest._replace(roots=found.roots[:, :, best]), (found.z.reshape(-1, n_starts, k), roots)
 
