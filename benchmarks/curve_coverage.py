@@ -19,7 +19,7 @@ def curves(n_datasets=20):
     shares = np.transpose([_trial(rng, key) for key in range(n_datasets)])
     print("\n| What is covered | Coverage |\n|---|---|")
     print("\n".join(f"| {name} | {mean_and_error(own)} |" for name, own in zip(names, shares, strict=True)))
-    return all(0.85 < own.mean() < 0.95 for own in shares[3:]) & _oil_flow(rng)
+    return all(0.85 < own.mean() < 0.95 for own in shares[3:]) & _oil_flow(np.random.default_rng(1))
 
 
 def _hide(rng, x):
@@ -53,8 +53,14 @@ def _oil_flow(rng):
     seen = _hide(rng, x)
     post, linear = probdr.infer(model, seen, key=0), probdr.FactorAnalysis(2).fit(seen)
     errors = [np.mean((own - x)[np.isnan(seen)] ** 2) ** 0.5 for own in (post.impute(seen).mean, linear.impute(seen))]
+    earlier = probdr.infer(probdr.GPLVM(10), x[:800], key=0)
     scores = model.fit(x[:800]).log_prob(np.r_[x[800:], rng.permuted(x[800:], axis=0)])
+    halved = _covered(earlier, np.where(np.arange(12) % 2, x[800:], np.nan), x[800:])
     coverage, area = _covered(post, seen, x), roc_auc_score(np.arange(400) < 200, scores)
-    print("\n| Oil flow | Error | FactorAnalysis's | Coverage | AUC of shuffled rows |\n" + "|---" * 5 + "|")
-    print(f"| k = 2 | {errors[0]:.3f} | {errors[1]:.3f} | {coverage:.3f} | {area:.3f} |")
+    print(
+        "\n| Oil flow | Error | FactorAnalysis's | Coverage | AUC | Coverage at k = 10, with every other gauge lost |\n"
+        + "|---" * 6
+        + "|"
+    )
+    print(f"| k = 2 | {errors[0]:.3f} | {errors[1]:.3f} | {coverage:.3f} | {area:.3f} | {halved:.3f} |")
     return errors[0] < 0.8 * errors[1] and 0.85 < coverage < 0.95 and area > 0.95

@@ -34,13 +34,13 @@ for (name, z), ax in zip(maps.items(), panels, strict=True):
     print(f"{name}: {n_strangers} rows have a nearest neighbour of another regime.")
     probdr.plot.embedding(z, color=regimes, ax=ax).set_title(name)
 
-# Half of the gauges fail in 40 later rows. Each row is placed from the rest, and decoded.
-true = later.to_numpy()[:, ::2]
-filled = post.impute(later.mask(np.tile([True, False], (40, 6))))
-mean, low, high = (np.asarray(own)[:, ::2] for own in (filled.mean, *filled.interval(0.9)))
+# A quarter of the readings of 40 later rows are lost. Each row is placed from the rest, and decoded.
+is_lost = np.random.default_rng(0).random(later.shape) < 0.25
+true, filled = later.to_numpy()[is_lost], post.impute(later.mask(is_lost))
+mean, low, high = (np.asarray(own)[is_lost] for own in (filled.mean, *filled.interval(0.9)))
 print(f"The 90% intervals hold {np.mean((low <= true) & (true <= high)):.0%} of the lost readings.")
-last.errorbar(true.ravel(), mean.ravel(), (high - mean).ravel(), fmt=".", elinewidth=0.5)
+last.errorbar(true, mean, high - mean, fmt=".", elinewidth=0.5)
 last.axline((0, 0), slope=1, color="0.6", linewidth=1)
-last.set(xlabel="lost reading", ylabel="prediction, with its 90% interval", title="Six of twelve gauges lost")
+last.set(xlabel="lost reading", ylabel="prediction, with its 90% interval", title="Lost readings of later rows")
 figure.savefig(arguments.picture, dpi=110)
 print(f"Wrote {arguments.picture}.")

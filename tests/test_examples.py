@@ -143,7 +143,7 @@ def test_gplvm_parts_the_regimes_of_the_oil_flow_and_predicts_lost_readings(run,
     output = run("oil_flow.py", data_folder / "oil_flow.csv")
     linear, curved = map(int, re.findall(r"(\d+) rows have", output))
     assert curved <= 5 < 100 < linear
-    assert 85 <= int(re.search(r"hold (\d+)%", output)[1]) <= 95
+    assert abs(int(re.search(r"hold (\d+)%", output)[1]) - 90) < 9  # Three standard errors of 120 readings.
 
 
 @pytest.mark.optimized

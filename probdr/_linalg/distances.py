@@ -104,6 +104,31 @@ def squared_lengths(z: Array, neighbors: Array) -> Array:
     return functools.reduce(jnp.add, ((column[:, None] - column[neighbors]) ** 2 for column in z.T))
 
 
+def link_gradient(term: Callable[[Array], Array], z: Array, neighbors: Array, weights: Array) -> Array:
+    """The (n, k) gradient in z of the sum of `weights * term(squared_lengths(z, neighbors))`.
+
+    A CPU takes one neighbour of every row at a time, which stays in its cache, and is three times as fast.
+    """
+
+    def at_once(z: Array) -> Array:
+        return jax.grad(lambda own: jnp.sum(weights * term(squared_lengths(own, neighbors))))(z)
+
+    def in_turn(z: Array) -> Array:
+        columns = list(z.T)
+
+        def add(totals: list[Array], links: tuple[Array, Array]) -> tuple[list[Array], None]:
+            ends, own = links
+            steps = [column - column.at[ends].get(mode="promise_in_bounds") for column in columns]
+            squared = functools.reduce(jnp.add, map(jnp.square, steps))
+            slopes = 2 * own * jax.grad(lambda squared: term(squared).sum())(squared)
+            pairs = zip(totals, (slopes * step for step in steps), strict=True)
+            return [(total + pull).at[ends].add(-pull, mode="promise_in_bounds") for total, pull in pairs], None
+
+        return jnp.stack(lax.scan(add, list(map(jnp.zeros_like, columns)), (neighbors.T, weights.T))[0], axis=1)
+
+    return lax.platform_dependent(z, cpu=in_turn, default=at_once)
+
+
 def _centred(points: Array, about: Array) -> Array:
     return points - lax.stop_gradient(about.mean(axis=0, keepdims=True))
 

@@ -161,11 +161,14 @@ class Curve(NamedTuple):
 def cross_entropy(z: Array, graph: Memberships, curve: Curve, key: Array | None) -> Array:
     """`umap`, of checked arguments."""
     pull = 2 * jnp.sum(graph.weights * curve.pull(squared_lengths(z, graph.neighbors)))
+    return (pull + repulsion(z, graph, curve, key)) / len(z)
+
+
+def repulsion(z: Array, graph: Memberships, curve: Curve, key: Array | None) -> Array:
+    """The second term of `umap`, summed over the rows."""
     if key is None:
-        push = sum_over_rows(_mean_push, z, (graph.degrees, curve))
-    else:
-        push = jnp.sum(graph.degrees * _sampled_push(z, curve, key))
-    return (pull + _NEGATIVE_RATE / 2 * push) / len(z)
+        return _NEGATIVE_RATE / 2 * sum_over_rows(_mean_push, z, (graph.degrees, curve))
+    return _NEGATIVE_RATE / 2 * jnp.sum(graph.degrees * _sampled_push(z, curve, key))
 
 
 def _mean_push(squared: Array, rows: Array, extras: tuple[Array, Curve]) -> Array:

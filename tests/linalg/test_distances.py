@@ -1,10 +1,11 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from support import assert_close
 
-from probdr._linalg.distances import nearest_neighbors, sum_over_rows
+from probdr._linalg.distances import link_gradient, nearest_neighbors, sum_over_rows
 
 
 @pytest.mark.parametrize("gap", [100, 3e4])
@@ -29,3 +30,9 @@ def test_a_sum_has_both_derivatives_of_its_closed_form(rng, x64):
     arguments = rng.normal(size=(6, 4)), 1.5
     for derivative in (jax.grad, jax.jacfwd, jax.hessian):
         assert_close(derivative(by_pairs, (0, 1))(*arguments), derivative(closed, (0, 1))(*arguments), 1e-10)
+
+
+def test_the_gradient_over_links_is_that_of_their_sum(rng):
+    z, neighbors, weights = rng.normal(size=(30, 3)).astype("f4"), rng.integers(30, size=(30, 5)), rng.random((30, 5))
+    expected = jax.grad(lambda z: jnp.sum(weights * jnp.log1p(jnp.sum((z[:, None] - z[neighbors]) ** 2, axis=2))))(z)
+    assert_close(jax.jit(lambda *own: link_gradient(jnp.log1p, *own))(z, neighbors, weights), expected, 1e-5)

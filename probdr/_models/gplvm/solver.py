@@ -44,6 +44,7 @@ def solve(
     climb_key, last_key = jax.random.split(key)
     free, n_iter, status = _climb(bound, start, climb_key, rate, max_iter * is_valid, tol)
 
+    free = _fitted_to_prior(free, bound.weights)
     order = jnp.argsort(-free.log_relevance)
     signs, moved = peak_signs(free.means[:, order])[None], ("means", "log_deviations", "inducing", "log_relevance")
     free = free._replace(**{name: getattr(free, name)[..., order] for name in moved})
@@ -65,6 +66,19 @@ def solve(
         "_covariances": weights.covariances,
     }
     return nan_if_failed(Info(jnp.maximum(table.status, status), n_iter, table.log_units - value), fields)
+
+
+def _fitted_to_prior(free: Free, weights: Array) -> Free:
+    """Shift and stretch each axis until the rows' normals together have a mean of 0 and a variance of 1.
+
+    With the relevance and the inducing points moved too, only the divergence from the prior changes, and this is its
+    minimum. The steps crawl along these directions.
+    """
+    shares = weights / weights.sum()
+    centre = (shares @ free.means)[None]
+    size = jnp.sqrt(shares @ ((free.means - centre) ** 2 + jnp.exp(2 * free.log_deviations)))[None]
+    moved = (free.means - centre) / size, free.log_deviations - jnp.log(size), (free.inducing - centre) / size
+    return Free(*moved, free.log_relevance + 2 * jnp.log(size[0]), free.log_signal, free.log_noise)
 
 
 def _from_pca(bound: Bound, k: int, m: int) -> Free:

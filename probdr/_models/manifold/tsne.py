@@ -15,7 +15,7 @@ from probdr._core.pytree import static
 from probdr._core.status import Info, nan_if_failed
 from probdr._data.neighbors import graph_of, metric_of
 from probdr._data.points import Points, features, unit_of
-from probdr._linalg.distances import squared_differences
+from probdr._linalg.distances import link_gradient, squared_differences
 from probdr._linalg.grid import cauchy_sum
 from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
@@ -158,9 +158,8 @@ def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: i
         z = now.z + now.velocity
         z -= z.mean(axis=0, keepdims=True)
         normalizer, push = repel(z)
-        slope = together(
-            jax.grad(attraction)(z, p) + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1), copies
-        )
+        pull = link_gradient(jnp.log1p, z, p.neighbors, p.chances) / n
+        slope = together(pull + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1), copies)
         gains = jnp.where(slope * now.velocity < 0, now.gains + 0.2, 0.8 * now.gains + 0.01)
         velocity = _MOMENTUM * now.velocity - n / 4 * gains * slope
         velocity /= jnp.maximum(jnp.sqrt(jnp.sum(velocity**2, axis=1, keepdims=True)) / _MAX_STEP, 1)

@@ -16,7 +16,7 @@ from probdr._core.pytree import static
 from probdr._core.status import Info, Status, flag, nan_if_failed
 from probdr._data.neighbors import METRICS, graph_of, read_under_metric
 from probdr._data.points import Points, features, unit_of
-from probdr._linalg.distances import squared_differences, squared_lengths
+from probdr._linalg.distances import link_gradient, squared_differences
 from probdr._linalg.newton import lowest_minimum
 from probdr._linalg.norms import one_if_zero
 from probdr._models.framework.symmetry import RigidMotion
@@ -30,6 +30,7 @@ from probdr.losses._umap import (
     cross_entropy,
     degrees_of_membership,
     memberships_among,
+    repulsion,
     require_neighborhood,
 )
 
@@ -149,11 +150,9 @@ def _smoothed(start: Array, links: Memberships) -> Array:
         centred = z - z.mean(axis=0, keepdims=True)
         return _FIRST_EXTENT * centred / one_if_zero(jnp.abs(centred).max(axis=0, keepdims=True))
 
-    def tension(z: Array) -> Array:
-        return jnp.sum(links.weights * squared_lengths(z, links.neighbors)) / 2
-
     def smooth(_: int, z: Array) -> Array:
-        return z - _SMOOTHING * jax.grad(tension)(z) / links.degrees[:, None]
+        tension = link_gradient(lambda squared: squared / 2, z, links.neighbors, links.weights)
+        return z - _SMOOTHING * tension / links.degrees[:, None]
 
     start = spread(start)
     return spread(lax.fori_loop(0, _N_SMOOTHINGS, smooth, start) + 1e-3 * start)
@@ -170,7 +169,8 @@ def _lay_out(
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, mean, square = state
-        slope = n * together(jax.grad(cross_entropy)(z, links, curve, jax.random.fold_in(key, i)), copies)
+        pull = 2 * link_gradient(curve.pull, z, links.neighbors, links.weights)
+        slope = together(pull + jax.grad(repulsion)(z, links, curve, jax.random.fold_in(key, i)), copies)
         mean += (1 - _MOMENTUM) * (slope - mean)
         square += jnp.maximum(1 - _MEMORY, 1 / (i + 1)) * (jnp.mean(slope**2, axis=1, keepdims=True) - square)
         return z - _FIRST_RATE * (1 - i / n_epochs) ** 2 * mean * lax.rsqrt(square + 1e-12), mean, square
