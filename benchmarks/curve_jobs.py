@@ -1,6 +1,9 @@
 """The jobs of speed.py for GPLVM, KernelPCA and UMAP. scikit-learn scores both sides."""
 
 import functools
+import pickle
+import subprocess
+import sys
 import warnings
 
 import data
@@ -91,11 +94,30 @@ def umap_of(n, target, n_held_out=0):
     return Job(title, "umap-learn", target, ours, peer, quality, rounds=1, needs_warm_peer=n <= 5000)
 
 
+def umap_afresh():
+    """Each call is a new process, with its imports. The peer's cache on disk is filled, and probdr has none."""
+    x, labels = data.digits()
+
+    def in_a_process(statement):
+        script = "import pickle, sys; x = pickle.load(sys.stdin.buffer); {}; pickle.dump(z, sys.stdout.buffer)"
+        command = [sys.executable, "-W", "ignore", "-c", script.format(statement)]
+        return lambda: pickle.loads(subprocess.check_output(command, input=pickle.dumps(x)))
+
+    def quality(*sides):
+        a, b = (scores(x, labels, own)[0] for own in sides)
+        return a > b - 0.005, f"trustworthiness {a:.4f}, peer {b:.4f}"
+
+    ours = in_a_process("import numpy, probdr; z = numpy.asarray(probdr.UMAP(2).fit(x, key=0).coordinates)")
+    peer = in_a_process("import umap; z = umap.UMAP().fit_transform(x)")
+    return Job("UMAP, 5,000 digits, in a fresh process", "umap-learn", 1, ours, peer, quality, rounds=1)
+
+
 JOBS = {
     "gplvm": gplvm,
     "kernel-pca": functools.partial(kernel_pca, "auto", 2),
     "kernel-pca-arpack": functools.partial(kernel_pca, "arpack", None),
     "umap": functools.partial(umap_of, 5000, 3),
+    "umap-fresh": umap_afresh,
     "umap-new": functools.partial(umap_of, 5000, None, 1000),
     "umap-large": functools.partial(umap_of, 100_000, 2),
 }

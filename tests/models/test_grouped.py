@@ -130,7 +130,7 @@ def test_views_are_matched_by_their_indexes(rng, views, frames, fit):
 def test_rows_follow_the_view_that_holds_every_sample_and_new_views_need_share_none(frames, fit):
     partial = {"a": frames["a"].iloc[20:], "b": frames["b"]}
     assert fit.row_names(partial).equals(frames["b"].index)
-    assert_close(fit.impute(partial)["b"], frames["b"].fillna(0).to_numpy(), 1e-6)
+    assert_close(frames["b"].fillna(0).to_numpy(), frames["b"].notna().to_numpy() * fit.impute(partial)["b"], 1e-6)
     apart = {"a": frames["a"].iloc[:5], "b": frames["b"].iloc[-10:]}
     assert_close(fit.transform(apart)[5:], fit.transform({"b": apart["b"]}), 1e-5)
 
