@@ -10,6 +10,7 @@ import data
 import numpy as np
 from jobs import Job
 from sklearn import decomposition, manifold, neighbors
+from threadpoolctl import threadpool_limits
 
 import probdr
 
@@ -20,6 +21,7 @@ def strangers(z, labels):
 
 
 def gplvm():
+    """GPy starts from a small noise, without which it ends far worse, and has one thread, as its matrices are small."""
     import GPy
 
     x, labels = data.oil_flow()
@@ -30,8 +32,9 @@ def gplvm():
 
     def peer():
         np.random.seed(0)
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
             model = GPy.models.BayesianGPLVM(x - x.mean(axis=0), 10, num_inducing=50)
+            model.likelihood.variance = x.var(axis=0).mean() / 100
             model.optimize()
         return np.asarray(model.X.mean), np.asarray(model.kern.lengthscale) ** -2
 
@@ -71,7 +74,7 @@ def umap_of(n, target, n_held_out=0):
     """The peer has no seed, so that it uses both cores. One fit of a few rows compiles it before it is timed."""
     import umap
 
-    warnings.filterwarnings("ignore", module="umap")
+    warnings.simplefilter("ignore", FutureWarning)
     x, labels = (own[np.random.default_rng(0).permutation(n)] for own in data.digits(n))
     training, new = np.split(x, [n - n_held_out])
     if n > 5000:

@@ -95,7 +95,7 @@ def tsne(n, target):
         return a < (1.02 if n <= 5000 else 1) * b, f"divergence {a:.3f} in {ours.info.n_iter} steps, peer {b:.3f}"
 
     sides = lambda: probdr.TSNE(2).fit(x), lambda: openTSNE.TSNE(n_jobs=2, random_state=0).fit(x)
-    return Job(f"t-SNE, {n:,} digits", "openTSNE", target, *sides, quality, rounds=1)
+    return Job(f"t-SNE, {n:,} digits", "openTSNE", target, *sides, quality, rounds=1, needs_warm_peer=n <= 5000)
 
 
 JOBS = {

@@ -104,11 +104,13 @@ def squared_lengths(z: Array, neighbors: Array) -> Array:
     return functools.reduce(jnp.add, ((column[:, None] - column[neighbors]) ** 2 for column in z.T))
 
 
-def link_gradient(term: Callable[[Array], Array], z: Array, neighbors: Array, weights: Array) -> Array:
-    """The (n, k) gradient in z of the sum of `weights * term(squared_lengths(z, neighbors))`.
+def link_gradient(term: Callable[[Array], Array], neighbors: Array, weights: Array) -> Callable[[Array], Array]:
+    """The (n, k) gradient of the sum of `weights * term(squared_lengths(z, neighbors))`, as a function of z.
 
-    A CPU takes one neighbour of every row at a time, which stays in its cache, and is three times as fast.
+    A CPU takes one neighbour of every row at a time, which stays in its cache, and is three times as fast. Call this
+    outside a loop, so that the links are transposed only once.
     """
+    by_rank = neighbors.T, weights.T
 
     def at_once(z: Array) -> Array:
         return jax.grad(lambda own: jnp.sum(weights * term(squared_lengths(own, neighbors))))(z)
@@ -124,9 +126,9 @@ def link_gradient(term: Callable[[Array], Array], z: Array, neighbors: Array, we
             pairs = zip(totals, (slopes * step for step in steps), strict=True)
             return [(total + pull).at[ends].add(-pull, mode="promise_in_bounds") for total, pull in pairs], None
 
-        return jnp.stack(lax.scan(add, list(map(jnp.zeros_like, columns)), (neighbors.T, weights.T))[0], axis=1)
+        return jnp.stack(lax.scan(add, list(map(jnp.zeros_like, columns)), by_rank)[0], axis=1)
 
-    return lax.platform_dependent(z, cpu=in_turn, default=at_once)
+    return lambda z: lax.platform_dependent(z, cpu=in_turn, default=at_once)
 
 
 def _centred(points: Array, about: Array) -> Array:

@@ -35,4 +35,4 @@ def test_a_sum_has_both_derivatives_of_its_closed_form(rng, x64):
 def test_the_gradient_over_links_is_that_of_their_sum(rng):
     z, neighbors, weights = rng.normal(size=(30, 3)).astype("f4"), rng.integers(30, size=(30, 5)), rng.random((30, 5))
     expected = jax.grad(lambda z: jnp.sum(weights * jnp.log1p(jnp.sum((z[:, None] - z[neighbors]) ** 2, axis=2))))(z)
-    assert_close(jax.jit(lambda *own: link_gradient(jnp.log1p, *own))(z, neighbors, weights), expected, 1e-5)
+    assert_close(jax.jit(link_gradient(jnp.log1p, neighbors, weights.astype("f4")))(z), expected, 1e-5)

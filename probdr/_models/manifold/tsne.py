@@ -152,14 +152,14 @@ def _descend(p: Affinities, start: Array, copies: Any, n_early: int, max_iter: i
     """
     message = "t-SNE's descent magnifies any change, so its fit has no derivative. probdr.losses.tsne has one."
     (p, start), (n, k) = without_derivative((p, start), message), start.shape
+    pull = link_gradient(jnp.log1p, p.neighbors, p.chances)
     repel = cauchy_sum if n > _MAX_EXACT and k <= 2 else jax.value_and_grad(exact_cauchy_sum)
 
     def step(i: Array, now: _Descent) -> _Descent:
         z = now.z + now.velocity
         z -= z.mean(axis=0, keepdims=True)
         normalizer, push = repel(z)
-        pull = link_gradient(jnp.log1p, z, p.neighbors, p.chances) / n
-        slope = together(pull + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1), copies)
+        slope = together(pull(z) / n + push / normalizer / jnp.where(i < n_early, _EXAGGERATION, 1), copies)
         gains = jnp.where(slope * now.velocity < 0, now.gains + 0.2, 0.8 * now.gains + 0.01)
         velocity = _MOMENTUM * now.velocity - n / 4 * gains * slope
         velocity /= jnp.maximum(jnp.sqrt(jnp.sum(velocity**2, axis=1, keepdims=True)) / _MAX_STEP, 1)

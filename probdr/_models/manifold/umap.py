@@ -151,10 +151,9 @@ def _smoothed(start: Array, links: Memberships) -> Array:
         return _FIRST_EXTENT * centred / one_if_zero(jnp.abs(centred).max(axis=0, keepdims=True))
 
     def smooth(_: int, z: Array) -> Array:
-        tension = link_gradient(lambda squared: squared / 2, z, links.neighbors, links.weights)
-        return z - _SMOOTHING * tension / links.degrees[:, None]
+        return z - _SMOOTHING * tension(z) / links.degrees[:, None]
 
-    start = spread(start)
+    start, tension = spread(start), link_gradient(lambda squared: squared / 2, links.neighbors, links.weights)
     return spread(lax.fori_loop(0, _N_SMOOTHINGS, smooth, start) + 1e-3 * start)
 
 
@@ -166,11 +165,11 @@ def _lay_out(
     message = "UMAP's descent magnifies any change, so its fit has no derivative. probdr.losses.umap has one."
     links, start, min_dist = without_derivative((links, start, min_dist), message)
     n, curve = len(start), Curve.of(min_dist)
+    pull = link_gradient(curve.pull, links.neighbors, links.weights)
 
     def step(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, mean, square = state
-        pull = 2 * link_gradient(curve.pull, z, links.neighbors, links.weights)
-        slope = together(pull + jax.grad(repulsion)(z, links, curve, jax.random.fold_in(key, i)), copies)
+        slope = together(2 * pull(z) + jax.grad(repulsion)(z, links, curve, jax.random.fold_in(key, i)), copies)
         mean += (1 - _MOMENTUM) * (slope - mean)
         square += jnp.maximum(1 - _MEMORY, 1 / (i + 1)) * (jnp.mean(slope**2, axis=1, keepdims=True) - square)
         return z - _FIRST_RATE * (1 - i / n_epochs) ** 2 * mean * lax.rsqrt(square + 1e-12), mean, square
