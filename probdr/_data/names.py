@@ -109,3 +109,8 @@ def column_order(expected: Names | None, width: int, given: Names | None, given_
     if given_width != width:
         raise ValueError(f"Expected {width} columns but got {given_width}.")
     return None
+
+
+def naming(noun: str, labels: Sequence[Any]) -> str:
+    """Such as "rows 3, 5"."""
+    return f"{noun}{'s' * (len(labels) != 1)} {listing(labels)}"

@@ -15,7 +15,7 @@ from probdr._core.pytree import Struct, array_module, brief, fields_of, is_trace
 from probdr._core.status import DataWarning, warn
 from probdr._data.distances import Distances
 from probdr._data.indexes import index_of
-from probdr._data.names import Names, listing
+from probdr._data.names import Names, naming
 from probdr._data.points import Points, count_points, neighbors_within, read_points, unit_of
 from probdr._data.rows import Rows
 from probdr._data.tables import Floats, is_inspectable
@@ -163,7 +163,7 @@ def under_metric(points: Points, metric: str) -> Points:
         raise TypeError(f'Distances are already measured, so leave out metric="{metric}".')
     if is_inspectable(points.values) and (rows := np.flatnonzero(~np.any(points.values, axis=1)).tolist()):
         raise ValueError(
-            f"x is all zeros in row{'s' if len(rows) > 1 else ''} {listing(rows)}, which has no direction, and so no "
+            f"x is all zeros in {naming('row', rows)}, which has no direction, and so no "
             'cosine distance. Drop it, or use metric="euclidean".'
         )
     return points.replace(values=_unit_rows(points.values))
@@ -230,7 +230,8 @@ def _first_equal_rows(values: np.ndarray, has_copy: np.ndarray) -> np.ndarray | 
 
 def first_copies(edges: Edges) -> np.ndarray | None:
     """`Graph.copies`, by the links of no length."""
-    is_copy = edges.lengths == 0
+    if not (is_copy := edges.lengths == 0).any():
+        return None
     return _first_of_each(parts(Edges(edges.n, edges.first[is_copy], edges.second[is_copy], edges.lengths[is_copy])))
 
 

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probdr._data.names import listing
-
 FALSE_ALARMS = 0.005
 """For each check, shared among all that it tests (Bonferroni). There are about ten checks."""
 FEWEST_CELLS = 10
@@ -111,11 +109,6 @@ def worst_first(sizes: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
 def pick(labels: Sequence[Any], places: Any) -> list[Any]:
     """The labels at these positions, each once."""
     return [labels[place] for place in dict.fromkeys(np.ravel(places).tolist())]
-
-
-def naming(noun: str, labels: Sequence[Any]) -> str:
-    """Such as "rows 3, 5"."""
-    return f"{noun}{'s' * (len(labels) != 1)} {listing(labels)}"
 
 
 def in_worst(culprits: Sequence[Any], label: Any) -> str:

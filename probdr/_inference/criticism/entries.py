@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from probdr._data.names import naming
 from probdr._inference.criticism.checks import (
     FEWEST_CELLS,
     Check,
     find_outliers,
     judge,
     judge_noise_levels,
-    naming,
     pick,
     safe_log,
 )

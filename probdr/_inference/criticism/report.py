@@ -5,7 +5,8 @@ import textwrap
 from typing import Any
 
 from probdr._core.arguments import Key, as_key
-from probdr._inference.criticism.checks import FEWEST_CELLS, Check, naming
+from probdr._data.names import naming
+from probdr._inference.criticism.checks import FEWEST_CELLS, Check
 from probdr._inference.criticism.entries import check_entries
 from probdr._inference.criticism.shapes import likelihood_for
 from probdr._inference.criticism.tables import check_table

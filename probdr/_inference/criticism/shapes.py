@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probdr._inference.criticism.checks import FEWEST_CELLS, Check, in_worst, judge, naming, pick
+from probdr._data.names import naming
+from probdr._inference.criticism.checks import FEWEST_CELLS, Check, in_worst, judge, pick
 from probdr._models.framework.comparison import CONTINUOUS
 
 _TRIMMED = 0.05

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probdr._data.indexes import list_labels
+from probdr._data.names import naming
 from probdr._inference.criticism.checks import (
     FEWEST_CELLS,
     Check,
@@ -14,7 +15,6 @@ from probdr._inference.criticism.checks import (
     in_worst,
     judge,
     judge_noise_levels,
-    naming,
     pick,
     worst_first,
 )

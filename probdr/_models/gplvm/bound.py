@@ -8,7 +8,7 @@ and −2 × the bound is twice the divergence of the rows' normals from the prio
 
 The expectations are over draws of each z (Salimbeni and Deisenroth, 2017). They have closed forms, but those must be
 summed before they are whitened, which magnifies their rounding until A is indefinite in float32. A draw is whitened
-first, and costs a twentieth as much.
+first.
 """
 
 import math

@@ -13,7 +13,7 @@ from probdr._core.kernel import kernel
 from probdr._core.pytree import is_traced
 from probdr._core.status import DataWarning, nan_unless, warn
 from probdr._data.hiding import with_gaps
-from probdr._data.names import listing
+from probdr._data.names import naming
 from probdr._data.padding import over_padded
 from probdr._data.rows import Rows, read_coordinates
 from probdr._data.sharded import rowwise_kernel
@@ -114,7 +114,7 @@ class GPLVMFit(TableFit):
             is_far = np.abs(with_gaps(rows) - mean) > _FAR * scale * np.sqrt(sum(variances))
             if far := np.flatnonzero(is_far.any(axis=1)).tolist():
                 warn(
-                    f"x has a cell far beyond the training data in row{'s' * (len(far) > 1)} {listing(far)}. No point "
+                    f"x has a cell far beyond the training data in {naming('row', far)}. No point "
                     "of the map explains it, so that row's place and predictions mean nothing. Check its units.",
                     DataWarning,
                 )

@@ -148,7 +148,7 @@ class GPLVM(GenerativeModel):
         table = read_table(gathered(x), None, self.n_components, gaps=True, scaled=self.standardize)
         rows = require_rows(table, "GPLVM")
         (n, d), m = rows.shape, min(self.n_inducing, rows.shape[0])
-        n_floats = _COPIES * (n * (m + d) + m * m * (d if rows.has_gaps else 1) + 400 * m * (m + d))
+        n_floats = _COPIES * ((n + solver.PAIRS_AT_THE_END * m) * (m + d) + m * m * (d if rows.has_gaps else 1))
         require_memory(n_floats, f"{m:,} inducing points for this table", "Lower n_inducing, or fit a sample of rows")
         return with_row_names(rows.replace(), row_names(x))
 

@@ -27,7 +27,7 @@ _COST_OF_RATE = 0.3
 _FIRST_RELEVANCE, _LEAST_FIRST_RELEVANCE = 0.1, 3e-4
 _FIRST_NOISE, _FIRST_DEVIATION = 0.005, 0.07
 """Both start small. Otherwise the rows blur together before the function has learned to bend, and axes are lost."""
-_PAIRS_FOR_A_STEP, _PAIRS_AT_THE_END = 20, 400
+_PAIRS_FOR_A_STEP, PAIRS_AT_THE_END = 20, 400
 """The least number of opposite pairs of draws, over all the rows, for each inducing point."""
 
 
@@ -49,7 +49,7 @@ def solve(
     signs, moved = peak_signs(free.means[:, order])[None], ("means", "log_deviations", "inducing", "log_relevance")
     free = free._replace(**{name: getattr(free, name)[..., order] for name in moved})
     free = free._replace(means=signs * free.means, inducing=signs * free.inducing)
-    value, weights = bound.evaluate(free, _noise(last_key, free, _PAIRS_AT_THE_END))
+    value, weights = bound.evaluate(free, _noise(last_key, free, PAIRS_AT_THE_END))
 
     relevance, signal, noise = free.hyperparameters.values()
     is_seen = (bound.weights > 0)[:, None]  # A row with no cell keeps the prior.

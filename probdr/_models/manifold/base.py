@@ -158,6 +158,12 @@ class PointsFit(MapFit):
         return None if self._points is None else self._points.shape[-1]
 
 
+def landmark_cost(n: int, n_landmarks: int | None) -> tuple[int, str]:
+    """The `_cost` of a map that holds a table from its n points to its landmarks, which by default are all of them."""
+    remedy = "Lower n_landmarks" if n_landmarks else "Set n_landmarks, to a few hundred"
+    return n * min(n, n_landmarks or n), remedy
+
+
 def upright(z: Array) -> tuple[Array, Array]:
     """A map centred and on its signed principal axes, and the (k, k) turn that put it there."""
     centred = z - z.mean(axis=0, keepdims=True)

@@ -17,7 +17,7 @@ from probdr._data.points import Points, features, unit_of
 from probdr._linalg.graphs import shortest_paths
 from probdr._linalg.norms import safe_sqrt
 from probdr._linalg.scaling import classical_scaling
-from probdr._models.manifold.base import MapFit, pinned, upright
+from probdr._models.manifold.base import MapFit, landmark_cost, pinned, upright
 from probdr._models.manifold.mds.placement import place
 from probdr._models.manifold.mds.solver import Search, solve
 from probdr._models.manifold.neighborhoods import GraphFit, GraphModel, connected_graph
@@ -55,8 +55,7 @@ class Isomap(GraphModel):
         return self._fit(self._read(x))
 
     def _cost(self, n: int) -> tuple[int, str]:
-        remedy = "Lower n_landmarks" if self.n_landmarks else "Set n_landmarks, to a few hundred"
-        return n * min(n, self.n_landmarks or n), remedy
+        return landmark_cost(n, self.n_landmarks)
 
     def _solve(self, data: Points, init: Any = None, key: Any = None) -> "IsomapFit":
         n, unit = data.shape[0], unit_of(data)

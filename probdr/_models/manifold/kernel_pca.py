@@ -19,7 +19,7 @@ from probdr._data.rows import Rows
 from probdr._linalg.distances import median_distance_of, squared_distances_at, squared_distances_within
 from probdr._linalg.scaling import Scaling, classical_scaling, nystrom_scaling
 from probdr._models.framework.symmetry import Parameters
-from probdr._models.manifold.base import MapFit, MapModel, PointsFit
+from probdr._models.manifold.base import MapFit, MapModel, PointsFit, landmark_cost
 from probdr._models.manifold.neighborhoods import warn_if_outside
 
 Kernel = str | Callable[[Array, Array], Array]
@@ -73,8 +73,7 @@ class KernelPCA(MapModel):
         return points
 
     def _cost(self, n: int) -> tuple[int, str]:
-        remedy = "Lower n_landmarks" if self.n_landmarks else "Set n_landmarks, to a few hundred"
-        return n * min(n, self.n_landmarks or n), remedy
+        return landmark_cost(n, self.n_landmarks)
 
     def _require_columns(self, d: int) -> None:
         if self.kernel == "linear":

@@ -14,7 +14,7 @@ from probdr._core.kernel import epsilon, where_it_lies
 from probdr._core.programs import is_staging
 from probdr._core.pytree import is_traced, static
 from probdr._core.status import DataWarning, warn
-from probdr._data.names import listing
+from probdr._data.names import naming
 from probdr._data.neighbors import Neighbors, metric_of, read_searchable, require_neighbors, search, under_metric
 from probdr._data.points import Points, nearest_impostor, neighbors_of, own_copy
 from probdr._data.rows import Rows
@@ -106,7 +106,7 @@ def warn_if_outside(fit: PointsFit, points: Points, habit: str) -> None:
         is_outside = _outside_ball(points.values, *_BALLS[fit])
     if rows := np.flatnonzero(is_outside).tolist():
         warn(
-            f"x lies outside the map in row{'s' if len(rows) > 1 else ''} {listing(rows)}, far from every training "
+            f"x lies outside the map in {naming('row', rows)}, far from every training "
             f"point. {type(fit.model).__name__} {habit}, so that place and any region around it mean nothing. Check "
             "its units, or fit again with such rows.",
             DataWarning,
