@@ -101,7 +101,8 @@ class KernelPCA(
             self.gamma_ = as_positive("gamma", self.gamma) or 1 / x.shape[1]
         if not (self._is_tabulated or training):
             return x
-        rows = np.array(read_rows(x, gaps=False, training=training).values)
+        is_screened_here = training and self._is_tabulated  # Otherwise the model gets the rows, and screens them.
+        rows = np.array(read_rows(x, gaps=False, training=is_screened_here).values)
         if training:
             self.X_fit_ = rows
         if not self._is_tabulated:

@@ -32,7 +32,7 @@ class _Scaling(Map):
     def _as_input(self, x: Any, *, training: bool) -> Any:
         points = super()._as_input(x, training=training)
         if training and points is x:
-            self._rows = np.array(read_rows(x, gaps=False).values)
+            self._rows = np.array(read_rows(x, gaps=False, training=False).values)  # The model screens them.
         elif training and self._metric[0] == "precomputed":
             self._rows = np.asarray(points.values)
         return points

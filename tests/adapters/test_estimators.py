@@ -262,3 +262,14 @@ def test_a_map_takes_any_metric(rng):
     x, new = np.split(planted(rng, n=120), 2)
     expected = ours.ClassicalMDS(metric="precomputed").fit(cdist(x, x, "cosine")).transform(cdist(new, x, "cosine"))
     assert_close(ours.ClassicalMDS(metric="cosine").fit(x).transform(new), expected, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "estimator", [ours.ClassicalMDS(), ours.MDS(), ours.KernelPCA(2), ours.KernelPCA(2, kernel="cosine")], ids=repr
+)
+def test_an_estimator_that_keeps_its_rows_warns_once_of_a_stray_cell(rng, estimator):
+    x = planted(rng)
+    x[3, 1] = -9999
+    with pytest.warns(probdr.DataWarning) as caught:
+        estimator.fit(x)
+    assert sum("-9999" in str(own.message) for own in caught) == 1
