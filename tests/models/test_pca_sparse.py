@@ -196,7 +196,7 @@ def test_what_cannot_be_fitted_is_refused(rng):
         (lambda: PCA(1).fit(table[:1]), ValueError, "only one row"),
         (lambda: PCA(K).fit(table * 1j), TypeError, "complex"),
         (lambda: PCA(K).fit(table, weights=np.zeros(200)), ValueError, "at least 2"),
-        (lambda: fit.transform(table[:, :9]), ValueError, "9 columns"),
+        (lambda: fit.transform(table[:, :9]), ValueError, "Expected 120 columns but got 9"),
         (lambda: jax.jit(lambda w: PCA(K).fit(table, weights=w))(np.ones(200)), TypeError, "traced"),
         (lambda: jax.jit(lambda fit: fit.transform(table))(fit), TypeError, "traced"),
         (lambda: probdr.infer(PPCA(K), table, key=0), TypeError, "toarray"),

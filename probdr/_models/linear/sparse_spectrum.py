@@ -9,6 +9,7 @@ from jax import Array
 from probdr._core.kernel import float_dtype, kernel
 from probdr._core.limits import require_memory
 from probdr._core.pytree import is_traced
+from probdr._data.names import column_order
 from probdr._data.rows import Rows, read_weights
 from probdr._data.screening import varies_by_rounding
 from probdr._data.sparse import read_compressed_rows
@@ -79,8 +80,7 @@ def centred_products(x: Any, fit: Any, matrix: Any) -> tuple[np.ndarray, np.ndar
         raise TypeError("Sparse rows are multiplied on the host, so the fit cannot be traced. Pass x.toarray().")
     table = read_compressed_rows(x)
     mean, scale, matrix = (np.asarray(own, float) for own in (fit.mean, fit.scale, matrix))
-    if table.shape[1] != len(mean):
-        raise ValueError(f"x has {table.shape[1]} columns, but the fit has {len(mean)}.")
+    column_order(None, len(mean), None, table.shape[1])
     matrix = np.ascontiguousarray(matrix)
     parts = [_products_of_chunk(table[rows], mean, scale, matrix) for rows in row_chunks(table)]
     return np.vstack([products for products, _ in parts]), np.concatenate([squares for _, squares in parts])
