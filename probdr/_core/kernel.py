@@ -83,7 +83,7 @@ def kernel(*static: str, runs_once: bool = False) -> Callable[[Callable[P, T]], 
 
             of_leaves.__name__ = function.__name__
             types = (own.types for own in flat.values())
-            signature = function, *fixed.items(), *structures.items(), *types, float_dtype()
+            signature = function, *fixed.items(), *structures.items(), *types, float_dtype(), jax.default_device.value
             return CACHE.run(signature, of_leaves, [leaf for own in flat.values() for leaf in own.leaves], runs_once)
 
         return call

@@ -58,3 +58,11 @@ def test_a_kernel_that_is_only_traced_is_dropped_too(small_cache, monkeypatch):
     for n in range(1, 12):
         jax.eval_shape(double, np.ones(n))
     assert len(programs.CACHE.programs) == 4
+
+
+def test_each_default_device_has_a_program_of_its_own(small_cache):
+    """A program keeps the block sizes and compiler options of the device that it was traced for."""
+    double(np.ones(3))
+    with jax.default_device("cpu"):
+        assert [own.platform for own in double(np.ones(3)).devices()] == ["cpu"]
+    assert len(programs.CACHE.programs) == 2
