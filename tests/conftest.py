@@ -13,13 +13,15 @@ import pandas as pd
 import pytest
 from support import batched_lapack_calls
 
-from probdr._core import pauses, programs, stages
+from probdr._core import limits, pauses, programs, stages
 
 matplotlib.use("Agg")
 
 
 def pytest_configure(config):
     """Compile quickly, as that is nearly all of the tests' time, unless they are to run as users do."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share a GPU.
+    limits.set_memory_limit(4 * 2**30)  # A CPU's default, past which the tests' oversized jobs lie.
     if config.option.markexpr.startswith("real_size"):
         return
     if jax.__version__.startswith("0.10."):  # Its older code generator takes half the time.
