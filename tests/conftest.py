@@ -48,9 +48,13 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A model's tests run together on one worker, where they share its compiled programs."""
+    """A model's tests run together on one worker, where they share its compiled programs.
+
+    The examples share none. They are handed out last and one at a time, so that the workers end together.
+    """
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        if item.path.stem != "test_examples":
+            item.add_marker(pytest.mark.xdist_group(group_of(item)))
         if item.get_closest_marker("optimized"):
             item.add_marker("slow")
     items.sort(key=group_of)
