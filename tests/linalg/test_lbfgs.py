@@ -30,3 +30,18 @@ def test_it_finds_a_minimum_in_any_units_that_the_values_are_too_coarse_to_show(
 def test_a_search_that_ends_at_the_edge_of_the_finite_values_has_not_converged():
     assert minimize(lambda x: jnp.where(x[0] < 3, -x[0], jnp.nan), jnp.zeros(1))[3] == Status.MAX_ITER
     assert minimize(lambda x: jnp.log(x[0] - 1), jnp.zeros(1))[3] == Status.NUMERICAL_FAILURE
+
+
+def test_it_stops_soon_after_the_gradient_is_only_rounding_error(rng):
+    """Trials are then rejected at random, which shrinks the radius until every step is cut short."""
+
+    def evaluate(position, count):
+        rounding = 1e-5 * jax.random.normal(jax.random.fold_in(jax.random.key(0), position.view("u4").sum()), (8,))
+        return Point(position, 1e6 + position @ position / 2, position + rounding, count)
+
+    def search(start):
+        return minimize_nats(evaluate, None, start, 0, jnp.ones(8), max_iter=500, tol=1e-5)
+
+    best, _, n_iter, _ = jax.jit(jax.vmap(search))(rng.normal(size=(100, 8)))
+    assert np.abs(best.position).max() < 1e-4
+    assert n_iter.max() < 20
