@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 _BLOCK_ENTRIES = 2**19
 _LONG_ROW = 2048
+_RUN = 256
 
 
 def round_up(n: int, digits: int = 4) -> int:
@@ -59,6 +60,20 @@ def sum_blocks(function: Callable[[Any, Array], T], tree: Any, width: int) -> T:
     zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(function, *first))
     with pausable(blocks[1].size * width):
         return lax.scan(lambda total, block: (jax.tree.map(jnp.add, total, function(*block)), None), zeros, blocks)[0]
+
+
+def product_in_runs(left: Array, right: Array) -> Array:
+    """The product of (..., n) and (n, d) arrays, added up in short runs of the n rows, and then across the runs.
+
+    A plain product adds its terms one by one. If they are equal, as those of all complete rows often are, their
+    rounding errors do not cancel, and reach a thousandth of the sum in float32. Here they stay near a millionth.
+    """
+    n, d = right.shape
+    if n <= 2 * _RUN:
+        return left @ right
+    flat = jnp.pad(left.reshape(-1, n), ((0, 0), (0, -n % _RUN)))
+    runs = flat.reshape(len(flat), -1, _RUN), jnp.pad(right, ((0, -n % _RUN), (0, 0))).reshape(-1, _RUN, d)
+    return jnp.einsum("arn,rnd->rad", *runs).sum(axis=0).reshape(*left.shape[:-1], d)
 
 
 def fold_rows(operation: Any, term: Callable[..., Array], *arrays: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from probdr import Status
-from probdr._core.blocks import map_blocks, sum_blocks
+from probdr._core.blocks import map_blocks, product_in_runs, sum_blocks
 from probdr._core.control import iterate, redo_if
 from probdr._core.programs import is_staging
 
@@ -35,3 +35,9 @@ def test_blocks_cover_each_row_once(width):
 def test_staging_is_seen_only_under_jit():
     assert not is_staging()
     assert jax.jit(is_staging)()
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (3, 3)])
+def test_a_product_of_many_equal_terms_keeps_its_digits(rng, shape):
+    left, mask = rng.random((*shape, 1), "f4").repeat(50_001, axis=-1), rng.random((50_001, 5)) < 0.99
+    np.testing.assert_allclose(jax.jit(product_in_runs)(left, mask.astype("f4")), left.astype("f8") @ mask, rtol=1e-5)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from probdr._core.blocks import sum_blocks
+from probdr._core.blocks import product_in_runs, sum_blocks
 from probdr._core.kernel import epsilon
 from probdr._linalg import small
 from probdr._models.linear.units import WorkingTable
@@ -80,6 +80,7 @@ def rescale_noise(noise: Array, residual: Array, leverage: Array, counts: Array)
 
 
 def _expect(table: WorkingTable, factors: Factors) -> _Sums:
+    """The E step. A bias in a sum of equal terms would leave a gain that grows with n, and EM would never stop."""
     d, k = factors.loadings.shape
 
     def of_block(block: tuple[Array, Array, Array], real: Array) -> _Sums:
@@ -92,18 +93,17 @@ def _expect(table: WorkingTable, factors: Factors) -> _Sums:
         mask = observed.astype(rows.dtype)
         if factors.per_column:  # As sums of squares, so that a leverage near 1 keeps its distance from 1.
             terms = mask * sum((latent.root[j].T @ factors.design.T) ** 2 for j in range(k))
-            # Complete rows have equal terms, whose rounding errors all add up in a product, but not in XLA's sum.
-            leverage = jnp.sum(weights[:, None] * terms, axis=0)
+            leverage = product_in_runs(weights, terms)
         else:  # Over a row's observed cells, Σ wᵀ Cov[z] w = σ² (k − tr Cov[z]).
             leverage = k * weights.sum() - small.diagonal(covariance).sum()
         return _Sums(
             deviance=weights @ (latent.distance + latent.log_normalizer),
-            outer=(weighted[:, None] * u[None]) @ mask,
-            covariance=covariance @ mask,
+            outer=product_in_runs(weighted[:, None] * u[None], mask),
+            covariance=product_in_runs(covariance, mask),
             cross=weighted @ latent.residual,
             residual=weights @ latent.residual**2,
             leverage=leverage,
-            moments=weighted @ u.T + jnp.pad(covariance.sum(axis=-1), (0, 1)),
+            moments=product_in_runs(weighted, u.T) + jnp.pad(covariance.sum(axis=-1), (0, 1)),
         )
 
     return table.shards.total(sum_blocks(of_block, (table.rows, table.observed, table.weights), d + (k + 1) ** 2))
