@@ -69,7 +69,7 @@ def product_in_runs(left: Array, right: Array) -> Array:
     rounding errors do not cancel, and reach a thousandth of the sum in float32. Here they stay near a millionth.
     """
     n, d = right.shape
-    if n <= 2 * _RUN:
+    if n <= 2 * _RUN or not left.size * d:
         return left @ right
     flat = jnp.pad(left.reshape(-1, n), ((0, 0), (0, -n % _RUN)))
     runs = flat.reshape(len(flat), -1, _RUN), jnp.pad(right, ((0, -n % _RUN), (0, 0))).reshape(-1, _RUN, d)

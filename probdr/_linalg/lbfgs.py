@@ -143,9 +143,11 @@ def minimize_nats(
         # Where the objective is concave, as it is about a saddle, the steps must grow to leave.
         growth = jnp.where(accepted & ~is_convex, 3 * length / one_if_zero(jnp.abs(direction).max()), 1)
         radius = jnp.where(accepted, jnp.maximum(state.radius, 2 * length), length / 4)
-        # A step that was cut short and accepted could have gained more, so the whole step's prediction counts.
+        # A step that was cut short and accepted could have gained more, so the whole step's prediction counts. Where
+        # the objective is concave, even that is no bound.
         predicted = jnp.where(accepted, -state.here.gradient @ state.direction, gain)
-        gains = jnp.append(state.gains[1:], jnp.where(is_first, jnp.inf, predicted))
+        is_unbounded = is_first | (accepted & is_cut_short & ~is_convex)
+        gains = jnp.append(state.gains[1:], jnp.where(is_unbounded, jnp.inf, predicted))
         direction *= jnp.maximum(growth, 1)
         falls = jnp.append(state.falls[1:], jnp.where(accepted, fall, 0))
         is_blocked = ~is_finite | (state.is_blocked & ~(accepted & ~is_cut_short))

@@ -37,7 +37,7 @@ def test_staging_is_seen_only_under_jit():
     assert jax.jit(is_staging)()
 
 
-@pytest.mark.parametrize("shape", [(), (1, 1), (3, 3)])
+@pytest.mark.parametrize("shape", [(), (0, 0), (1, 1), (3, 3)])
 def test_a_product_of_many_equal_terms_keeps_its_digits(rng, shape):
     left, mask = rng.random((*shape, 1), "f4").repeat(50_001, axis=-1), rng.random((50_001, 5)) < 0.99
     np.testing.assert_allclose(jax.jit(product_in_runs)(left, mask.astype("f4")), left.astype("f8") @ mask, rtol=1e-5)

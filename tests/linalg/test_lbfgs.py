@@ -7,7 +7,7 @@ from probdr import Status
 from probdr._linalg.lbfgs import Point, equilibrate, minimize_nats
 
 
-def minimize(loss, start):
+def minimize(loss, start, tol=1e-5):
     def evaluate(position, count):
         return Point(position, *jax.value_and_grad(loss)(position), count + 1)
 
@@ -15,7 +15,7 @@ def minimize(loss, start):
         return equilibrate(jax.grad(loss), point.position, scales)
 
     return jax.jit(
-        lambda start: minimize_nats(evaluate, rescale, start, 0, jnp.ones_like(start), max_iter=500, tol=1e-5)
+        lambda start: minimize_nats(evaluate, rescale, start, 0, jnp.ones_like(start), max_iter=500, tol=tol)
     )(start)
 
 
@@ -42,6 +42,14 @@ def test_it_stops_soon_after_the_gradient_is_only_rounding_error(rng):
     def search(start):
         return minimize_nats(evaluate, None, start, 0, jnp.ones(8), max_iter=500, tol=1e-5)
 
-    best, _, n_iter, _ = jax.jit(jax.vmap(search))(rng.normal(size=(100, 8)))
+    best, _, n_iter, status = jax.jit(jax.vmap(search))(rng.normal(size=(100, 8)))
+    assert (status == int(Status.CONVERGED)).all()
     assert np.abs(best.position).max() < 1e-4
     assert n_iter.max() < 20
+
+
+def test_it_goes_on_while_its_steps_grow_away_from_a_saddle():
+    def loss(x):
+        return 10 * ((x[0] / 100) ** 2 - 1) ** 2 + x[1] ** 2 + x[2] ** 2
+
+    assert minimize(loss, jnp.array([-0.0012212, 0.20191, -0.038835]), tol=1e-3)[0].value < 1e-2
