@@ -69,10 +69,11 @@ def product_in_runs(left: Array, right: Array) -> Array:
     rounding errors do not cancel, and reach a thousandth of the sum in float32. Here they stay near a millionth.
     """
     n, d = right.shape
-    if n <= 2 * _RUN or not left.size * d:
+    if n <= 2 * _RUN:
         return left @ right
-    flat = jnp.pad(left.reshape(-1, n), ((0, 0), (0, -n % _RUN)))
-    runs = flat.reshape(len(flat), -1, _RUN), jnp.pad(right, ((0, -n % _RUN), (0, 0))).reshape(-1, _RUN, d)
+    n_runs, padding = math.ceil(n / _RUN), (0, -n % _RUN)
+    flat = jnp.pad(left.reshape(-1, n), ((0, 0), padding))
+    runs = flat.reshape(len(flat), n_runs, _RUN), jnp.pad(right, (padding, (0, 0))).reshape(n_runs, _RUN, d)
     return jnp.einsum("arn,rnd->rad", *runs).sum(axis=0).reshape(*left.shape[:-1], d)
 
 
