@@ -194,9 +194,17 @@ def test_each_rotated_draw_meets_the_criterion_by_its_own_loadings(rng, rotation
 
 
 @pytest.mark.optimized
+def test_a_tall_table_with_few_gaps_converges_in_float32(rng):
+    """Nearly all rows add the same leverage, so a careless sum is biased, and EM cycles for ever."""
+    x = punch(rng, rng.normal(size=(28_000, 5)) @ rng.normal(size=(5, 25)) + rng.normal(size=(28_000, 25)), 0.01)
+    for _ in range(5):
+        assert FactorAnalysis(5, max_iter=40).fit(x, weights=1.0 * (rng.random(28_000) < 0.8)).info.converged
+
+
+@pytest.mark.optimized
 @pytest.mark.parametrize("model", [FactorAnalysis(1), FactorAnalysis(5), probdr.PPCA(1)], ids=repr)
-def test_a_tall_table_with_few_gaps_converges_in_float32(rng, model):
-    """Nearly all rows add the same covariance and leverage, so a careless sum is biased, and EM cycles for ever."""
+def test_a_taller_one_converges_with_one_factor_and_with_fractional_weights(rng, model):
+    """The rows also add the same covariance and the same weight, whose sums are biased in the same way."""
     n = 100_000
     x = punch(rng, rng.normal(size=(n, 5)) @ rng.normal(size=(5, 25)) + rng.normal(size=(n, 25)), 0.01)
     for weights in [np.ones(n), np.full(n, 0.7), *(1.0 * (rng.random((4, n)) < 0.8))]:
